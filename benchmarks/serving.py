@@ -1,28 +1,32 @@
 """What tracing adds to a program that is left running."""
 
 import contextlib
-import statistics
+import os
+import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 
 from benchmarks.measure import WORKLOADS, environment_with, limit, newest_run, python, ratio, run
 
-_SERVER = """
-import os, runpy, sys, time
+_TURNS, _CALLS_A_TURN = 40, 25
+# It stops itself between turns, so that what its other threads do is charged to a turn too.
+_SERVER = f"""
+import os, runpy, signal, sys
 sys.argv.pop(0)
 served = runpy.run_path(sys.argv[0])
 if bare := sys.argv[2] == "etdump":
     program = served["Runtime"].get().load_program("serve_loop.pte", enable_etdump=True)
     served["forward"] = program.load_method("forward")
-sys.stdout.flush()
-for _ in sys.stdin:
-    began = time.perf_counter()
-    for _ in range(64):
+    served["forward"].execute(served["sample"])
+for _ in range({_TURNS}):
+    os.kill(os.getpid(), signal.SIGSTOP)
+    for _ in range({_CALLS_A_TURN}):
         served["forward"].execute(served["sample"])
     if bare:
         program.write_etdump_result_to_file(os.devnull, os.devnull)
-    print((time.perf_counter() - began) / 64 * 1000, flush=True)
+os.kill(os.getpid(), signal.SIGSTOP)
 """
 _TINY = """
 import json, time, torch
@@ -51,30 +55,35 @@ print(min(timeit.repeat(passing, number=10**6, repeat=3, globals=globals())))
 """
 
 
-def _times_a_call(rounds: int) -> list[list[float]]:
-    """Untraced, with ETDump alone, and traced. The servers take turns at batches of calls."""
-    script = WORKLOADS / "serve_loop.py"
-    run(sys.executable, script, 1, PASSLIGHT_VERBOSE=1)
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+def _until_stopped(server: subprocess.Popen) -> None:
+    if not os.WIFSTOPPED(os.waitpid(server.pid, os.WUNTRACED)[1]):
+        raise RuntimeError("a server ended before its last turn")
+
+
+def _times_a_call() -> list[float]:
+    """Untraced, with ETDump alone, and traced, in new processes that take turns."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with contextlib.ExitStack() as stack:
-        servers = []
+        spent = {}
         for mode in ("plain", "etdump", "traced"):
-            arguments = [sys.executable, "-c", _SERVER, script, "1", mode]
+            arguments = [sys.executable, "-c", _SERVER, WORKLOADS / "serve_loop.py", "1", mode]
             environment = environment_with(PASSLIGHT_VERBOSE=int(mode == "traced"))
-            process = subprocess.Popen(arguments, env=environment, bufsize=0, **pipes)
-            servers.append(stack.enter_context(process))
-            process.stdout.readline()
-
-        def batch(server: subprocess.Popen) -> float:
-            server.stdin.write(b"\n")
-            return float(server.stdout.readline())
-
-        turns = [[list(map(batch, servers)) for _ in range(12)] for _ in range(rounds)]
-    return [[statistics.fmean(turn[side] for turn in each) for each in turns] for side in range(3)]
+            server = stack.enter_context(subprocess.Popen(arguments, env=environment, **quiet))
+            stack.callback(server.kill)
+            _until_stopped(server)
+            spent[server] = 0.0
+        for turn in range(_TURNS):
+            for server in list(spent)[:: -1 if turn % 2 else 1]:
+                began = time.perf_counter()
+                server.send_signal(signal.SIGCONT)
+                _until_stopped(server)
+                spent[server] += time.perf_counter() - began
+    return [1000 * seconds / (_TURNS * _CALLS_A_TURN) for seconds in spent.values()]
 
 
 def serving(rounds: int) -> Iterator[str]:
-    plain, etdump, traced = _times_a_call(2 * rounds)
+    run(sys.executable, WORKLOADS / "serve_loop.py", 1, PASSLIGHT_VERBOSE=1)
+    plain, etdump, traced = zip(*(_times_a_call() for _ in range(3 * rounds)), strict=True)
     yield ratio("`serve_loop.py`: time a call", plain, traced, "ms", 1.10)
     yield ratio("The same, against upstream's ETDump alone", etdump, traced, "ms", None)
 

@@ -72,6 +72,8 @@ class _Walk:
         if kind is float:
             return value if math.isfinite(value) else str(value)
         try:
+            if kind is dict and depth < MAX_DEPTH and self._clears_counts(value):
+                return value.copy()
             return self._object(value, depth)
         except Exception:
             return f"<unprintable {kind.__name__}>"
@@ -86,6 +88,22 @@ class _Walk:
             text = f"{text[:MAX_TEXT]}…[cut {len(text) - MAX_TEXT} characters]"
         self.room -= len(text)
         return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+    def _clears_counts(self, counts: dict[Any, Any]) -> bool:
+        """Clears a map of plain names to counts at once, which is far quicker than a walk."""
+        if set(map(type, counts)) != {str} or set(map(type, counts.values())) != {int}:
+            return False
+        names = " ".join(counts)
+        cost = len(names) + 2 * _ITEM_COST * len(counts)
+        if (
+            cost > min(self.room, MAX_TEXT)
+            or "" in counts
+            or max(map(abs, counts.values())) >> 63
+            or _Walk(self.secrets).text(names) != names
+        ):
+            return False
+        self.room -= cost
+        return True
 
     def _object(self, value: Any, depth: int) -> Any:
         if isinstance(value, numbers.Integral):

@@ -8,9 +8,12 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from types import FrameType, ModuleType
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import wrapt
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Call:
@@ -39,6 +42,7 @@ Watch = Generator[None, None, None]
 Watcher = Callable[[Any, Call], Watch]
 """Runs up to its one `yield` before the target and on from there after it, even if it raised.
 A watcher that returns without yielding sits the call out."""
+Attend = Callable[[Callable[[Any], None]], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +57,8 @@ class Patch:
     optional: bool = False
     """Some supported versions lack it, so its absence is no news."""
     topics: tuple[str, ...] = ("error",)
+    shortcut: Callable[[str, Any, Any], Any] | None = None
+    """For a hot target. Given its name, itself and its watched form, makes the wrapper to use."""
 
 
 class Owner(Protocol):
@@ -69,30 +75,52 @@ class Owner(Protocol):
 _live: "Patcher | None" = None
 
 
+def hide_frame(error: BaseException) -> None:
+    """Leaves the wrapper out, so that the traceback is the one that the user would have had."""
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+
+
+def attendant(probe: str) -> Attend:
+    """Does a shortcut's rarer work as a watcher's is done: given the owner, timed and guarded.
+
+    Like a watcher, it stays with the session that is live now, even if that ends mid-call.
+    """
+    patcher = _live
+
+    def attend(work: Callable[[Any], None]) -> None:
+        if patcher is not None and probe not in patcher.off:
+            patcher.guarded(probe, work, patcher.owner)
+
+    return attend
+
+
+def _advance(watch: Watch) -> Watch | None:
+    return watch if next(watch, False) is None else None
+
+
 def _wrapper(patch: Patch, name: str, function: Any) -> Any:
-    @functools.wraps(function)
     def watched(*args: Any, **kwargs: Any) -> Any:
         patcher, watch = _live, None
         call = Call(name, function, args, kwargs)
         if patcher is not None and patch.probe not in patcher.off:
-            watch = patcher.advance(patch, patch.watcher(patcher.owner, call))
+            watch = patcher.guarded(patch.probe, _advance, patch.watcher(patcher.owner, call))
         if watch is None:
             # A watcher that met a fault may have changed the call already.
             call = Call(name, function, args, kwargs)
         try:
             call.result = call.function(*call.args, **call.kwargs)
         except BaseException as error:
-            # Leave this frame out, so that the traceback is the one that the user would have had.
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            hide_frame(error)
             call.error = error
             raise
         finally:
             if patcher is not None and watch is not None:
-                patcher.advance(patch, watch)
+                patcher.guarded(patch.probe, _advance, watch)
             call.error = None
         return call.result
 
-    return watched
+    wrapper = patch.shortcut(name, function, watched) if patch.shortcut else watched
+    return functools.wraps(function)(wrapper)
 
 
 def watched(patch: Patch, function: Any, name: str) -> Any:
@@ -148,19 +176,16 @@ class Patcher:
         self._undo = contextlib.ExitStack()
         self._functions: list[Any] = []
 
-    def advance(self, patch: Patch, watch: Watch) -> Watch | None:
+    def guarded(self, probe: str, work: Callable[[T], R], argument: T) -> R | None:
         began = time.perf_counter_ns()
         try:
-            next(watch)
-        except StopIteration:
-            return None
+            return work(argument)
         except Exception as error:
-            self.owner.fault(patch.probe, error)
-            self.off.add(patch.probe)
+            self.owner.fault(probe, error)
+            self.off.add(probe)
             return None
         finally:
             self.owner.own_ns += time.perf_counter_ns() - began
-        return watch
 
     def install(self, patches: Iterable[Patch]) -> None:
         """Patches each module now if it is loaded, and otherwise as soon as it is."""

@@ -125,7 +125,7 @@ class Session:
         recorder.host = self._host = HostForwarder(self.provider, recorder.root, _exit_first)
         self._host.attach(pipeline)
         if self.explicit and not recorder.identity.joined and (host := self._host.current()):
-            recorder.nest_under(host[0])
+            recorder.nest_under(host)
         self._file = self._open_file()
         sink: Sink = (
             both(self._file, self._note_if_late) if self.settings.export & FORWARDS else self._file

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from passlight import text
@@ -57,12 +57,17 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
             self._on_found()
         return provider
 
-    def current(self) -> tuple[Ids, bool] | None:
-        span = trace.get_current_span()
-        context = span.get_span_context()
+    def current(self) -> Ids | None:
+        context = trace.get_current_span().get_span_context()
         if not context.is_valid or self._find() is None:
             return None
-        return (context.trace_id, context.span_id), span.is_recording()
+        return context.trace_id, context.span_id
+
+    def is_recording(self) -> bool:
+        # Every execution asks, and an empty context is the quickest no.
+        if not get_current():
+            return False
+        return trace.get_current_span().is_recording() and self.current() is not None
 
     def _is_sampled(self, provider: Any, span: Any) -> bool:
         parent = span.parent.span_id if span.parent else None

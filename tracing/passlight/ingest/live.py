@@ -46,14 +46,25 @@ class _Pending:
         return Execution(self.layout, starts[-1], self.durations[-1][-1])
 
 
-@dataclass(frozen=True)
 class _Template:
-    """A dump with its times masked out. The next one usually differs in nothing else."""
+    """A dump, and which of its 8-byte words are times. The next usually differs in no other."""
 
-    mask: Any
-    masked: bytes
-    times_at: Ints
-    pending: _Pending
+    def __init__(self, data: bytes, times_at: Ints, pending: _Pending) -> None:
+        self.pending = pending
+        self._words, self._tail, self._times = _words(data), data[-8:], times_at // 8
+        self._is_time = np.zeros(len(self._words), np.bool_)
+        self._is_time[self._times] = True
+
+    def times_in(self, data: bytes) -> Ints | None:
+        """The starts and the ends in a dump of the same size, unless more than those differs."""
+        words = _words(data)
+        if data[-8:] != self._tail or ((words != self._words) > self._is_time).any():
+            return None
+        return words.take(self._times)
+
+
+def _words(data: bytes) -> Ints:
+    return np.frombuffer(data, "<i8", len(data) // 8)
 
 
 def execution_blocks(events: etdump.Events) -> list[int]:
@@ -78,30 +89,24 @@ class LiveProfile:
         self._layouts: dict[Any, _Pending] = {}
         self._whole: list[int] = []
 
-    def add_whole(self, duration: int) -> None:
-        self._whole.append(duration)
-        if len(self._whole) >= min(_FOLD_EVERY, 4 * self.batch):
+    def add_whole(self, durations: Sequence[int]) -> None:
+        self._whole += durations
+        if len(self._whole) >= min(_FOLD_EVERY, 8 * self.batch):
             self._fold()
 
     def add_dump(self, data: bytes, blocks: slice, count: int) -> Execution | None:
         """Counts the `count` executions in these blocks of a dump, and gives back the last."""
-        template, raw = self._templates.get((len(data), count)), np.frombuffer(data, np.uint8)
-        if template is not None and (raw & template.mask).tobytes() == template.masked:
-            return template.pending.count(*etdump.numbers_in(data, "<i8")[template.times_at])
+        template = self._templates.get((len(data), count))
+        if template is not None and (times := template.times_in(data)) is not None:
+            return template.pending.count(*times)
         events = etdump.decode(data)
         executions = [self.add_block(events, block) for block in execution_blocks(events)[blocks]]
         times_at = np.array([events.start_at, events.end_at], np.int64)
         alike = len({id(execution.layout) for execution in executions}) == 1
-        if (
-            alike
-            and len(events.bounds) == count + 1
-            and count in (1, self.batch)
-            and times_at.all()
-        ):
-            mask = np.full(len(data), 0xFF, np.uint8)
-            mask[times_at[..., None] + np.arange(8)] = 0
-            pending, at = self._pending(events, 0), times_at.reshape(2, count, -1)
-            self._templates[len(data), count] = _Template(mask, (raw & mask).tobytes(), at, pending)
+        recurs = len(events.bounds) == count + 1 and count in (1, self.batch)
+        if alike and recurs and times_at.all() and not (times_at % 8).any():
+            template = _Template(data, times_at.reshape(2, count, -1), self._pending(events, 0))
+            self._templates[len(data), count] = template
         return executions[-1] if executions else None
 
     def _pending(self, events: etdump.Events, block: int) -> _Pending:

@@ -1,8 +1,8 @@
 """The running profile of one method: its statistics, and which executions get spans."""
 
 import collections
+import math
 import os
-import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,6 @@ from passlight.sourcemap import Step
 FIRST_WITH_OPS = 3
 FIRST_WITH_SPAN = 20
 MAX_OUTLIERS = 8
-_OUTLIER_FACTOR = 2
 _RECENT = 15
 
 
@@ -55,19 +54,28 @@ class Sampler:
         with_ops = self.executions <= self._limit
         return with_ops or self.executions <= FIRST_WITH_SPAN, with_ops
 
+    def _outlier_past(self) -> float:
+        """Three times the recent median and twice the last outlier, so that jitter earns few."""
+        if not self._outliers_left or len(self._recent) < _RECENT:
+            return math.inf
+        return max(3 * sorted(self._recent)[_RECENT // 2], 2 * self._slowest)
+
     def is_outlier(self, duration: int) -> bool:
-        """Twice the recent median and twice the last outlier, so that jitter earns few."""
-        recent = self._recent
-        slow = self._outliers_left > 0 and len(recent) == _RECENT
-        slow = slow and duration > _OUTLIER_FACTOR * self._slowest
-        # The minimum rules most calls out, and costs far less than the median.
-        slow = slow and duration > _OUTLIER_FACTOR * min(recent)
-        slow = slow and duration > _OUTLIER_FACTOR * statistics.median(recent)
+        slow = duration > self._outlier_past()
         self._recent.append(duration)
         if slow:
             self._outliers_left -= 1
             self._slowest = duration
         return slow
+
+    def unremarkable_up_to(self) -> float | None:
+        """How long the next executions may take and get no span. None if they get one anyway."""
+        past_the_first = self.executions >= max(self._limit, FIRST_WITH_SPAN)
+        return self._outlier_past() if past_the_first else None
+
+    def passed_over(self, durations: Sequence[int]) -> None:
+        self.executions += len(durations)
+        self._recent.extend(durations)
 
 
 def _ints(values: Sequence[int]) -> Ints:

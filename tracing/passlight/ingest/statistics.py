@@ -15,22 +15,29 @@ _VALUE_BITS = 42
 _LONGEST = (1 << _VALUE_BITS) - 1
 
 
+def _ranked(durations: Mapping[int, int], *percents: int) -> list[int]:
+    values = sorted(durations) or [0]
+    reached = list(itertools.accumulate(map(durations.__getitem__, values))) if durations else [0]
+    return [values[bisect.bisect_left(reached, reached[-1] * each / 100)] for each in percents]
+
+
 def percentile(durations: Mapping[int, int], percent: int) -> int:
     """By nearest rank, so the answer is a duration that was counted."""
-    values = sorted(durations)
-    reached = list(itertools.accumulate(durations[value] for value in values))
-    return values[bisect.bisect_left(reached, reached[-1] * percent / 100)] if values else 0
+    return _ranked(durations, percent)[0]
 
 
 def percentiles(durations: Mapping[int, int], longest: int) -> dict[str, int]:
-    found = {f"p{p}_ns": min(longest, percentile(durations, p)) for p in (50, 90, 99)}
-    return found | {"max_ns": longest}
+    p50, p90, p99 = (min(longest, value) for value in _ranked(durations, 50, 90, 99))
+    return {"p50_ns": p50, "p90_ns": p90, "p99_ns": p99, "max_ns": longest}
 
 
 def _rounded(values: Ints) -> Ints:
-    shift = np.maximum(np.frexp(values)[1].astype(np.int64) - 5, 0)
-    rounded: Ints = (values >> shift << shift) + (1 << shift >> 1)
-    return rounded
+    """The middle of the range that shares a value's five significant bits."""
+    # In a float those are the top four of the 52 bits of the fraction.
+    bits = values.astype(np.float64).view(np.int64)
+    bits &= -1 << 48
+    bits |= 1 << 47
+    return bits.view(np.float64).astype(np.int64)
 
 
 class Statistics:
@@ -45,6 +52,9 @@ class Statistics:
         # Sorted (row, duration) pairs packed in one integer, and how often each was seen.
         self._keys = np.zeros(0, np.int64)
         self._counts = np.zeros(0, np.int64)
+
+    def __len__(self) -> int:
+        return len(self._fields)
 
     def row(self, key: Any, fields: dict[str, Any]) -> int:
         if key not in self._rows:
@@ -61,16 +71,23 @@ class Statistics:
         """`durations` has a line for each execution, and a column for each of `rows`."""
         self._grow()
         calls, total, longest, _ = self._sums
+        was_exact = calls <= EXACT_CALLS
         np.add.at(calls, rows, len(durations))
         np.add.at(total, rows, durations.sum(axis=0))
         np.maximum.at(longest, rows, durations.max(axis=0, initial=0))
-        fresh = (rows << _VALUE_BITS | np.minimum(durations, _LONGEST)).ravel()
-        keys = np.concatenate([self._keys, fresh])
-        row, value = keys >> _VALUE_BITS, keys & _LONGEST
-        keys = np.where(calls[row] > EXACT_CALLS, row << _VALUE_BITS | _rounded(value), keys)
-        self._keys, inverse = np.unique(keys, return_inverse=True)
-        weights = np.concatenate([self._counts, np.ones(len(fresh), np.int64)])
-        self._counts = np.bincount(inverse, weights).astype(np.int64)
+        values, rough = np.minimum(durations, _LONGEST), calls > EXACT_CALLS
+        values = np.where(rough[rows], _rounded(values), values)
+        fresh, counts = np.unique(rows << _VALUE_BITS | values, return_counts=True)
+        kept = self._keys
+        if (rough & was_exact).any():
+            row, value = kept >> _VALUE_BITS, kept & _LONGEST
+            kept = np.where(rough[row], row << _VALUE_BITS | _rounded(value), kept)
+        # Two sorted runs, which a stable sort merges in one pass.
+        keys = np.concatenate([kept, fresh])
+        order = np.argsort(keys, kind="stable")
+        firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+        self._keys = keys[order[firsts]]
+        self._counts = np.add.reduceat(np.concatenate([self._counts, counts])[order], firsts)
 
     def add_inner(self, rows: Ints, nanoseconds: Ints) -> None:
         """Notes time of these delegates that their kernels' own rows account for."""

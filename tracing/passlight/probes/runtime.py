@@ -1,10 +1,9 @@
-"""Watches the runtime's bindings, which `executorch.runtime` calls too."""
+"""Watches programs load, in the bindings that `executorch.runtime` calls too."""
 
 import contextlib
 import dataclasses
 import os
 import threading
-import time
 import weakref
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,11 @@ from passlight.errors import InputError
 from passlight.explain.failures import Explanation
 from passlight.explain.runtime_errors import explain_runtime, failed_instruction, kernel_checks
 from passlight.patching import Call, Patch, Watch
+from passlight.probes.loaded import STREAKS, Executed, Loaded, native
 from passlight.probes.native_log import NativeLog
 from passlight.probes.registry import BINDINGS, loaded_registry
 from passlight.probes.steps import Part, Step, Tracing
-from passlight.probes.timings import Executed, Loaded, Timings, native
+from passlight.probes.timings import Timings
 from passlight.readers import pte
 
 # Where each loader takes `enable_etdump`; `debug_buffer_size` follows it.
@@ -37,7 +37,6 @@ _methods = weakref.WeakKeyDictionary[Any, tuple[Any, str]]()
 
 
 _kept: set[Any] = set()
-_NO_STEP = contextlib.nullcontext()
 
 
 class _Keeper(Part):
@@ -55,10 +54,13 @@ class _Keeper(Part):
 
 
 def after_fork() -> None:
+    STREAKS.clear()
     for loaded in list(_programs.values()):
         # Another thread may have held the lock, and the parent counts its own executions.
         loaded.lock = threading.RLock()
-        inherited = len(loaded.undrained) if loaded.owner == "script" else 0
+        unsettled = len(loaded.streak.durations) if loaded.streak else 0
+        inherited = len(loaded.undrained) + unsettled if loaded.owner == "script" else 0
+        loaded.streak = None
         loaded.undrained, loaded.clean = [Executed(None, None, 0, 0)] * inherited, False
 
 
@@ -82,7 +84,7 @@ def _identify(
     return program, found
 
 
-def _explainer(tracing: Tracing, loaded: Loaded, name: str, log: NativeLog, inputs: Any) -> Any:
+def explainer(tracing: Tracing, loaded: Loaded, name: str, log: NativeLog, inputs: Any) -> Any:
     def explain(error: BaseException) -> Explanation:
         heard, steps = log.text or str(error), loaded.steps(name)
         for check in kernel_checks(heard):
@@ -118,7 +120,7 @@ def _watch_load(tracing: Tracing, call: Call) -> Watch:
         _replace_argument(call, position, "enable_etdump", True)
         _replace_argument(call, position + 1, "debug_buffer_size", 0)
     loaded, log = Loaded(*_identify(tracing, source), owner, source), NativeLog()
-    step = Step(name, "load", call, name, explain=_explainer(tracing, loaded, "", log, None))
+    step = Step(name, "load", call, name, explain=explainer(tracing, loaded, "", log, None))
     step.fields["fingerprint"] = loaded.program.fingerprint if loaded.program else None
     step.fields |= loaded.source_map.link() if loaded.source_map else {}
     # Lets go of programs that the script has dropped, before the next one needs their memory.
@@ -133,7 +135,7 @@ def _watch_load(tracing: Tracing, call: Call) -> Watch:
         tracing.part(Timings).no_tracer()
 
 
-def _loaded(tracing: Tracing, holder: Any) -> Loaded:
+def loaded_of(tracing: Tracing, holder: Any) -> Loaded:
     loaded = _programs.get(holder)
     if loaded is None:
         loaded = _programs.setdefault(holder, Loaded(None, None, None))
@@ -143,82 +145,22 @@ def _loaded(tracing: Tracing, holder: Any) -> Loaded:
     return loaded
 
 
+def origin_of(method: Any) -> tuple[Any, str]:
+    """A method's program and name. One that was loaded before tracing stands for its program."""
+    return _methods.get(method) or (method, method.method_meta().name())
+
+
 def _watch_load_method(tracing: Tracing, call: Call) -> Watch:
     holder, name, log = call.args[0], str(call.argument(1)), NativeLog()
-    loaded = _loaded(tracing, holder)
+    loaded = loaded_of(tracing, holder)
     step = Step("load_method", "load", call, context={"method": name})
-    step.explain = _explainer(tracing, loaded, name, log, None)
+    step.explain = explainer(tracing, loaded, name, log, None)
     with loaded.lock, tracing.running(step, tracing.wants("runtime")), log:
         tracing.part(Timings).collect(loaded, holder)
         loaded.clean = False
         yield
         if call.error is None:
             _methods[call.result] = holder, name
-
-
-def _target(call: Call) -> tuple[Any, str, Any]:
-    """The object that holds the ETDump buffer, the method's name, and the inputs."""
-    target = call.args[0]
-    if hasattr(target, "set_inputs"):
-        holder, name = _methods.get(target) or (target, target.method_meta().name())
-        return holder, name, call.argument(1, "inputs")
-    if call.name in ("run_method", "plan_execute"):
-        inputs = call.argument(2, "inputs") if call.name == "run_method" else None
-        return target, str(call.argument(1, "method_name")), inputs
-    return target, "forward", call.argument(1, "inputs")
-
-
-def _execute_step(tracing: Tracing, call: Call, log: NativeLog, number: int | None) -> Step:
-    holder, name, inputs = _target(call)
-    failed_in = "execute" if call.name in ("__call__", "call") else call.name
-    step = Step("execute", "execute", call, failed_in, context={"method": name})
-    step.explain = _explainer(tracing, _loaded(tracing, holder), name, log, inputs)
-    step.fields["execution"] = number
-    return step
-
-
-def _watch_execute(tracing: Tracing, call: Call) -> Watch:
-    """The hot path: most executions get no step, unless they turn out to fail or be slow."""
-    log = NativeLog()
-    if call.name == "set_inputs" or not tracing.wants("runtime"):
-        with log:
-            yield
-        if call.error is not None:
-            with tracing.running(_execute_step(tracing, call, log, None), recorded=False):
-                pass
-        return
-    holder, name, _ = _target(call)
-    loaded, timings = _loaded(tracing, holder), tracing.part(Timings)
-    # One buffer serves all of a program's methods, so they take turns.
-    with loaded.lock:
-        live = timings.begin(loaded, holder, name)
-        with_span, with_ops = live.sampler.next()
-        step = None
-        if with_span or tracing.recorder.under_recording_host():
-            step = _execute_step(tracing, call, log, live.sampler.executions)
-        with tracing.running(step) if step else _NO_STEP:
-            with log:
-                began, clock = time.time_ns(), time.perf_counter_ns()
-                yield
-                ended = began + time.perf_counter_ns() - clock
-            if call.error is not None:
-                timings.failed(loaded, holder, failed_instruction(log.text, []) is not None)
-            elif live.sampler.is_outlier(ended - began) or with_ops:
-                shown = step or _execute_step(tracing, call, log, live.sampler.executions)
-                with tracing.recorder.inside(None, shown.context):
-                    shown.began = began
-                    span = tracing.span_for(shown)
-                    span.fields["outlier"] = not with_ops or None
-                    timings.executed(loaded, holder, Executed(live, span, began, ended))
-                    span.end(ended)
-            else:
-                if step is not None:
-                    tracing.span_for(step).end(ended)
-                timings.executed(loaded, holder, Executed(live, None, began, ended))
-        if call.error is not None and step is None:
-            step = _execute_step(tracing, call, log, live.sampler.executions)
-            with tracing.running(step, recorded=False):
-                pass
 
 
 def _refuse_write(*_: Any, **__: Any) -> None:
@@ -234,10 +176,11 @@ def _watch_write(tracing: Tracing, call: Call) -> Watch:
         call.function = _refuse_write
     elif (saved := loaded.saved) is not None:
         call.function = lambda *_, **__: Path(path).write_bytes(saved) and None
+    timings, data = tracing.part(Timings), b""
     with loaded.lock:
+        timings.settle(loaded)
         yield
         if call.error is None and loaded.owner == "script" and loaded.undrained:
-            timings, data = tracing.part(Timings), b""
             with contextlib.suppress(OSError):
                 data = Path(path).read_bytes() if Path(path).is_file() else b""
             with timings.lock:
@@ -251,22 +194,12 @@ def _watch_has_etdump(tracing: Tracing, call: Call) -> Watch:
         call.result = False
 
 
-_EXECUTING = {
-    "ExecuTorchMethod": ("__call__", "call", "execute", "set_inputs"),
-    "ExecuTorchModule": ("__call__", "forward", "run_method", "plan_execute"),
-}
-# One probe: switching an ETDump on is only safe while something drains it and hides it.
 PATCHES = (
     *(
         Patch("runtime", BINDINGS, name, _watch_load, optional=name.endswith("data_loader"))
         for name in _LOADERS
     ),
     Patch("runtime", BINDINGS, "ExecuTorchProgram.load_method", _watch_load_method),
-    *(
-        Patch("runtime", BINDINGS, f"{kind}.{name}", _watch_execute)
-        for kind, names in _EXECUTING.items()
-        for name in names
-    ),
     *(
         Patch("runtime.etdump", BINDINGS, f"{kind}.{name}", watcher)
         for kind in ("ExecuTorchProgram", "ExecuTorchModule")

@@ -1,66 +1,23 @@
-"""Drains the runtime's ETDump buffers, and writes the statistics at growing intervals."""
+"""Drains the runtime's ETDump buffers, counts what is in them, and writes the statistics."""
 
-import contextlib
+import math
 import os
 import tempfile
 import threading
+import time
 import weakref
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from passlight import sourcemap
-from passlight.patching import original
+from passlight.patching import Call
+from passlight.probes.loaded import STREAKS, Executed, Loaded, Streak, native
+from passlight.probes.pacing import Pacer
 from passlight.probes.steps import Part, Tracing
-from passlight.readers import pte
-from passlight.recorder.core import Span
 
 if TYPE_CHECKING:
     from passlight.ingest.live import LiveProfile
 
-_FIRST_INTERVAL = 1.0
 _EAGER_RECORDS = 5000
-
-
-class Executed(NamedTuple):
-    """An execution whose events are still in its program's buffer."""
-
-    profile: "LiveProfile | None"
-    """None for one that failed part-way."""
-    span: Span | None
-    """Where its op spans go, if it gets any."""
-    began: int
-    ended: int
-
-
-@dataclass(eq=False)
-class Loaded:
-    """A loaded program. It must not refer to the bindings' object, which would never be freed."""
-
-    program: pte.Program | None
-    source_map: sourcemap.SourceMap | None
-    owner: str | None
-    """Who switched its ETDump on: `passlight`, `script`, or None where it is off."""
-    source: Any = None
-    """The bindings read a buffer without holding it. A script that drops it often gets by, until
-    our allocations reuse the memory."""
-    lock: Any = field(default_factory=threading.RLock)
-    undrained: list[Executed] = field(default_factory=list)
-    clean: bool = False
-    """Whether the buffer holds those alone, with no load or failed call before them."""
-    saved: bytes | None = None
-    """The script's own events, where we had to drain them before it did."""
-
-    def method(self, name: str) -> pte.Method | None:
-        return self.program.methods.get(name) if self.program else None
-
-    def steps(self, name: str) -> Sequence[sourcemap.Step]:
-        return self.source_map.methods.get(name, []) if self.source_map else []
-
-
-def native(target: Any, name: str) -> Any:
-    """A method of the bindings, bound to `target`, that bypasses our wrappers."""
-    return original(vars(type(target))[name]).__get__(target)
+_LONGEST_STREAK = 64
 
 
 class Timings(Part):
@@ -68,21 +25,53 @@ class Timings(Part):
         super().__init__(tracing)
         self.lock = threading.RLock()
         self.owed: dict[Loaded, Any] = {}
-        """The programs that have undrained executions, each with the object that holds them."""
+        """The programs that have uncounted executions, each with the object that holds them."""
+        self.interrupted_until: float = 0
+        """When the last timed write ended. A call that began before then was held up by us."""
         self._profiles: dict[tuple[str, str], LiveProfile] = {}
         self._unnamed = weakref.WeakKeyDictionary[Loaded, str]()
         self._scratch: tuple[Any, str] | None = None
-        self._timer: threading.Timer | None = None
-        self._interval = _FIRST_INTERVAL
+        self._pacer = Pacer(self.recorder.settings.timing_interval, self._on_timer)
         self._written = 0
         self._closed = False
 
     def begin(self, loaded: Loaded, holder: Any, method: str) -> "LiveProfile":
         """The profile of a method that is about to run. A batch holds one method's executions."""
+        self.settle(loaded)
         live = self._profile(loaded, method)
         if loaded.undrained and loaded.undrained[-1].profile is not live:
             self.collect(loaded, holder)
         return live
+
+    def open_streak(self, loaded: Loaded, holder: Any, live: "LiveProfile", call: Call) -> None:
+        """Lets repeats of `call` take the shortcut, up to the one that fills the batch."""
+        ours, host = loaded.owner == "passlight", self.recorder.host
+        room = max(0, live.batch - len(loaded.undrained) - 1) if ours else _LONGEST_STREAK
+        slow, target = live.sampler.unremarkable_up_to(), call.args[0]
+        with self.lock:
+            # It takes a timer to count a streak that no further call ends.
+            if slow is None or host is None or not self._pacer.is_set or self._closed:
+                return
+            name = call.argument(1, "method_name") if call.name == "run_method" else None
+            hosted = host.is_recording
+            streak = Streak(target, call.function, name, live, loaded.lock, hosted, slow, room)
+            STREAKS[id(target)] = loaded.streak = streak
+            self.owed[loaded] = holder
+
+    def settle(self, loaded: Loaded) -> None:
+        """Ends a program's streak, and counts its executions. Hold the program's lock."""
+        streak, loaded.streak = loaded.streak, None
+        if streak is None:
+            return
+        streak.room = 0
+        STREAKS.pop(id(streak.target), None)
+        streak.profile.sampler.passed_over(streak.durations)
+        with self.lock:
+            streak.profile.add_whole(streak.durations)
+            if loaded.owner is not None:
+                loaded.undrained += [Executed(streak.profile, None, 0, 0)] * len(streak.durations)
+            if not loaded.undrained:
+                self.owed.pop(loaded, None)
 
     def _profile(self, loaded: Loaded, method: str) -> "LiveProfile":
         if loaded.program is None:
@@ -147,6 +136,7 @@ class Timings(Part):
 
     def collect(self, loaded: Loaded, holder: Any) -> None:
         """Drains and counts what is in a buffer that we switched on. Hold the program's lock."""
+        self.settle(loaded)
         if loaded.owner != "passlight" or not loaded.undrained:
             return
         with self.lock:
@@ -168,6 +158,9 @@ class Timings(Part):
                     self.collect(loaded, holder)
                 finally:
                     loaded.lock.release()
+            elif streak := loaded.streak:
+                # The call that is running then ends the streak.
+                streak.room = 0
 
     def failed(self, loaded: Loaded, holder: Any, left_a_block: bool) -> None:
         self.collect(loaded, holder)
@@ -185,27 +178,31 @@ class Timings(Part):
                 loaded.saved, self.owed[loaded] = None, holder
                 if execution.span or not loaded.clean or len(loaded.undrained) >= live.batch:
                     self.collect(loaded, holder)
-            live.add_whole(execution.ended - execution.began)
-            if self._timer is None or self._closed:
+            live.add_whole([execution.ended - execution.began])
+            if not self._pacer.is_set or self._closed:
                 self._schedule()
 
     def _schedule(self) -> None:
         # A pool ends its workers by signal, with no warning, so a child writes as it goes.
         if self._closed or (self.recorder.identity.joined and self._written < _EAGER_RECORDS):
             self._write()
-        elif self._timer is None:
-            interval = min(self._interval, self.recorder.settings.timing_interval)
-            self._interval = min(4 * self._interval, 1e9)
-            self._timer = threading.Timer(interval, self._on_timer)
-            self._timer.daemon = True
-            # Python 3.12 starts no thread during exit, and `close` is then about to write.
-            with contextlib.suppress(RuntimeError):
-                self._timer.start()
+        else:
+            self._pacer.set()
 
     def _on_timer(self) -> None:
         with self.recorder.guard("timings"), self.lock:
-            self._timer = None
+            profiles, streaks = list(self._profiles.values()), [each.streak for each in self.owed]
+            executions = sum(live.sampler.executions for live in profiles)
+            executions += sum(len(streak.durations) for streak in streaks if streak)
+            rows = sum(len(live.profile.statistics) for live in profiles)
+            if self._closed or not self._pacer.is_due(executions, rows):
+                return
+            self.interrupted_until, began = math.inf, time.thread_time_ns()
             self._write()
+            self.interrupted_until = time.time_ns()
+            self.tracing.own_ns += time.thread_time_ns() - began
+            if any(each.streak or each.owner == "passlight" for each in self.owed):
+                self._pacer.set()
 
     def _write(self) -> None:
         self.collect_idle()
@@ -217,8 +214,8 @@ class Timings(Part):
     def close(self, exiting: bool) -> None:
         with self.lock:
             self._closed = True
-            if self._timer is not None:
-                self._timer.cancel()
+            self._pacer.cancel()
+            self.collect_idle()
             for loaded, holder in list(self.owed.items()):
                 if loaded.owner != "script":
                     continue

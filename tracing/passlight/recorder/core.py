@@ -23,8 +23,11 @@ Fields = Mapping[str, Any]
 class Host(Protocol):
     """The OpenTelemetry set-up of the application that we run in."""
 
-    def current(self) -> "tuple[Ids, bool] | None":
-        """The ids of its current span, and whether that span is recording."""
+    def current(self) -> "Ids | None":
+        """The ids of its current span."""
+
+    def is_recording(self) -> bool:
+        """Whether it has a current span that is recording."""
 
 
 def exception_fields(error: BaseException) -> dict[str, str]:
@@ -159,8 +162,7 @@ class Recorder:
         self.root.host_ids = self.root_parent = parent
 
     def under_recording_host(self) -> bool:
-        host = self.host.current() if self.host else None
-        return host is not None and host[1]
+        return self.host is not None and self.host.is_recording()
 
     def clean(self, fields: Fields) -> dict[str, Any]:
         return self._cleaner({key: value for key, value in fields.items() if value is not None})
@@ -192,7 +194,7 @@ class Recorder:
         pipeline = self.pipeline
         under = parent or self.current
         host = self.host.current() if self.host and parent is None else None
-        host_ids = host[0] if host else under.host_ids
+        host_ids = host or under.host_ids
         cleaned = self.clean({"name": name, "kind": kind, **self.context, **fields})
         sdk_span = pipeline.start_span(
             cleaned.pop("name"),

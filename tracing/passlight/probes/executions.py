@@ -1,0 +1,154 @@
+"""Watches methods run. Most calls take a shortcut, which only notes how long they took."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from passlight.explain.runtime_errors import failed_instruction
+from passlight.patching import Call, Patch, Watch, hide_frame
+from passlight.probes import runtime
+from passlight.probes.loaded import STREAKS, Executed
+from passlight.probes.native_log import NativeLog
+from passlight.probes.registry import BINDINGS
+from passlight.probes.steps import Step, Tracing
+from passlight.probes.timings import Timings
+
+
+@dataclass
+class _Clock:
+    began: int = 0
+    duration: int = 0
+
+
+def _target(call: Call) -> tuple[Any, str, Any]:
+    """The object that holds the ETDump buffer, the method's name, and the inputs."""
+    target = call.args[0]
+    if hasattr(target, "set_inputs"):
+        return *runtime.origin_of(target), call.argument(1, "inputs")
+    if call.name in ("run_method", "plan_execute"):
+        inputs = call.argument(2, "inputs") if call.name == "run_method" else None
+        return target, str(call.argument(1, "method_name")), inputs
+    return target, "forward", call.argument(1, "inputs")
+
+
+def _step(tracing: Tracing, call: Call, log: NativeLog) -> Step:
+    holder, name, inputs = _target(call)
+    failed_in = "execute" if call.name in ("__call__", "call") else call.name
+    step = Step("execute", "execute", call, failed_in, context={"method": name})
+    step.explain = runtime.explainer(tracing, runtime.loaded_of(tracing, holder), name, log, inputs)
+    return step
+
+
+@contextlib.contextmanager
+def _counted(tracing: Tracing, call: Call, log: NativeLog) -> Iterator[_Clock]:
+    """Counts one execution, whose times the block fills in, and gives it the spans it is due."""
+    holder, name, _ = _target(call)
+    loaded, timings = runtime.loaded_of(tracing, holder), tracing.part(Timings)
+    step, clock = _step(tracing, call, log), _Clock()
+    # One buffer serves all of a program's methods, so they take turns.
+    with loaded.lock:
+        live = timings.begin(loaded, holder, name)
+        with_span, with_ops = live.sampler.next()
+        step.fields["execution"] = live.sampler.executions
+        with tracing.running(step, with_span or tracing.recorder.under_recording_host()):
+            yield clock
+            step.began, ended = clock.began, clock.began + clock.duration
+            if call.error is not None:
+                timings.failed(loaded, holder, failed_instruction(log.text, []) is not None)
+                return
+            ops_under, undisturbed = None, clock.began > timings.interrupted_until
+            if (undisturbed and live.sampler.is_outlier(clock.duration)) or with_ops:
+                ops_under = tracing.span_for(step)
+                ops_under.fields["outlier"] = not with_ops or None
+            timings.executed(loaded, holder, Executed(live, ops_under, clock.began, ended))
+            if step.span is not None:
+                step.span.end(ended)
+            else:
+                timings.open_streak(loaded, holder, live, call)
+
+
+def _watch_failures(tracing: Tracing, call: Call) -> Watch:
+    log = NativeLog()
+    with log:
+        yield
+    if call.error is not None:
+        with tracing.running(_step(tracing, call, log), recorded=False):
+            pass
+
+
+def _watch_execute(tracing: Tracing, call: Call) -> Watch:
+    if not tracing.wants("runtime"):
+        return (yield from _watch_failures(tracing, call))
+    log = NativeLog()
+    with _counted(tracing, call, log) as clock, log:
+        clock.began, started = time.time_ns(), time.perf_counter_ns()
+        yield
+        clock.duration = time.perf_counter_ns() - started
+
+
+def _count_late(call: Call, log: NativeLog, duration: int, tracing: Tracing) -> None:
+    began = time.time_ns() - duration
+    with _counted(tracing, call, log) as clock:
+        clock.began, clock.duration = began, duration
+
+
+def _shortcut(name: str, function: Any, watched: Callable[..., Any]) -> Callable[..., Any]:
+    """A model's run empties the processor's caches, so each line here costs microseconds."""
+    by_name, clock = name == "run_method", time.perf_counter_ns
+
+    def execute(*args: Any, **kwargs: Any) -> Any:
+        try:
+            streak = STREAKS.get(id(args[0])) if len(args) > by_name else None
+            if (
+                streak is None
+                or streak.function is not function
+                or (by_name and args[1] is not streak.method_name)
+                or streak.is_hosted()
+            ):
+                return watched(*args, **kwargs)
+            with streak.lock:
+                if not streak.room:
+                    return watched(*args, **kwargs)
+                failure, started = None, clock()
+                try:
+                    # `with` would enter the interpreter afresh, twice.
+                    streak.log.start()
+                    return function(*args, **kwargs)
+                except BaseException as error:
+                    failure = error
+                    raise
+                finally:
+                    streak.log.stop()
+                    duration = clock() - started
+                    if failure is None and duration <= streak.slow and streak.room:
+                        streak.room -= 1
+                        streak.durations.append(duration)
+                    else:
+                        call = Call(name, function, args, kwargs)
+                        call.error = failure
+                        streak.attend(functools.partial(_count_late, call, streak.log, duration))
+                        failure = call.error = None
+        except BaseException as error:
+            hide_frame(error)
+            raise
+
+    return execute
+
+
+_EXECUTING = {
+    "ExecuTorchMethod": ("__call__", "call", "execute"),
+    "ExecuTorchModule": ("__call__", "forward", "run_method"),
+}
+# The probe that loads programs: an ETDump is only safe to switch on while something drains it.
+PATCHES = (
+    *(
+        Patch("runtime", BINDINGS, f"{kind}.{name}", _watch_execute, shortcut=_shortcut)
+        for kind, names in _EXECUTING.items()
+        for name in names
+    ),
+    Patch("runtime", BINDINGS, "ExecuTorchModule.plan_execute", _watch_execute),
+    Patch("runtime", BINDINGS, "ExecuTorchMethod.set_inputs", _watch_failures),
+)

@@ -1,0 +1,52 @@
+"""When a running program's statistics are written."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+
+_FIRST_INTERVAL = 1.0
+# A row takes about a quarter of a millisecond to write, so this holds writes to 0.5% of the time.
+_BUSY_SECONDS_A_ROW = 0.05
+
+
+class Pacer:
+    """A timer whose intervals grow. Its owner's lock must be held around each call."""
+
+    def __init__(self, longest: float, on_timer: Callable[[], None]) -> None:
+        self._longest = longest
+        self._on_timer = on_timer
+        self._interval = _FIRST_INTERVAL
+        self._timer: threading.Timer | None = None
+        self._since = 0.0
+        self._executions = 0
+
+    @property
+    def is_set(self) -> bool:
+        return self._timer is not None
+
+    def set(self) -> None:
+        if self._timer is None:
+            self._since = time.monotonic()
+            self._start(min(self._interval, self._longest))
+            self._interval = min(4 * self._interval, self._longest)
+
+    def _start(self, seconds: float) -> None:
+        self._timer = threading.Timer(seconds, self._on_timer)
+        self._timer.daemon = True
+        # Python 3.12 starts no thread during exit, and the last write is then about to be made.
+        with contextlib.suppress(RuntimeError):
+            self._timer.start()
+
+    def is_due(self, executions: int, rows: int) -> bool:
+        """For `on_timer` to ask. A busy program waits until it can afford a write."""
+        busy, self._executions = executions != self._executions, executions
+        left = self._since + min(self._longest, rows * _BUSY_SECONDS_A_ROW) - time.monotonic()
+        self._timer = None
+        if busy and left > 0:
+            self._start(min(left, _FIRST_INTERVAL))
+        return self._timer is None
+
+    def cancel(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
