@@ -10,23 +10,23 @@ from collections.abc import Iterator
 
 from benchmarks.measure import WORKLOADS, environment_with, limit, newest_run, python, ratio, run
 
-_TURNS, _CALLS_A_TURN = 40, 25
+_SCRIPT = WORKLOADS / "serve_loop.py"
+_CALLS_A_TURN = 10
 # It stops itself between turns, so that what its other threads do is charged to a turn too.
 _SERVER = f"""
-import os, runpy, signal, sys
+import itertools, os, runpy, signal, sys
+from executorch.runtime import Runtime
 sys.argv.pop(0)
-served = runpy.run_path(sys.argv[0])
 if bare := sys.argv[2] == "etdump":
-    program = served["Runtime"].get().load_program("serve_loop.pte", enable_etdump=True)
-    served["forward"] = program.load_method("forward")
-    served["forward"].execute(served["sample"])
-for _ in range({_TURNS}):
+    program = Runtime.get().load_program("serve_loop.pte", enable_etdump=True)
+    Runtime.load_program = lambda *_: program
+served = runpy.run_path(sys.argv[0])
+for turn in itertools.count():
     os.kill(os.getpid(), signal.SIGSTOP)
     for _ in range({_CALLS_A_TURN}):
         served["forward"].execute(served["sample"])
-    if bare:
+    if bare and turn % 3 == 0:
         program.write_etdump_result_to_file(os.devnull, os.devnull)
-os.kill(os.getpid(), signal.SIGSTOP)
 """
 _TINY = """
 import json, time, torch
@@ -60,32 +60,37 @@ def _until_stopped(server: subprocess.Popen) -> None:
         raise RuntimeError("a server ended before its last turn")
 
 
-def _times_a_call() -> list[float]:
-    """Untraced, with ETDump alone, and traced, in new processes that take turns."""
+def _times_a_call(mode: str, calls: int) -> list[float]:
+    """Milliseconds untraced and in `mode`, in two new processes that take turns."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with contextlib.ExitStack() as stack:
         spent = {}
-        for mode in ("plain", "etdump", "traced"):
-            arguments = [sys.executable, "-c", _SERVER, WORKLOADS / "serve_loop.py", "1", mode]
-            environment = environment_with(PASSLIGHT_VERBOSE=int(mode == "traced"))
+        for each in ("plain", mode):
+            arguments = [sys.executable, "-c", _SERVER, _SCRIPT, "1", each]
+            environment = environment_with(PASSLIGHT_VERBOSE=int(each == "traced"))
             server = stack.enter_context(subprocess.Popen(arguments, env=environment, **quiet))
             stack.callback(server.kill)
-            _until_stopped(server)
             spent[server] = 0.0
-        for turn in range(_TURNS):
+        for server in spent:
+            _until_stopped(server)
+        for turn in range(calls // _CALLS_A_TURN):
             for server in list(spent)[:: -1 if turn % 2 else 1]:
                 began = time.perf_counter()
                 server.send_signal(signal.SIGCONT)
                 _until_stopped(server)
                 spent[server] += time.perf_counter() - began
-    return [1000 * seconds / (_TURNS * _CALLS_A_TURN) for seconds in spent.values()]
+    return [1000 * seconds / calls for seconds in spent.values()]
 
 
 def serving(rounds: int) -> Iterator[str]:
-    run(sys.executable, WORKLOADS / "serve_loop.py", 1, PASSLIGHT_VERBOSE=1)
-    plain, etdump, traced = zip(*(_times_a_call() for _ in range(3 * rounds)), strict=True)
-    yield ratio("`serve_loop.py`: time a call", plain, traced, "ms", 1.10)
-    yield ratio("The same, against upstream's ETDump alone", etdump, traced, "ms", None)
+    run(sys.executable, _SCRIPT, 1, PASSLIGHT_VERBOSE=1)
+    for name, mode, calls, times, target in (
+        ("`serve_loop.py`: time a call", "traced", 1000, 5 * rounds, 1.10),
+        ("The same over 10,000 calls", "traced", 10_000, rounds, 1.10),
+        ("Upstream's ETDump alone, in place of passlight", "etdump", 1000, 2 * rounds, None),
+    ):
+        sides = zip(*(_times_a_call(mode, calls) for _ in range(times)), strict=True)
+        yield ratio(name, *sides, "ms", target)
 
     plain, traced = (
         python(_TINY, cwd="tiny", PASSLIGHT_VERBOSE=verbose).said for verbose in (0, 1)

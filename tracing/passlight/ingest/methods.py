@@ -1,8 +1,8 @@
 """The running profile of one method: its statistics, and which executions get spans."""
 
 import collections
-import math
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -54,10 +54,10 @@ class Sampler:
         with_ops = self.executions <= self._limit
         return with_ops or self.executions <= FIRST_WITH_SPAN, with_ops
 
-    def _outlier_past(self) -> float:
+    def _outlier_past(self) -> int:
         """Three times the recent median and twice the last outlier, so that jitter earns few."""
         if not self._outliers_left or len(self._recent) < _RECENT:
-            return math.inf
+            return sys.maxsize
         return max(3 * sorted(self._recent)[_RECENT // 2], 2 * self._slowest)
 
     def is_outlier(self, duration: int) -> bool:
@@ -68,7 +68,7 @@ class Sampler:
             self._slowest = duration
         return slow
 
-    def unremarkable_up_to(self) -> float | None:
+    def unremarkable_up_to(self) -> int | None:
         """How long the next executions may take and get no span. None if they get one anyway."""
         past_the_first = self.executions >= max(self._limit, FIRST_WITH_SPAN)
         return self._outlier_past() if past_the_first else None

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from passlight.explain.runtime_errors import failed_instruction
 from passlight.patching import Call, Patch, Watch, hide_frame
 from passlight.probes import runtime
 from passlight.probes.loaded import STREAKS, Executed
-from passlight.probes.native_log import NativeLog
+from passlight.probes.native_log import LISTENING, NativeLog
 from passlight.probes.registry import BINDINGS
 from passlight.probes.steps import Step, Tracing
 from passlight.probes.timings import Timings
@@ -89,14 +90,15 @@ def _watch_execute(tracing: Tracing, call: Call) -> Watch:
         clock.duration = time.perf_counter_ns() - started
 
 
-def _count_late(call: Call, log: NativeLog, duration: int, tracing: Tracing) -> None:
-    began = time.time_ns() - duration
+def _count_late(call: Call, started: int, duration: int, tracing: Tracing) -> None:
+    began, log = time.time_ns() - (time.perf_counter_ns() - started), NativeLog()
+    log.take(started)
     with _counted(tracing, call, log) as clock:
         clock.began, clock.duration = began, duration
 
 
 def _shortcut(name: str, function: Any, watched: Callable[..., Any]) -> Callable[..., Any]:
-    """A model's run empties the processor's caches, so each line here costs microseconds."""
+    """A model's run empties the processor's caches, so a Python call here costs microseconds."""
     by_name, clock = name == "run_method", time.perf_counter_ns
 
     def execute(*args: Any, **kwargs: Any) -> Any:
@@ -110,18 +112,19 @@ def _shortcut(name: str, function: Any, watched: Callable[..., Any]) -> Callable
             ):
                 return watched(*args, **kwargs)
             with streak.lock:
-                if not streak.room:
+                failure, tee, started = None, streak.tee, clock()
+                if not streak.room or (sys.stderr is not tee.stream and sys.stderr is not tee):
                     return watched(*args, **kwargs)
-                failure, started = None, clock()
                 try:
-                    # `with` would enter the interpreter afresh, twice.
-                    streak.log.start()
+                    # Threads switch at calls, so none can take the tee away before it is used.
+                    sys.stderr = tee
                     return function(*args, **kwargs)
                 except BaseException as error:
                     failure = error
                     raise
                 finally:
-                    streak.log.stop()
+                    if sys.stderr is tee and not LISTENING:
+                        sys.stderr = tee.stream
                     duration = clock() - started
                     if failure is None and duration <= streak.slow and streak.room:
                         streak.room -= 1
@@ -129,7 +132,7 @@ def _shortcut(name: str, function: Any, watched: Callable[..., Any]) -> Callable
                     else:
                         call = Call(name, function, args, kwargs)
                         call.error = failure
-                        streak.attend(functools.partial(_count_late, call, streak.log, duration))
+                        streak.attend(functools.partial(_count_late, call, started, duration))
                         failure = call.error = None
         except BaseException as error:
             hide_frame(error)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from passlight import sourcemap
 from passlight.patching import Attend, attendant, original
-from passlight.probes.native_log import NativeLog
+from passlight.probes.native_log import Tee, tee_of_stderr
 from passlight.readers import pte
 from passlight.recorder.core import Span
 
@@ -36,13 +36,13 @@ class Streak:
     profile: "LiveProfile"
     lock: Any
     is_hosted: Callable[[], bool]
-    slow: float
+    slow: int
     """A call that takes longer may be an outlier."""
     room: int
     """How many more calls it takes."""
     attend: Attend = field(default_factory=lambda: attendant("runtime"))
     durations: list[int] = field(default_factory=list)
-    log: NativeLog = field(default_factory=NativeLog)
+    tee: Tee = field(default_factory=tee_of_stderr)
 
 
 STREAKS: dict[int, Streak] = {}

@@ -1,20 +1,27 @@
 """Hears what the runtime logs during a call, which still goes on to the user's stderr."""
 
+import collections
 import sys
-from threading import get_ident
+import threading
+import time
 from typing import Any
 
-_MAX_PIECES = 1000
+_heard = collections.deque[tuple[int, int, str]](maxlen=1000)
+"""The last writes, each with its thread and time."""
+LISTENING: set[int] = set()
+"""The threads that need the tee to stay in place."""
 
 
-class _Tee:
+class Tee:
+    """Stands in for `sys.stderr`, which the bindings look up as each call begins."""
+
+    __slots__ = ("stream",)
+
     def __init__(self, stream: Any) -> None:
         self.stream = stream
 
     def write(self, text: str) -> Any:
-        heard = _listening.get(get_ident())
-        if heard is not None and len(heard) < _MAX_PIECES:
-            heard.append(text)
+        _heard.append((threading.get_ident(), time.perf_counter_ns(), text))
         return self.stream.write(text)
 
     def flush(self) -> Any:
@@ -25,34 +32,37 @@ class _Tee:
         return getattr(self.stream, name)
 
 
-_listening: dict[int, list[str]] = {}
+_tee = Tee(None)
+
+
+def tee_of_stderr() -> Tee:
+    """One for all threads, so that they can tell that it is in place."""
+    global _tee
+    stream: Any = sys.stderr
+    if stream is not _tee.stream:
+        _tee = stream if isinstance(stream, Tee) else Tee(stream)
+    return _tee
 
 
 class NativeLog:
-    """The bindings send their log to whatever `sys.stderr` is when they are called."""
-
-    __slots__ = ("_heard", "_tee")
-
     def __init__(self) -> None:
-        self._heard: list[str] = []
-        self._tee = _Tee(None)
+        self.text = ""
 
-    def start(self) -> None:
-        _listening[get_ident()] = self._heard = []
-        stream = sys.stderr
-        if stream is not None and type(stream) is not _Tee:
-            if stream is not self._tee.stream:
-                self._tee = _Tee(stream)
-            sys.stderr = self._tee
+    def __enter__(self) -> None:
+        self._since = time.perf_counter_ns()
+        LISTENING.add(threading.get_ident())
+        tee = tee_of_stderr()
+        if sys.stderr is tee.stream is not None:
+            sys.stderr = tee
 
-    def stop(self, *_: object) -> None:
-        _listening.pop(get_ident(), None)
-        stream: Any = sys.stderr
-        if not _listening and type(stream) is _Tee:
+    def __exit__(self, *_: object) -> None:
+        LISTENING.discard(threading.get_ident())
+        if isinstance(stream := sys.stderr, Tee) and not LISTENING:
             sys.stderr = stream.stream
+        self.take(self._since)
 
-    __enter__, __exit__ = start, stop
-
-    @property
-    def text(self) -> str:
-        return "".join(self._heard)
+    def take(self, since: int) -> None:
+        """Sets `text` to what this thread has logged since that `perf_counter_ns`."""
+        if _heard and _heard[-1][1] >= since:
+            thread = threading.get_ident()
+            self.text = "".join(s for by, at, s in list(_heard) if by == thread and at >= since)

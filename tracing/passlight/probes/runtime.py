@@ -14,7 +14,7 @@ from passlight.explain.failures import Explanation
 from passlight.explain.runtime_errors import explain_runtime, failed_instruction, kernel_checks
 from passlight.patching import Call, Patch, Watch
 from passlight.probes.loaded import STREAKS, Executed, Loaded, native
-from passlight.probes.native_log import NativeLog
+from passlight.probes.native_log import LISTENING, NativeLog
 from passlight.probes.registry import BINDINGS, loaded_registry
 from passlight.probes.steps import Part, Step, Tracing
 from passlight.probes.timings import Timings
@@ -55,6 +55,7 @@ class _Keeper(Part):
 
 def after_fork() -> None:
     STREAKS.clear()
+    LISTENING.clear()
     for loaded in list(_programs.values()):
         # Another thread may have held the lock, and the parent counts its own executions.
         loaded.lock = threading.RLock()
