@@ -5,6 +5,7 @@ import importlib
 import json
 import logging
 import sys
+import types
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -26,15 +27,9 @@ from passlight_exporters._sdk import logs_export, logs_sdk
 from passlight_exporters.mirror import SpanEventMirror
 from passlight_exporters.values import Cleaner
 from tests.support import models
-from tests.support.collectors import Collector
+from tests.support.collectors import Collector, host
 from tests.support.models import IMAGE, ROWS, Calls
 from tests.support.runs import BIN, command, line_of, only_run, script, tracing, write_script
-
-
-def host(**options):
-    provider, exporter = TracerProvider(shutdown_on_exit=False, **options), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    return provider, exporter
 
 
 @pytest.mark.compat
@@ -221,6 +216,15 @@ _LEAVES = st.none() | st.floats() | st.integers() | st.binary() | st.text(st.cha
 def test_cleaned_values_are_strict_json(value):
     cleaned = Cleaner()({"value": value})
     assert json.loads(json.dumps(cleaned, allow_nan=False, ensure_ascii=False).encode()) == cleaned
+
+
+_NAMES = st.sampled_from(["", "é", "\ud800", "tensor([1])", "hunter2222"]) | st.text()
+
+
+@given(st.dictionaries(_NAMES, st.integers() | st.just(2**63)))
+def test_a_dict_of_counts_is_cleaned_as_any_mapping_is(counts):
+    clean = Cleaner(("hunter2222",))
+    assert clean({"counts": counts}) == clean({"counts": types.MappingProxyType(counts)})
 
 
 @pytest.mark.compat

@@ -13,6 +13,9 @@ import grpc
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 SIGNALS = {
     "traces": (trace_service_pb2, "Trace"),
@@ -144,3 +147,10 @@ def dead_end(kind, protocol="http/protobuf"):
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{holder.getsockname()[1]}",
             "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
         }
+
+
+def host(**options):
+    """An application's own provider, and what it has exported."""
+    provider, exporter = TracerProvider(shutdown_on_exit=False, **options), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    return provider, exporter

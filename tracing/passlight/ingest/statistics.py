@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from passlight.readers.etdump import Ints
 
@@ -13,6 +14,7 @@ EXACT_CALLS = 32
 """Up to this many calls every duration is kept. Past it, five significant bits of each are."""
 _VALUE_BITS = 42
 _LONGEST = (1 << _VALUE_BITS) - 1
+_BUCKET_BITS, _DROPPED_BITS = 12, 19
 
 
 def _ranked(durations: Mapping[int, int], *percents: int) -> list[int]:
@@ -31,13 +33,24 @@ def percentiles(durations: Mapping[int, int], longest: int) -> dict[str, int]:
     return {"p50_ns": p50, "p90_ns": p90, "p99_ns": p99, "max_ns": longest}
 
 
-def _rounded(values: Ints) -> Ints:
-    """The middle of the range that shares a value's five significant bits."""
-    # In a float those are the top four of the 52 bits of the fraction.
-    bits = values.astype(np.float64).view(np.int64)
-    bits &= -1 << 48
-    bits |= 1 << 47
-    return bits.view(np.float64).astype(np.int64)
+def _buckets(values: Ints) -> NDArray[np.int32]:
+    """The exponent and five significant bits of each value: the top of its float."""
+    return values.astype(np.float32).view(np.int32) >> _DROPPED_BITS
+
+
+def _middles(buckets: NDArray[Any]) -> Ints:
+    bits = buckets.astype(np.int32) << _DROPPED_BITS | 1 << (_DROPPED_BITS - 1)
+    middles: Ints = np.minimum(bits.view(np.float32).astype(float), _LONGEST).astype(np.int64)
+    return middles
+
+
+def _rounded_tally(rows: Ints, durations: Ints) -> tuple[Ints, Ints]:
+    """The keys of these durations, and how often each occurs. Narrow integers sort fastest."""
+    narrow: Any = np.int32 if len(rows) < 1 << (31 - _BUCKET_BITS) else np.int64
+    columns: NDArray[Any] = np.arange(len(rows), dtype=narrow)
+    found, counts = np.unique(columns << _BUCKET_BITS | _buckets(durations), return_counts=True)
+    column, bucket = np.divmod(found, 1 << _BUCKET_BITS)
+    return rows[column] << _VALUE_BITS | _middles(bucket), counts
 
 
 class Statistics:
@@ -71,19 +84,21 @@ class Statistics:
         """`durations` has a line for each execution, and a column for each of `rows`."""
         self._grow()
         calls, total, longest, _ = self._sums
-        was_exact = calls <= EXACT_CALLS
+        was_exact = (calls[rows] <= EXACT_CALLS).any()
         np.add.at(calls, rows, len(durations))
         np.add.at(total, rows, durations.sum(axis=0))
         np.maximum.at(longest, rows, durations.max(axis=0, initial=0))
-        values, rough = np.minimum(durations, _LONGEST), calls > EXACT_CALLS
-        values = np.where(rough[rows], _rounded(values), values)
-        fresh, counts = np.unique(rows << _VALUE_BITS | values, return_counts=True)
-        kept = self._keys
-        if (rough & was_exact).any():
-            row, value = kept >> _VALUE_BITS, kept & _LONGEST
-            kept = np.where(rough[row], row << _VALUE_BITS | _rounded(value), kept)
-        # Two sorted runs, which a stable sort merges in one pass.
-        keys = np.concatenate([kept, fresh])
+        rough = calls > EXACT_CALLS
+        if rough[rows].all():
+            fresh, counts = _rounded_tally(rows, durations)
+        else:
+            fresh = (rows << _VALUE_BITS | np.minimum(durations, _LONGEST)).ravel()
+            counts = np.ones(len(fresh), np.int64)
+        keys = np.concatenate([self._keys, fresh])
+        if was_exact:
+            row, value = keys >> _VALUE_BITS, keys & _LONGEST
+            keys = np.where(rough[row], row << _VALUE_BITS | _middles(_buckets(value)), keys)
+        # Usually two sorted runs, which a stable sort merges in one pass.
         order = np.argsort(keys, kind="stable")
         firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
         self._keys = keys[order[firsts]]

@@ -129,6 +129,8 @@ def _shortcut(name: str, function: Any, watched: Callable[..., Any]) -> Callable
                     if failure is None and duration <= streak.slow and streak.room:
                         streak.room -= 1
                         streak.durations.append(duration)
+                        if not streak.room:
+                            streak.attend(streak.renew)
                     else:
                         call = Call(name, function, args, kwargs)
                         call.error = failure

@@ -36,9 +36,11 @@ class Streak:
     profile: "LiveProfile"
     lock: Any
     is_hosted: Callable[[], bool]
-    slow: int
+    renew: Callable[[Any], None]
+    """Counts the calls so far, and makes room for more."""
+    slow: int = 0
     """A call that takes longer may be an outlier."""
-    room: int
+    room: int = 0
     """How many more calls it takes."""
     attend: Attend = field(default_factory=lambda: attendant("runtime"))
     durations: list[int] = field(default_factory=list)

@@ -1,5 +1,6 @@
 """Drains the runtime's ETDump buffers, counts what is in them, and writes the statistics."""
 
+import functools
 import math
 import os
 import tempfile
@@ -44,19 +45,29 @@ class Timings(Part):
         return live
 
     def open_streak(self, loaded: Loaded, holder: Any, live: "LiveProfile", call: Call) -> None:
-        """Lets repeats of `call` take the shortcut, up to the one that fills the batch."""
-        ours, host = loaded.owner == "passlight", self.recorder.host
-        room = max(0, live.batch - len(loaded.undrained) - 1) if ours else _LONGEST_STREAK
-        slow, target = live.sampler.unremarkable_up_to(), call.args[0]
+        """Lets repeats of `call` take the shortcut."""
+        if (host := self.recorder.host) is not None:
+            name = call.argument(1, "method_name") if call.name == "run_method" else None
+            renew = functools.partial(self._renew, loaded, holder)
+            target, hosted = call.args[0], host.is_recording
+            streak = Streak(target, call.function, name, live, loaded.lock, hosted, renew)
+            self._resume(loaded, holder, streak)
+
+    def _resume(self, loaded: Loaded, holder: Any, streak: Streak) -> None:
+        live, ours = streak.profile, loaded.owner == "passlight"
+        room = max(0, live.batch - len(loaded.undrained)) if ours else _LONGEST_STREAK
+        slow = live.sampler.unremarkable_up_to()
         with self.lock:
             # It takes a timer to count a streak that no further call ends.
-            if slow is None or host is None or not self._pacer.is_set or self._closed:
-                return
-            name = call.argument(1, "method_name") if call.name == "run_method" else None
-            hosted = host.is_recording
-            streak = Streak(target, call.function, name, live, loaded.lock, hosted, slow, room)
-            STREAKS[id(target)] = loaded.streak = streak
-            self.owed[loaded] = holder
+            if slow is not None and self._pacer.is_set and not self._closed:
+                streak.slow, streak.room, streak.durations = slow, room, []
+                STREAKS[id(streak.target)] = loaded.streak = streak
+                self.owed[loaded] = holder
+
+    def _renew(self, loaded: Loaded, holder: Any, _: object) -> None:
+        if (streak := loaded.streak) is not None:
+            self.collect(loaded, holder)
+            self._resume(loaded, holder, streak)
 
     def settle(self, loaded: Loaded) -> None:
         """Ends a program's streak, and counts its executions. Hold the program's lock."""
@@ -101,8 +112,7 @@ class Timings(Part):
                 self._scratch = file, file.name
         file, path = self._scratch
         native(holder, "write_etdump_result_to_file")(path, os.devnull)
-        file.seek(0)
-        return bytes(file.read())
+        return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0)
 
     def no_tracer(self) -> None:
         reason = "this runtime was built without an event tracer, so it cannot time ops"
@@ -151,9 +161,9 @@ class Timings(Part):
         if execution is not None and last.span is not None:
             execution.record(self.recorder, last.span, last.began, last.ended)
 
-    def collect_idle(self) -> None:
+    def collect_idle(self, patience: float = 0) -> None:
         for loaded, holder in list(self.owed.items()):
-            if loaded.lock.acquire(blocking=False):
+            if loaded.lock.acquire(timeout=patience):
                 try:
                     self.collect(loaded, holder)
                 finally:
@@ -215,7 +225,9 @@ class Timings(Part):
         with self.lock:
             self._closed = True
             self._pacer.cancel()
-            self.collect_idle()
+        # Outside our lock, which a thread that is executing needs in order to finish.
+        self.collect_idle(patience=0.5)
+        with self.lock:
             for loaded, holder in list(self.owed.items()):
                 if loaded.owner != "script":
                     continue
