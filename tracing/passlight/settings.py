@@ -254,3 +254,8 @@ def load(environ: Mapping[str, str], verbose: str | None = None, default: str = 
 def help_text() -> str:
     words = [f"  {word:<22}{meaning}" for word, meaning in VERBOSE_HELP.items()]
     return "\n".join(["PASSLIGHT_VERBOSE is a comma-separated list of:", *words, ""])
+
+
+def untraced_environment() -> dict[str, str]:
+    """For our own helper processes, which must not trace themselves."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("PASSLIGHT_")}

@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from passlight import text
-from passlight.probes.registry import untraced_environment
 from passlight.recorder.identity import Identity
-from passlight.settings import Settings
+from passlight.settings import Settings, untraced_environment
 from passlight_exporters.values import Cleaner
 
 FORWARDS = frozenset(("otlp", "zipkin", "otlp-file"))

@@ -65,9 +65,10 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
 
     def is_recording(self) -> bool:
         # Every execution asks, and an empty context is the quickest no.
-        if not get_current():
-            return False
-        return trace.get_current_span().is_recording() and self.current() is not None
+        if get_current():
+            with self._root.recorder.guard("host"):
+                return trace.get_current_span().is_recording() and self.current() is not None
+        return False
 
     def _is_sampled(self, provider: Any, span: Any) -> bool:
         parent = span.parent.span_id if span.parent else None

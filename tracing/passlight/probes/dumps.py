@@ -1,8 +1,11 @@
 """Writes graph dumps into the run folder, and announces each one."""
 
+import dataclasses
 import itertools
+import math
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,18 @@ from passlight.graphs.snapshot import Snapshot
 from passlight.probes.steps import Part, Tracing
 
 FOLDER = "graphs"
+
+
+def json_data(value: Any, adapt: Callable[[Any], Any]) -> Any:
+    """A backend's dataclasses as lists and dicts. Each value goes through `adapt` first."""
+    value = adapt(value)
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {name: json_data(member, adapt) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_data(item, adapt) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def json_bytes(data: Any) -> bytes:

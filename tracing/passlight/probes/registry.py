@@ -5,24 +5,19 @@ import functools
 import hashlib
 import importlib.util
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 from passlight.explain.runtime_errors import Registry
+from passlight.settings import untraced_environment
 
 BINDINGS = "executorch.extension.pybindings.portable_lib"
 _ASK = (
     f"import json, {BINDINGS} as lib\n"
     "print(json.dumps([lib._get_operator_names(), lib._get_registered_backend_names()]))"
 )
-
-
-def untraced_environment() -> dict[str, str]:
-    """For our own helper processes, which must not trace themselves."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PASSLIGHT_")}
 
 
 def loaded_registry() -> Registry:

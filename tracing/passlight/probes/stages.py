@@ -1,12 +1,12 @@
 """Watches the stages from export to `to_executorch`."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from passlight.explain.failures import explain_export
 from passlight.graphs.snapshot import Snapshot
-from passlight.patching import Call, Patch, Watch
+from passlight.patching import Call, Patch, Watch, Watcher
 from passlight.probes.changes import dump_stage, record_change, snapshot
 from passlight.probes.dumps import Dumps
 from passlight.probes.lowerings import Lowerings, Methods, Progress, method_in_progress
@@ -14,7 +14,11 @@ from passlight.probes.partitioning import Partitioning
 from passlight.probes.steps import Part, Step, Tracing
 
 _LOWER = "to_edge_transform_and_lower"
-_COMPILERS = ("to_edge", _LOWER, "to_executorch")
+_WITHIN = {
+    "run_decompositions": ("to_edge", _LOWER, "to_executorch"),
+    "transform": (_LOWER,),
+    "to_backend": (_LOWER,),
+}
 
 
 class _Exports(Part):
@@ -43,20 +47,21 @@ def _over(tracing: Tracing, step: Step, progress: Progress, programs: Mapping[st
         step.graph = snapshot(tracing, program)
 
 
-def _is_hidden(tracing: Tracing, step: Step) -> bool:
-    return step.internal or bool(tracing.step and tracing.step.internal)
+def _on_the_model(watch: Callable[[Tracing, Call, Step], Watch]) -> Watcher:
+    """Gives `watch` its stage's step. A hidden stage is not watched, and gets a span at most."""
+
+    def watcher(tracing: Tracing, call: Call) -> Watch:
+        step, outer = stage(tracing, call, call.name, _WITHIN.get(call.name, ())), tracing.step
+        if outer is None or not (step.internal or outer.internal):
+            return (yield from watch(tracing, call, step))
+        with tracing.running(step, outer.span is not None and tracing.wants("pass", step.name)):
+            yield
+
+    return watcher
 
 
-def _watch_hidden(tracing: Tracing, step: Step) -> Watch:
-    shown = tracing.step is not None and tracing.step.span is not None
-    with tracing.running(step, shown and tracing.wants("pass", step.name)):
-        yield
-
-
-def _watch_export(tracing: Tracing, call: Call) -> Watch:
-    step = stage(tracing, call, "export")
-    if _is_hidden(tracing, step):
-        return (yield from _watch_hidden(tracing, step))
+@_on_the_model
+def _watch_export(tracing: Tracing, call: Call, step: Step) -> Watch:
     step.explain = explain_export
     with tracing.running(step):
         yield
@@ -67,11 +72,9 @@ def _watch_export(tracing: Tracing, call: Call) -> Watch:
             tracing.part(_Exports).dumped.add(call.result)
 
 
-def _watch_rewrite(tracing: Tracing, call: Call) -> Watch:
+@_on_the_model
+def _watch_rewrite(tracing: Tracing, call: Call, step: Step) -> Watch:
     """Decomposition and quantization, which take a graph and give a new one."""
-    step = stage(tracing, call, call.name, _COMPILERS if call.name == "run_decompositions" else ())
-    if _is_hidden(tracing, step):
-        return (yield from _watch_hidden(tracing, step))
     step.context = {**step.context, **method_in_progress(tracing)}
     step.graph = snapshot(tracing, call.argument(0))
     with tracing.running(step):
@@ -95,11 +98,9 @@ def _reach_edge(tracing: Tracing, progress: Progress, manager: Any) -> None:
     tracing.part(Lowerings).advance(progress, manager, manager._edge_programs)
 
 
-def _watch_entry(tracing: Tracing, call: Call) -> Watch:
+@_on_the_model
+def _watch_entry(tracing: Tracing, call: Call, step: Step) -> Watch:
     """`to_edge` and `to_edge_transform_and_lower`, where a lowering begins."""
-    step = stage(tracing, call, call.name)
-    if _is_hidden(tracing, step):
-        return (yield from _watch_hidden(tracing, step))
     given = call.argument(0, "programs")
     programs = given if isinstance(given, dict) else {"forward": given}
     programs = {name: each for name, each in programs.items() if hasattr(each, "graph_signature")}
@@ -129,10 +130,8 @@ def _watch_edge_half(tracing: Tracing, call: Call) -> Watch:
                 _reach_edge(tracing, progress, call.result)
 
 
-def _watch_transform(tracing: Tracing, call: Call) -> Watch:
-    step = stage(tracing, call, "transform", (_LOWER,))
-    if _is_hidden(tracing, step):
-        return (yield from _watch_hidden(tracing, step))
+@_on_the_model
+def _watch_transform(tracing: Tracing, call: Call, step: Step) -> Watch:
     progress = tracing.part(Lowerings).resume(call.args[0])
     _over(tracing, step, progress, call.args[0]._edge_programs)
     with tracing.running(step):
@@ -146,15 +145,16 @@ def _watch_transform(tracing: Tracing, call: Call) -> Watch:
 
 def _watch_to_backend(tracing: Tracing, call: Call) -> Watch:
     """The manager's method, and the function that takes one program and one partitioner."""
-    holder, partitioner, outer = call.argument(0), call.argument(1), tracing.step
+    holder, outer = call.argument(0), tracing.step
+    has_programs = hasattr(holder, "_edge_programs") or hasattr(holder, "graph_signature")
+    if has_programs and not (outer and outer.name == "to_backend"):
+        yield from _watch_lowering(tracing, call)
+
+
+@_on_the_model
+def _watch_lowering(tracing: Tracing, call: Call, step: Step) -> Watch:
+    holder, partitioner = call.argument(0), call.argument(1)
     is_manager = hasattr(holder, "_edge_programs")
-    if (outer and outer.name == "to_backend") or not (
-        is_manager or hasattr(holder, "graph_signature")
-    ):
-        return
-    step = stage(tracing, call, "to_backend", (_LOWER,))
-    if _is_hidden(tracing, step):
-        return (yield from _watch_hidden(tracing, step))
     given = holder._edge_programs if is_manager else {"forward": holder}
     lowerings = tracing.part(Lowerings)
     progress = lowerings.resume(holder)
@@ -173,10 +173,8 @@ def _watch_to_backend(tracing: Tracing, call: Call) -> Watch:
                 dump_stage(tracing, "lowered", method, program)
 
 
-def _watch_to_executorch(tracing: Tracing, call: Call) -> Watch:
-    step = stage(tracing, call, "to_executorch")
-    if _is_hidden(tracing, step):
-        return (yield from _watch_hidden(tracing, step))
+@_on_the_model
+def _watch_to_executorch(tracing: Tracing, call: Call, step: Step) -> Watch:
     manager, lowerings = call.args[0], tracing.part(Lowerings)
     progress = lowerings.advance(lowerings.resume(manager), manager, manager._edge_programs)
     _over(tracing, step, progress, manager._edge_programs)

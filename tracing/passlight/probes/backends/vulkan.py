@@ -1,8 +1,6 @@
 """Vulkan: its wording of refusals, and its VkGraph."""
 
-import dataclasses
 import enum
-import math
 from typing import Any
 
 from passlight.explain.fallbacks import Wording
@@ -10,6 +8,7 @@ from passlight.graphs.tensors import plain_size
 from passlight.graphs.vulkan import vulkan_tensor_info
 from passlight.patching import Call, Patch, Watch
 from passlight.probes.delegates import Delegate
+from passlight.probes.dumps import json_data
 from passlight.probes.partitioning import CHECK, WORDINGS, watch_reason
 from passlight.probes.passes import inline_pass
 from passlight.probes.steps import Tracing
@@ -36,13 +35,7 @@ def _watch_operator(tracing: Tracing, call: Call) -> Watch:
 
 
 def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        return {name: _plain(member) for name, member in vars(value).items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    return value.name if isinstance(value, enum.Enum) else value
+    return json_data(value, lambda each: each.name if isinstance(each, enum.Enum) else each)
 
 
 def _value(value: Any) -> dict[str, Any]:

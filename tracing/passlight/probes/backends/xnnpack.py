@@ -1,13 +1,13 @@
 """XNNPACK: its wording of refusals, and its XNNGraph."""
 
 import dataclasses
-import math
 import sys
 from typing import Any
 
 from passlight.explain.fallbacks import Wording
 from passlight.patching import Call, Patch, Watch, watched
 from passlight.probes.delegates import Delegate
+from passlight.probes.dumps import json_data
 from passlight.probes.partitioning import WORDINGS
 from passlight.probes.steps import Tracing
 from passlight.sourcemap import InnerNode
@@ -49,26 +49,22 @@ def _watch_visitors(tracing: Tracing, call: Call) -> Watch:
         visitor.define_node = watched(_DEFINE_NODE, visitor.define_node, "define_node")
 
 
-def _plain(value: Any) -> Any:
-    """As flatc would print it: a union's member has its type beside it."""
-    if dataclasses.is_dataclass(value):
-        fields = {}
-        for name, member in vars(value).items():
-            if name.endswith("_union") or name == "quant_params":
-                fields[f"{name}_type"] = type(member).__name__
-            fields[name] = _plain(member)
-        return fields
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, bytes | bytearray):
-        return f"<{len(value)} bytes>"
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+def _as_flatc_prints(value: Any) -> Any:
+    """A union's member has its type beside it."""
+    if not dataclasses.is_dataclass(value):
+        return f"<{len(value)} bytes>" if isinstance(value, bytes | bytearray) else value
+    fields = {}
+    for name, member in vars(value).items():
+        if name.endswith("_union") or name == "quant_params":
+            fields[f"{name}_type"] = type(member).__name__
+        fields[name] = member
+    return fields
 
 
 def _watch_serialize(tracing: Tracing, call: Call) -> Watch:
     delegate = tracing.find(Delegate)
     if delegate is not None and delegate.dumping:
-        delegate.format, delegate.graph = "xnngraph", _plain(call.argument(0))
+        delegate.format, delegate.graph = "xnngraph", json_data(call.argument(0), _as_flatc_prints)
         for xnode, node in zip(delegate.graph["xnodes"], delegate.nodes, strict=False):
             xnode["source"] = node.fields
     yield
