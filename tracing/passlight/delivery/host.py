@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from opentelemetry import context as context_api
 from opentelemetry import trace
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from passlight import text
@@ -38,6 +39,9 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         self._sampled: dict[int, bool] = {}
         """For each of our open spans, whether the host gets it."""
         self._root_wanted = False
+        # Every execution asks, and the variable itself answers with no Python call.
+        variable = getattr(context_api._RUNTIME_CONTEXT, "_current_context", None)
+        self.context: Callable[[], object] = variable.get if variable else context_api.get_current
 
     def attach(self, pipeline: Pipeline) -> None:
         pipeline.spans.add_span_processor(self)
@@ -64,10 +68,8 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         return context.trace_id, context.span_id
 
     def is_recording(self) -> bool:
-        # Every execution asks, and an empty context is the quickest no.
-        if get_current():
-            with self._root.recorder.guard("host"):
-                return trace.get_current_span().is_recording() and self.current() is not None
+        with self._root.recorder.guard("host"):
+            return trace.get_current_span().is_recording() and self.current() is not None
         return False
 
     def _is_sampled(self, provider: Any, span: Any) -> bool:

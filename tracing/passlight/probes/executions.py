@@ -108,7 +108,7 @@ def _shortcut(name: str, function: Any, watched: Callable[..., Any]) -> Callable
                 streak is None
                 or streak.function is not function
                 or (by_name and args[1] is not streak.method_name)
-                or streak.is_hosted()
+                or (streak.host.context() and streak.host.is_recording())
             ):
                 return watched(*args, **kwargs)
             with streak.lock:

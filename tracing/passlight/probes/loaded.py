@@ -9,7 +9,7 @@ from passlight import sourcemap
 from passlight.patching import Attend, attendant, original
 from passlight.probes.native_log import Tee, tee_of_stderr
 from passlight.readers import pte
-from passlight.recorder.core import Span
+from passlight.recorder.core import Host, Span
 
 if TYPE_CHECKING:
     from passlight.ingest.live import LiveProfile
@@ -35,7 +35,7 @@ class Streak:
     method_name: Any
     profile: "LiveProfile"
     lock: Any
-    is_hosted: Callable[[], bool]
+    host: Host
     renew: Callable[[Any], None]
     """Counts the calls so far, and makes room for more."""
     slow: int = 0

@@ -49,8 +49,7 @@ class Timings(Part):
         if (host := self.recorder.host) is not None:
             name = call.argument(1, "method_name") if call.name == "run_method" else None
             renew = functools.partial(self._renew, loaded, holder)
-            target, hosted = call.args[0], host.is_recording
-            streak = Streak(target, call.function, name, live, loaded.lock, hosted, renew)
+            streak = Streak(call.args[0], call.function, name, live, loaded.lock, host, renew)
             self._resume(loaded, holder, streak)
 
     def _resume(self, loaded: Loaded, holder: Any, streak: Streak) -> None:

@@ -23,6 +23,9 @@ Fields = Mapping[str, Any]
 class Host(Protocol):
     """The OpenTelemetry set-up of the application that we run in."""
 
+    context: Callable[[], object]
+    """Gives its current context. If that is empty, it has no current span."""
+
     def current(self) -> "Ids | None":
         """The ids of its current span."""
 
