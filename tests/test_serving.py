@@ -3,6 +3,7 @@
 import contextlib
 import io
 import multiprocessing
+import signal
 import sys
 import threading
 import time
@@ -149,6 +150,27 @@ def test_calls_before_the_end_count_while_a_thread_runs_on(buffer):
     thread.join()
     assert before_the_end <= calls_of(only_run())["aten.gather.out"] <= len(done)
     assert not run.events("probe.unavailable")
+
+
+@pytest.mark.parametrize("earlier", [5, 25])
+def test_a_signal_handler_may_load_a_program_in_the_midst_of_a_call(buffer, earlier):
+    large = (torch.ones(2_000_000),)
+    slow = models.compiled(Calls(lambda m, x: x.erf()), large, [])
+    outer = signal.signal(signal.SIGALRM, lambda *_: Runtime.get().load_program(buffer))
+    with tracing() as run:
+        program = Runtime.get().load_program(slow)
+        method = program.load_method("forward")
+        for _ in range(earlier):
+            method.execute(large)
+        # The handler runs once the runtime returns, and nothing executes after it.
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
+        while signal.getitimer(signal.ITIMER_REAL)[0]:
+            method.execute(large)
+            earlier += 1
+    signal.signal(signal.SIGALRM, outer)
+    assert run.events("method.timing")[-1]["calls"] == earlier
+    untimed = len(run.events("warning", code="interrupted_call"))
+    assert calls_of(run) == {"aten.erf.out": earlier - untimed}
 
 
 def test_a_fork_counts_no_call_twice(buffer):

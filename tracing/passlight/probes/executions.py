@@ -19,9 +19,10 @@ from passlight.probes.timings import Timings
 
 
 @dataclass
-class _Clock:
+class _Timed:
     began: int = 0
     duration: int = 0
+    drains: int = 0
 
 
 def _target(call: Call) -> tuple[Any, str, Any]:
@@ -44,27 +45,29 @@ def _step(tracing: Tracing, call: Call, log: NativeLog) -> Step:
 
 
 @contextlib.contextmanager
-def _counted(tracing: Tracing, call: Call, log: NativeLog) -> Iterator[_Clock]:
+def _counted(tracing: Tracing, call: Call, log: NativeLog) -> Iterator[_Timed]:
     """Counts one execution, whose times the block fills in, and gives it the spans it is due."""
     holder, name, _ = _target(call)
     loaded, timings = runtime.loaded_of(tracing, holder), tracing.part(Timings)
-    step, clock = _step(tracing, call, log), _Clock()
+    step, timed = _step(tracing, call, log), _Timed()
     # One buffer serves all of a program's methods, so they take turns.
     with loaded.lock:
         live = timings.begin(loaded, holder, name)
         with_span, with_ops = live.sampler.next()
-        step.fields["execution"] = live.sampler.executions
+        step.fields["execution"], timed.drains = live.sampler.executions, loaded.drains
         with tracing.running(step, with_span or tracing.recorder.under_recording_host()):
-            yield clock
-            step.began, ended = clock.began, clock.began + clock.duration
+            yield timed
+            step.began, ended = timed.began, timed.began + timed.duration
             if call.error is not None:
-                timings.failed(loaded, holder, failed_instruction(log.text, []) is not None)
+                ran = failed_instruction(log.text, []) is not None
+                timings.failed(loaded, holder, ran and loaded.drains == timed.drains)
                 return
-            ops_under, undisturbed = None, clock.began > timings.interrupted_until
-            if (undisturbed and live.sampler.is_outlier(clock.duration)) or with_ops:
+            ops_under, undisturbed = None, timed.began > timings.interrupted_until
+            if (undisturbed and live.sampler.is_outlier(timed.duration)) or with_ops:
                 ops_under = tracing.span_for(step)
                 ops_under.fields["outlier"] = not with_ops or None
-            timings.executed(loaded, holder, Executed(live, ops_under, clock.began, ended))
+            execution = Executed(live, ops_under, timed.began, ended)
+            timings.executed(loaded, holder, execution, timed.drains)
             if step.span is not None:
                 step.span.end(ended)
             else:
@@ -84,17 +87,17 @@ def _watch_execute(tracing: Tracing, call: Call) -> Watch:
     if not tracing.wants("runtime"):
         return (yield from _watch_failures(tracing, call))
     log = NativeLog()
-    with _counted(tracing, call, log) as clock, log:
-        clock.began, started = time.time_ns(), time.perf_counter_ns()
+    with _counted(tracing, call, log) as timed, log:
+        timed.began, started = time.time_ns(), time.perf_counter_ns()
         yield
-        clock.duration = time.perf_counter_ns() - started
+        timed.duration = time.perf_counter_ns() - started
 
 
-def _count_late(call: Call, started: int, duration: int, tracing: Tracing) -> None:
+def _count_late(call: Call, started: int, duration: int, drains: int, tracing: Tracing) -> None:
     began, log = time.time_ns() - (time.perf_counter_ns() - started), NativeLog()
     log.take(started)
-    with _counted(tracing, call, log) as clock:
-        clock.began, clock.duration = began, duration
+    with _counted(tracing, call, log) as timed:
+        timed.began, timed.duration, timed.drains = began, duration, drains
 
 
 def _shortcut(name: str, function: Any, watched: Callable[..., Any]) -> Callable[..., Any]:
@@ -111,8 +114,9 @@ def _shortcut(name: str, function: Any, watched: Callable[..., Any]) -> Callable
                 or (streak.host.context() and streak.host.is_recording())
             ):
                 return watched(*args, **kwargs)
-            with streak.lock:
-                failure, tee, started = None, streak.tee, clock()
+            loaded = streak.loaded
+            with loaded.lock:
+                failure, tee, started, drains = None, streak.tee, clock(), loaded.drains
                 if not streak.room or (sys.stderr is not tee.stream and sys.stderr is not tee):
                     return watched(*args, **kwargs)
                 try:
@@ -126,7 +130,8 @@ def _shortcut(name: str, function: Any, watched: Callable[..., Any]) -> Callable
                     if sys.stderr is tee and not LISTENING:
                         sys.stderr = tee.stream
                     duration = clock() - started
-                    if failure is None and duration <= streak.slow and streak.room:
+                    ordinary = failure is None and duration <= streak.slow
+                    if ordinary and streak.room and loaded.drains == drains:
                         streak.room -= 1
                         streak.durations.append(duration)
                         if not streak.room:
@@ -134,7 +139,9 @@ def _shortcut(name: str, function: Any, watched: Callable[..., Any]) -> Callable
                     else:
                         call = Call(name, function, args, kwargs)
                         call.error = failure
-                        streak.attend(functools.partial(_count_late, call, started, duration))
+                        streak.attend(
+                            functools.partial(_count_late, call, started, duration, drains)
+                        )
                         failure = call.error = None
         except BaseException as error:
             hide_frame(error)

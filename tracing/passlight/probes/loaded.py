@@ -34,7 +34,7 @@ class Streak:
     function: Any
     method_name: Any
     profile: "LiveProfile"
-    lock: Any
+    loaded: "Loaded"
     host: Host
     renew: Callable[[Any], None]
     """Counts the calls so far, and makes room for more."""
@@ -68,6 +68,8 @@ class Loaded:
     """Executions that followed those."""
     clean: bool = False
     """Whether the buffer holds those alone, with no load or failed call before them."""
+    drains: int = 0
+    """A signal handler that loads or executes can drain the buffer in the midst of a call."""
     saved: bytes | None = None
     """The script's own events, where we had to drain them before it did."""
 

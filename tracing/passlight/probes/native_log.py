@@ -4,6 +4,7 @@ import collections
 import sys
 import threading
 import time
+import weakref
 from typing import Any
 
 _heard = collections.deque[tuple[int, int, str]](maxlen=1000)
@@ -14,8 +15,6 @@ LISTENING: set[int] = set()
 
 class Tee:
     """Stands in for `sys.stderr`, which the bindings look up as each call begins."""
-
-    __slots__ = ("stream",)
 
     def __init__(self, stream: Any) -> None:
         self.stream = stream
@@ -32,16 +31,13 @@ class Tee:
         return getattr(self.stream, name)
 
 
-_tee = Tee(None)
+_tees = weakref.WeakValueDictionary[int, Tee]()
 
 
 def tee_of_stderr() -> Tee:
     """One for all threads, so that they can tell that it is in place."""
-    global _tee
     stream: Any = sys.stderr
-    if stream is not _tee.stream:
-        _tee = stream if isinstance(stream, Tee) else Tee(stream)
-    return _tee
+    return stream if isinstance(stream, Tee) else _tees.setdefault(id(stream), Tee(stream))
 
 
 class NativeLog:

@@ -181,6 +181,7 @@ def _watch_write(tracing: Tracing, call: Call) -> Watch:
     with loaded.lock:
         timings.settle(loaded)
         yield
+        loaded.drains += call.error is None
         if call.error is None and loaded.owner == "script" and loaded.undrained:
             with contextlib.suppress(OSError):
                 data = Path(path).read_bytes() if Path(path).is_file() else b""

@@ -49,7 +49,7 @@ class Timings(Part):
         if (host := self.recorder.host) is not None:
             name = call.argument(1, "method_name") if call.name == "run_method" else None
             renew = functools.partial(self._renew, loaded, holder)
-            streak = Streak(call.args[0], call.function, name, live, loaded.lock, host, renew)
+            streak = Streak(call.args[0], call.function, name, live, loaded, host, renew)
             self._resume(loaded, holder, streak)
 
     def _resume(self, loaded: Loaded, holder: Any, streak: Streak) -> None:
@@ -66,6 +66,8 @@ class Timings(Part):
     def _renew(self, loaded: Loaded, holder: Any, _: object) -> None:
         if (streak := loaded.streak) is not None:
             self.collect(loaded, holder)
+            with self.lock:
+                self._schedule()
             self._resume(loaded, holder, streak)
 
     def settle(self, loaded: Loaded) -> None:
@@ -151,6 +153,7 @@ class Timings(Part):
         with self.lock:
             executions, loaded.undrained = loaded.undrained, []
             self.owed.pop(loaded, None)
+            loaded.drains += 1
             data, last, count = self.drain(holder), executions[-1], len(executions)
             blocks, loaded.clean = slice(count) if loaded.clean else slice(-count, None), True
             if not data:
@@ -162,27 +165,33 @@ class Timings(Part):
 
     def collect_idle(self, patience: float = 0) -> None:
         for loaded, holder in list(self.owed.items()):
+            if streak := loaded.streak:
+                # If a call is running, it then ends the streak itself.
+                streak.room = 0
             if loaded.lock.acquire(timeout=patience):
                 try:
                     self.collect(loaded, holder)
                 finally:
                     loaded.lock.release()
-            elif streak := loaded.streak:
-                # The call that is running then ends the streak.
-                streak.room = 0
 
     def failed(self, loaded: Loaded, holder: Any, left_a_block: bool) -> None:
         self.collect(loaded, holder)
         loaded.clean = False
         if loaded.owner == "script" and left_a_block:
-            loaded.undrained.append(Executed(None, None, 0, 0))
-            loaded.saved, self.owed[loaded] = None, holder
+            with self.lock:
+                loaded.undrained.append(Executed(None, None, 0, 0))
+                loaded.saved, self.owed[loaded] = None, holder
 
-    def executed(self, loaded: Loaded, holder: Any, execution: Executed) -> None:
+    def executed(self, loaded: Loaded, holder: Any, execution: Executed, drains: int) -> None:
+        """`drains` is what the program's count of them was as the call began."""
         live = execution.profile
         assert live is not None
         with self.lock:
-            if loaded.owner is not None:
+            if loaded.drains != drains:
+                loaded.clean = False
+                reason = "a signal handler used the runtime during a call, which has no op timings"
+                self.recorder.warn("interrupted_call", reason)
+            elif loaded.owner is not None:
                 loaded.undrained.append(execution)
                 loaded.saved, self.owed[loaded] = None, holder
                 if execution.span or not loaded.clean or len(loaded.undrained) >= live.batch:
@@ -207,8 +216,10 @@ class Timings(Part):
             if self._closed or not self._pacer.is_due(executions, rows):
                 return
             self.interrupted_until, began = math.inf, time.thread_time_ns()
-            self._write()
-            self.interrupted_until = time.time_ns()
+            try:
+                self._write()
+            finally:
+                self.interrupted_until = time.time_ns()
             self.tracing.own_ns += time.thread_time_ns() - began
             if any(each.streak or each.owner == "passlight" for each in self.owed):
                 self._pacer.set()
