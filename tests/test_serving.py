@@ -17,7 +17,9 @@ from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
 from executorch.extension.pybindings import portable_lib
 from executorch.runtime import Runtime
 
+from passlight.ingest.templates import Template
 from passlight.probes.pacing import Pacer
+from passlight.readers import etdump
 from tests.support import models
 from tests.support.collectors import host, wait_for
 from tests.support.models import Calls
@@ -171,6 +173,43 @@ def test_a_signal_handler_may_load_a_program_in_the_midst_of_a_call(buffer, earl
     assert run.events("method.timing")[-1]["calls"] == earlier
     untimed = len(run.events("warning", code="interrupted_call"))
     assert calls_of(run) == {"aten.erf.out": earlier - untimed}
+
+
+def dump_of(program, method, inputs):
+    for each in inputs:
+        method.execute(each)
+    program.write_etdump_result_to_file("dump", "debug")
+    return Path("dump").read_bytes()
+
+
+@pytest.mark.parametrize("count", [6, 7, 64])
+def test_a_stretched_template_reads_the_times_that_upstream_does(small_run, count):
+    program = Runtime.get().load_program(small_run.pte, enable_etdump=True)
+    method = program.load_method("forward")
+    _, seed, data, longer = (
+        dump_of(program, method, [models.IMAGE] * n) for n in (1, 5, count, count + 1)
+    )
+    template = Template.of(seed, etdump.decode(seed)).stretched(count)
+    blocks = deserialize_from_etdump_flatcc(data).run_data
+    assert template.times_in(data).tolist() == [
+        [[getattr(event.profile_event, time) for event in block.events] for block in blocks]
+        for time in ("start_time", "end_time")
+    ]
+    assert template.times_in(longer) is None
+
+
+def test_one_other_branch_anywhere_in_a_batch_does_not_fit_a_template():
+    model = Calls(lambda m, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, [x]))
+    up, down = (torch.ones(4, 8),), (-torch.ones(4, 8),)
+    buffer = models.compiled(model, up, [])
+    program = Runtime.get().load_program(buffer, enable_etdump=True)
+    method = program.load_method("forward")
+    _, seed = (dump_of(program, method, [up] * n) for n in (1, 5))
+    template = Template.of(seed, etdump.decode(seed)).stretched(8)
+    dumps = [
+        dump_of(program, method, [down if i == odd else up for i in range(8)]) for odd in range(9)
+    ]
+    assert [template.times_in(data) is not None for data in dumps] == [False] * 8 + [True]
 
 
 def test_a_fork_counts_no_call_twice(buffer):

@@ -8,11 +8,12 @@ import numpy as np
 
 from passlight.ingest.layout import EXECUTE, LOAD, entries_of
 from passlight.ingest.methods import Layout, MethodProfile, Sampler, record_spans
+from passlight.ingest.templates import SEED_EXECUTIONS, Template
 from passlight.readers import etdump
 from passlight.readers.etdump import Ints
 from passlight.recorder.core import Recorder, Span
 
-_BATCH_EVENTS = 8192
+_BATCH_EVENTS = 16384
 _MOST_IN_BATCH = 64
 _FOLD_EVERY = 256
 _MAX_LAYOUTS = 64
@@ -46,27 +47,6 @@ class _Pending:
         return Execution(self.layout, starts[-1], self.durations[-1][-1])
 
 
-class _Template:
-    """A dump, and which of its 8-byte words are times. The next usually differs in no other."""
-
-    def __init__(self, data: bytes, times_at: Ints, pending: _Pending) -> None:
-        self.pending = pending
-        self._words, self._tail, self._times = _words(data), data[-8:], times_at // 8
-        self._is_time = np.zeros(len(self._words), np.bool_)
-        self._is_time[self._times] = True
-
-    def times_in(self, data: bytes) -> Ints | None:
-        """The starts and the ends in a dump of the same size, unless more than those differs."""
-        words = _words(data)
-        if data[-8:] != self._tail or ((words != self._words) > self._is_time).any():
-            return None
-        return words.take(self._times)
-
-
-def _words(data: bytes) -> Ints:
-    return np.frombuffer(data, "<i8", len(data) // 8)
-
-
 def execution_blocks(events: etdump.Events) -> list[int]:
     """The blocks that are not about loading."""
 
@@ -83,30 +63,41 @@ class LiveProfile:
     def __init__(self, profile: MethodProfile, span_limit: float | None) -> None:
         self.profile = profile
         self.sampler = Sampler(span_limit)
-        self.batch = 1
-        """How many executions are best drained together."""
-        self._templates: dict[tuple[int, int], _Template] = {}
+        self._full_batch = 1
+        self._had_a_batch = False
+        self._templates: dict[tuple[int, int], tuple[Template, _Pending]] = {}
+        self._seed: tuple[Template, _Pending] | None = None
         self._layouts: dict[Any, _Pending] = {}
         self._whole: list[int] = []
 
+    @property
+    def batch(self) -> int:
+        """How many executions to drain together. The first batch is decoded, so it is short."""
+        return self._full_batch if self._had_a_batch else min(self._full_batch, SEED_EXECUTIONS)
+
     def add_whole(self, durations: Sequence[int]) -> None:
         self._whole += durations
-        if len(self._whole) >= min(_FOLD_EVERY, 8 * self.batch):
+        if len(self._whole) >= min(_FOLD_EVERY, 8 * self._full_batch):
             self._fold()
 
     def add_dump(self, data: bytes, blocks: slice, count: int) -> Execution | None:
         """Counts the `count` executions in these blocks of a dump, and gives back the last."""
-        template = self._templates.get((len(data), count))
-        if template is not None and (times := template.times_in(data)) is not None:
-            return template.pending.count(*times)
+        key, recurs = (len(data), count), count in (1, self.batch)
+        known = self._templates.get(key)
+        if known is None and self._seed and (stretched := self._seed[0].stretched(count)):
+            known = stretched, self._seed[1]
+        if known is not None and (times := known[0].times_in(data)) is not None:
+            if recurs:
+                self._templates[key] = known
+            return known[1].count(*times)
         events = etdump.decode(data)
         executions = [self.add_block(events, block) for block in execution_blocks(events)[blocks]]
-        times_at = np.array([events.start_at, events.end_at], np.int64)
         alike = len({id(execution.layout) for execution in executions}) == 1
-        recurs = len(events.bounds) == count + 1 and count in (1, self.batch)
-        if alike and recurs and times_at.all() and not (times_at % 8).any():
-            template = _Template(data, times_at.reshape(2, count, -1), self._pending(events, 0))
-            self._templates[len(data), count] = template
+        whole = len(events.bounds) == count + 1
+        if alike and whole and recurs and (template := Template.of(data, events)):
+            self._templates[key] = template, self._pending(events, 0)
+            self._seed = self._templates[key] if count == SEED_EXECUTIONS else self._seed
+        self._had_a_batch |= count >= SEED_EXECUTIONS
         return executions[-1] if executions else None
 
     def _pending(self, events: etdump.Events, block: int) -> _Pending:
@@ -117,9 +108,9 @@ class LiveProfile:
             if len(self._layouts) >= _MAX_LAYOUTS:
                 # Loops of varying length make new layouts without end.
                 self._fold()
-                self._layouts, self._templates = {}, {}
+                self._layouts, self._templates, self._seed = {}, {}, None
             self._layouts[key] = _Pending(self.profile.layout(entries_of(events, block)))
-            self.batch = max(1, min(_MOST_IN_BATCH, _BATCH_EVENTS // (len(names) + 1)))
+            self._full_batch = max(1, min(_MOST_IN_BATCH, _BATCH_EVENTS // (len(names) + 1)))
         return self._layouts[key]
 
     def add_block(self, events: etdump.Events, block: int) -> Execution:
