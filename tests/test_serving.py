@@ -10,6 +10,7 @@ import time
 import traceback
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -196,6 +197,18 @@ def test_a_stretched_template_reads_the_times_that_upstream_does(small_run, coun
         for time in ("start_time", "end_time")
     ]
     assert template.times_in(longer) is None
+
+
+def test_only_the_first_executions_are_decoded(buffer):
+    with mock.patch.object(etdump, "decode", wraps=etdump.decode) as decode, tracing() as run:
+        _held = served(buffer, 30)
+        decoded_early = decode.call_count
+        for _ in range(1000):
+            _held[1].execute(GOOD)
+    # An outlier, or the end, can cut a batch too short to stretch a template to.
+    cut_short = len(run.spans(outlier=True)) + len(run.events("method.timing"))
+    assert decode.call_count - decoded_early <= cut_short
+    assert calls_of(run) == {"aten.gather.out": 1030}
 
 
 def test_one_other_branch_anywhere_in_a_batch_does_not_fit_a_template():

@@ -67,6 +67,7 @@ class LiveProfile:
         self._had_a_batch = False
         self._templates: dict[tuple[int, int], tuple[Template, _Pending]] = {}
         self._seed: tuple[Template, _Pending] | None = None
+        self._full: tuple[Template, _Pending] | None = None
         self._layouts: dict[Any, _Pending] = {}
         self._whole: list[int] = []
 
@@ -84,11 +85,8 @@ class LiveProfile:
         """Counts the `count` executions in these blocks of a dump, and gives back the last."""
         key, recurs = (len(data), count), count in (1, self.batch)
         known = self._templates.get(key)
-        if known is None and self._seed and (stretched := self._seed[0].stretched(count)):
-            known = stretched, self._seed[1]
+        known = known or (self._full if count == self._full_batch else self._stretched(count))
         if known is not None and (times := known[0].times_in(data)) is not None:
-            if recurs:
-                self._templates[key] = known
             return known[1].count(*times)
         events = etdump.decode(data)
         executions = [self.add_block(events, block) for block in execution_blocks(events)[blocks]]
@@ -96,9 +94,16 @@ class LiveProfile:
         whole = len(events.bounds) == count + 1
         if alike and whole and recurs and (template := Template.of(data, events)):
             self._templates[key] = template, self._pending(events, 0)
-            self._seed = self._templates[key] if count == SEED_EXECUTIONS else self._seed
+            if count == SEED_EXECUTIONS:
+                self._seed = self._templates[key]
+                self._full = self._stretched(self._full_batch)
         self._had_a_batch |= count >= SEED_EXECUTIONS
         return executions[-1] if executions else None
+
+    def _stretched(self, count: int) -> tuple[Template, _Pending] | None:
+        if self._seed is None or (template := self._seed[0].stretched(count)) is None:
+            return None
+        return template, self._seed[1]
 
     def _pending(self, events: etdump.Events, block: int) -> _Pending:
         part = slice(events.bounds[block], events.bounds[block + 1])
@@ -108,7 +113,8 @@ class LiveProfile:
             if len(self._layouts) >= _MAX_LAYOUTS:
                 # Loops of varying length make new layouts without end.
                 self._fold()
-                self._layouts, self._templates, self._seed = {}, {}, None
+                self._layouts, self._templates = {}, {}
+                self._seed = self._full = None
             self._layouts[key] = _Pending(self.profile.layout(entries_of(events, block)))
             self._full_batch = max(1, min(_MOST_IN_BATCH, _BATCH_EVENTS // (len(names) + 1)))
         return self._layouts[key]

@@ -46,10 +46,14 @@ class Template:
         stride, first = int(strides.min()), int(self.times.min())
         words, is_time, times = self.words[first:], self.is_time[first:], self.times - first
         steps, last = np.arange(1, more + 1)[:, None], words[:stride]
-        added = last + (last - words[stride : 2 * stride]) * steps[::-1]
+        # In place, since touching new memory costs more than the arithmetic.
+        longer = np.empty(more * stride + len(words), np.int64)
+        added, longer[more * stride :] = longer[: more * stride].reshape(more, stride), words
+        np.multiply(last - words[stride : 2 * stride], steps[::-1], out=added)
+        added += last
         return Template(
             self.size + more * (stride * _WORD + _BLOCK_OFFSET_BYTES),
-            np.concatenate([added.ravel(), words]),
+            longer,
             np.concatenate([np.tile(is_time[:stride], more), is_time]),
             np.concatenate([times, times[:, -1:] - stride * steps], axis=1) + more * stride,
         )
