@@ -85,7 +85,7 @@ def _times_a_call(mode: str, calls: int) -> list[float]:
 def serving(rounds: int) -> Iterator[str]:
     run(sys.executable, _SCRIPT, 1, PASSLIGHT_VERBOSE=1)
     for name, mode, calls, times, target in (
-        ("`serve_loop.py`: time a call", "traced", 1000, 5 * rounds, 1.10),
+        ("`serve_loop.py`: time a call", "traced", 1000, 8 * rounds, 1.10),
         ("The same over 10,000 calls", "traced", 10_000, rounds, 1.10),
         ("Upstream's ETDump alone, in place of passlight", "etdump", 1000, 2 * rounds, None),
     ):
