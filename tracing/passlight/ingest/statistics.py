@@ -18,8 +18,10 @@ _BUCKET_BITS, _DROPPED_BITS = 12, 19
 
 
 def _ranked(durations: Mapping[int, int], *percents: int) -> list[int]:
-    values = sorted(durations) or [0]
-    reached = list(itertools.accumulate(map(durations.__getitem__, values))) if durations else [0]
+    if not durations:
+        return [0] * len(percents)
+    values = sorted(durations)
+    reached = list(itertools.accumulate(map(durations.__getitem__, values)))
     return [values[bisect.bisect_left(reached, reached[-1] * each / 100)] for each in percents]
 
 

@@ -53,7 +53,8 @@ STREAKS: dict[int, Streak] = {}
 
 @dataclass(eq=False)
 class Loaded:
-    """A loaded program. It must not refer to the bindings' object, which would never be freed."""
+    """A loaded program. It refers to the bindings' objects only through a streak, which ends.
+    Anything more would keep them from ever being freed."""
 
     program: pte.Program | None
     source_map: sourcemap.SourceMap | None
@@ -67,7 +68,7 @@ class Loaded:
     streak: Streak | None = None
     """Executions that followed those."""
     clean: bool = False
-    """Whether the buffer holds those alone, with no load or failed call before them."""
+    """Whether the buffer holds only those executions, with no load or failed call before them."""
     drains: int = 0
     """A signal handler that loads or executes can drain the buffer in the midst of a call."""
     saved: bytes | None = None

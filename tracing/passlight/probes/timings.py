@@ -197,8 +197,7 @@ class Timings(Part):
                 if execution.span or not loaded.clean or len(loaded.undrained) >= live.batch:
                     self.collect(loaded, holder)
             live.add_whole([execution.ended - execution.began])
-            if not self._pacer.is_set or self._closed:
-                self._schedule()
+            self._schedule()
 
     def _schedule(self) -> None:
         # A pool ends its workers by signal, with no warning, so a child writes as it goes.
