@@ -29,7 +29,7 @@ print(time.process_time() - began)
 """
 _OURS = """
 import pathlib, sys, time
-from passlight.ingest.files import open_capture
+from passlight.profiling.files import open_capture
 from passlight.reports.profile import profile_table
 began = time.process_time()
 profile_table(open_capture(pathlib.Path(sys.argv[1])).timings())

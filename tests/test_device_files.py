@@ -20,8 +20,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from passlight.errors import InputError
-from passlight.ingest.dumps import DumpProfile, Names
-from passlight.ingest.statistics import Statistics
+from passlight.profiling.etdumps import DumpProfile, Names
+from passlight.profiling.statistics import Statistics
 from passlight.readers import etdump, pte
 from tests.support import models
 from tests.support.runs import DATA, Saved, cli, command, line_of, refusal, rows

@@ -21,7 +21,7 @@ from passlight.reports import tables
 from passlight.reports.tables import Format
 
 if TYPE_CHECKING:
-    from passlight.ingest.files import Capture
+    from passlight.profiling.files import Capture
 
 Pte = Annotated[
     Path | None, typer.Option("--pte", help="The program, for op names and its source map.")
@@ -38,8 +38,8 @@ Tick = Annotated[
 def _capture(
     file: Path, program_path: Path | None, map_path: Path | None, method: str | None, tick: str
 ) -> "Capture":
-    from passlight.ingest.dumps import Names
-    from passlight.ingest.files import open_capture, parse_tick
+    from passlight.profiling.etdumps import Names
+    from passlight.profiling.files import open_capture, parse_tick
 
     program = pte.read(program_path) if program_path else None
     source_map = None

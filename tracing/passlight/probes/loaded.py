@@ -12,7 +12,7 @@ from passlight.readers import pte
 from passlight.recorder.core import Host, Span
 
 if TYPE_CHECKING:
-    from passlight.ingest.live import LiveProfile
+    from passlight.profiling.live import LiveProfile
 
 
 class Executed(NamedTuple):

@@ -15,7 +15,7 @@ from passlight.probes.pacing import Pacer
 from passlight.probes.steps import Part, Tracing
 
 if TYPE_CHECKING:
-    from passlight.ingest.live import LiveProfile
+    from passlight.profiling.live import LiveProfile
 
 _EAGER_RECORDS = 5000
 _LONGEST_STREAK = 64
@@ -92,8 +92,8 @@ class Timings(Part):
             fingerprint = loaded.program.fingerprint
         if (fingerprint, method) not in self._profiles:
             # Imported here, because numpy must not load ahead of a script's own set-up.
-            from passlight.ingest.live import LiveProfile
-            from passlight.ingest.methods import MethodProfile
+            from passlight.profiling.live import LiveProfile
+            from passlight.profiling.methods import MethodProfile
 
             number = loaded.source_map.program if loaded.source_map else None
             fields = {"method": method, "fingerprint": fingerprint, "program": number}
@@ -121,7 +121,7 @@ class Timings(Part):
 
     def count_script_dump(self, loaded: Loaded, data: bytes) -> None:
         """Counts the executions in a dump that the script switched on itself."""
-        from passlight.ingest.live import execution_blocks
+        from passlight.profiling.live import execution_blocks
         from passlight.readers import etdump
 
         executions, loaded.undrained = loaded.undrained, []
@@ -226,7 +226,7 @@ class Timings(Part):
     def _write(self) -> None:
         self.collect_idle()
         if self._profiles:
-            from passlight.ingest.live import write_timings
+            from passlight.profiling.live import write_timings
 
             self._written += write_timings(self.recorder, list(self._profiles.values()))
 

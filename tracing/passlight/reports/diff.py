@@ -8,7 +8,7 @@ from typing import Any
 
 from passlight import text
 from passlight.errors import InputError, nearest
-from passlight.ingest.statistics import percentile
+from passlight.profiling.statistics import percentile
 from passlight.reports import ops
 from passlight.reports.fallbacks import grouped
 from passlight.reports.passes import model_passes

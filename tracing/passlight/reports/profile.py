@@ -7,8 +7,8 @@ from typing import Any
 
 from passlight import schema, sourcemap, text
 from passlight.errors import InputError, nearest
-from passlight.ingest.layout import kernel_fields
-from passlight.ingest.statistics import percentiles
+from passlight.profiling.layout import kernel_fields
+from passlight.profiling.statistics import percentiles
 from passlight.readers.shaders import Shader
 from passlight.reports.tables import Table, how_to_record
 from passlight.runs import Record

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from passlight.ingest.layout import EXECUTE, LOAD, entries_of
-from passlight.ingest.methods import Layout, MethodProfile, Sampler, record_spans
-from passlight.ingest.templates import SEED_EXECUTIONS, Template
+from passlight.profiling.layout import EXECUTE, LOAD, entries_of
+from passlight.profiling.methods import Layout, MethodProfile, Sampler, record_spans
+from passlight.profiling.templates import SEED_EXECUTIONS, Template
 from passlight.readers import etdump
 from passlight.readers.etdump import Ints
 from passlight.recorder.core import Recorder, Span

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from passlight.ingest.layout import EXECUTE, GPU_WORK, Entry, Slot, slots_of
-from passlight.ingest.statistics import Statistics
+from passlight.profiling.layout import EXECUTE, GPU_WORK, Entry, Slot, slots_of
+from passlight.profiling.statistics import Statistics
 from passlight.readers.etdump import Ints
 from passlight.readers.pte import Method
 from passlight.recorder.core import Recorder, Span

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from passlight.errors import InputError, nearest
-from passlight.ingest.layout import LOAD, Entry, entries_of, fits
-from passlight.ingest.methods import Layout, MethodProfile, Sampler, record_spans
+from passlight.profiling.layout import LOAD, Entry, entries_of, fits
+from passlight.profiling.methods import Layout, MethodProfile, Sampler, record_spans
 from passlight.readers.etdump import Events, Ints
 from passlight.readers.pte import Program
 from passlight.recorder.core import Recorder

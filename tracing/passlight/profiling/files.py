@@ -13,10 +13,10 @@ import numpy as np
 
 from passlight import text
 from passlight.errors import InputError
-from passlight.ingest.dumps import DumpProfile, Names
-from passlight.ingest.layout import Slot, shader_fields
-from passlight.ingest.live import write_timings
-from passlight.ingest.methods import MethodProfile, Sampler, record_spans
+from passlight.profiling.etdumps import DumpProfile, Names
+from passlight.profiling.layout import Slot, shader_fields
+from passlight.profiling.live import write_timings
+from passlight.profiling.methods import MethodProfile, Sampler, record_spans
 from passlight.readers import etdump, onednn, pte, querypool
 from passlight.recorder.core import Recorder
 
