@@ -6,7 +6,7 @@ from pathlib import Path
 from passlight import schema, text
 from passlight.errors import InputError
 from passlight.reports import page, summary, why
-from passlight.runs import Run
+from passlight.store.runs import Run
 from passlight_exporters.console import print_line
 from passlight_exporters.lines import SPAN_END, SPAN_START, Line
 

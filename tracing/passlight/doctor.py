@@ -19,7 +19,7 @@ from passlight import session, settings, text
 from passlight.delivery import courier, destinations
 from passlight.probes import table
 from passlight.probes.registry import installed_registry
-from passlight.runs import Run
+from passlight.store.runs import Run
 
 Row = dict[str, str]
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from passlight import runs
 from passlight.delivery.courier import FORWARDS, Courier, report, run_has_ended
 from passlight.patching import Patcher
 from passlight.probes import failures, runtime, table
@@ -19,6 +18,7 @@ from passlight.probes.steps import Tracing
 from passlight.recorder import active, identity
 from passlight.recorder.core import Recorder
 from passlight.settings import PARENT, Settings
+from passlight.store import runs
 
 if TYPE_CHECKING:
     from passlight.delivery.host import HostForwarder

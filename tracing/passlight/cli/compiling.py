@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from passlight import runs
 from passlight.cli.options import Everything, Method, RunPath, TableFormat, open_run
 from passlight.errors import InputError
 from passlight.reports import page, tables
 from passlight.reports.tables import Format
+from passlight.store import runs
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 

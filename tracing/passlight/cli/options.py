@@ -9,9 +9,10 @@ from typing import Annotated
 
 import typer
 
-from passlight import runs, settings, text
+from passlight import settings, text
 from passlight.errors import InputError
 from passlight.reports.tables import Format
+from passlight.store import runs
 
 RunPath = Annotated[
     Path | None,

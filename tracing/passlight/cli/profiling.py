@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from passlight import sourcemap, text
+from passlight import text
 from passlight.cli.options import (
     Everything,
     Method,
@@ -19,6 +19,7 @@ from passlight.errors import InputError
 from passlight.readers import pte
 from passlight.reports import tables
 from passlight.reports.tables import Format
+from passlight.store import sourcemap
 
 if TYPE_CHECKING:
     from passlight.profiling.files import Capture

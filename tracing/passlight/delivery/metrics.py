@@ -10,7 +10,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from passlight.delivery.replay import Origin
 from passlight.recorder.pipeline import SCOPE
-from passlight.runs import Record
+from passlight.store.runs import Record
 from passlight.version import __version__
 from passlight_exporters.lines import SPAN_END, to_attributes
 

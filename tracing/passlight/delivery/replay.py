@@ -13,9 +13,9 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Status, StatusCode
 
-from passlight import runs
 from passlight.recorder import pipeline
-from passlight.runs import Record
+from passlight.store import runs
+from passlight.store.runs import Record
 from passlight.version import __version__
 from passlight_exporters._sdk import logs_api, logs_sdk
 from passlight_exporters.lines import SPAN_END, SPAN_START, attributes_of, parse_time

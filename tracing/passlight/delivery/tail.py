@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from passlight import runs
-from passlight.runs import Record
+from passlight.store import runs
+from passlight.store.runs import Record
 
 _START, _END = (b'","event":"span.%s","trace_id"' % edge for edge in (b"start", b"end"))
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from passlight.readers.shaders import Shader
-from passlight.sourcemap import InnerNode
+from passlight.store.sourcemap import DelegateNode
 
 MAX_CELLS = 40_000_000
 """The most nodes times kernels that are aligned: about 6,000 of each, in one delegate."""
@@ -43,7 +43,7 @@ def _family(kernel: str) -> str:
     return re.sub(r"[^a-z0-9]", "", re.split(r"[(#]", kernel.lower())[0])
 
 
-def _slots(nodes: Sequence[InnerNode]) -> list[tuple[InnerNode, tuple[str, ...]]]:
+def _slots(nodes: Sequence[DelegateNode]) -> list[tuple[DelegateNode, tuple[str, ...]]]:
     """Each kernel that the nodes could give rise to, in order, with its possible families."""
     slots = []
     for node in nodes:
@@ -66,7 +66,9 @@ def _best_scores(scores: NDArray[np.int8]) -> NDArray[np.int32]:
     return best
 
 
-def align_xnnpack(nodes: Sequence[InnerNode], kernels: Sequence[str]) -> list[InnerNode | None]:
+def align_xnnpack(
+    nodes: Sequence[DelegateNode], kernels: Sequence[str]
+) -> list[DelegateNode | None]:
     """For each kernel its node, where every best alignment of the two sequences agrees on it."""
     slots, families = _slots(nodes), [_family(kernel) for kernel in kernels]
     if not slots or len(slots) * len(kernels) > MAX_CELLS:
@@ -77,7 +79,7 @@ def align_xnnpack(nodes: Sequence[InnerNode], kernels: Sequence[str]) -> list[In
     before, after = _best_scores(scores), _best_scores(scores[::-1, ::-1])[::-1, ::-1]
     best = before[-1, -1]
 
-    matches: list[InnerNode | None] = []
+    matches: list[DelegateNode | None] = []
     for j in range(len(kernels)):
         may_be_extra = (before[:, j] + after[:, j + 1] == best).any()
         on_best = (scores[:, j] > 0) & (before[:-1, j] + scores[:, j] + after[1:, j + 1] == best)
@@ -90,7 +92,7 @@ def align_xnnpack(nodes: Sequence[InnerNode], kernels: Sequence[str]) -> list[In
     return matches
 
 
-def match_shader(nodes: Sequence[InnerNode], shader: Shader) -> InnerNode | None:
+def match_shader(nodes: Sequence[DelegateNode], shader: Shader) -> DelegateNode | None:
     """The node of this operator that has the shader's node id or output, or is the only one."""
     named = [node for node in nodes if node.name == shader.operator]
     for trait in (f"id:{shader.node_id}", f"output:{shader.last_value}", None):

@@ -10,7 +10,7 @@ from passlight.explain.failures import Explanation, summary_of
 from passlight.graphs.ops import kernel_name
 from passlight.graphs.tensors import dtype_name, is_tensor
 from passlight.readers.pte import Method
-from passlight.sourcemap import Step
+from passlight.store.sourcemap import InstructionSource
 
 CODES = {
     0x01: "Internal",
@@ -72,13 +72,13 @@ def kernel_checks(log: str) -> list[KernelCheck]:
     ]
 
 
-def _step_fields(index: int, name: str, steps: Sequence[Step]) -> dict[str, Any]:
+def _step_fields(index: int, name: str, steps: Sequence[InstructionSource]) -> dict[str, Any]:
     fields = dict(steps[index].fields) if index < len(steps) else {}
     return fields | {"op": fields.pop("edge_op", name)}
 
 
 def missing_from(
-    registry: Registry, method: Method, steps: Sequence[Step]
+    registry: Registry, method: Method, steps: Sequence[InstructionSource]
 ) -> Iterator[Explanation]:
     """Each backend and kernel that the method needs and the runtime lacks."""
     for backend in sorted(method.delegates().keys() - registry.backends):
@@ -115,7 +115,7 @@ def _wrong_input(method: Method, inputs: Sequence[Any]) -> str | None:
     return None
 
 
-def failed_instruction(log: str, steps: Sequence[Step]) -> dict[str, Any] | None:
+def failed_instruction(log: str, steps: Sequence[InstructionSource]) -> dict[str, Any] | None:
     """The op and the model line of the instruction that the log blames."""
     if kernel := _KERNEL_FAILED.search(log):
         return _step_fields(int(kernel[1]), kernel_name(kernel[2], kernel[3]), steps)
@@ -127,7 +127,7 @@ def explain_runtime(
     log: str,
     registry: Registry,
     method: Method | None,
-    steps: Sequence[Step],
+    steps: Sequence[InstructionSource],
     inputs: Sequence[Any] | None,
 ) -> Explanation:
     found = _CODE.search(str(error))

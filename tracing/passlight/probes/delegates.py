@@ -15,7 +15,7 @@ from passlight.patching import Call, Patch, Watch
 from passlight.probes.changes import snapshot
 from passlight.probes.dumps import FOLDER, Dumps, file_word, json_bytes
 from passlight.probes.steps import Part, Step, Tracing
-from passlight.sourcemap import InnerNode
+from passlight.store.sourcemap import DelegateNode
 
 DUMP_DIR_KEY = "passlight_dump_dir"
 
@@ -29,7 +29,7 @@ class Delegate:
     copy_to: Path | None
     describe: Callable[[Any], dict[str, Any]] = node_fields
     """Gives the op and the model line of a node of the backend's finished graph."""
-    nodes: list[InnerNode] = field(default_factory=list)
+    nodes: list[DelegateNode] = field(default_factory=list)
     format: str = "delegate"
     graph: dict[str, Any] = field(default_factory=dict)
     context: dict[str, Any] = field(default_factory=dict)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from passlight import sourcemap
 from passlight.explain.hints import hint_for
 from passlight.explain.runtime_errors import missing_from
 from passlight.graphs.memory import memory_plan
@@ -16,6 +15,7 @@ from passlight.probes.registry import installed_registry
 from passlight.probes.stages import stage
 from passlight.probes.steps import Step, Tracing
 from passlight.readers import pte
+from passlight.store import sourcemap
 
 
 @dataclass
@@ -25,7 +25,7 @@ class _Emitted:
     programs: dict[str, Any]
     sources: dict[int, tuple[Any, Any, Any]] = field(default_factory=dict)
     """By the id of an instruction: itself, its node, and its op or lowered module."""
-    methods: dict[str, list[sourcemap.Step]] = field(default_factory=dict)
+    methods: dict[str, list[sourcemap.InstructionSource]] = field(default_factory=dict)
 
 
 def _watch_instruction(tracing: Tracing, call: Call) -> Watch:
@@ -37,21 +37,23 @@ def _watch_instruction(tracing: Tracing, call: Call) -> Watch:
             emitted.sources[id(instruction)] = instruction, emitter.node, call.argument(1)
 
 
-def _step(tracing: Tracing, emitted: _Emitted, method: str, instruction: Any) -> sourcemap.Step:
+def _step(
+    tracing: Tracing, emitted: _Emitted, method: str, instruction: Any
+) -> sourcemap.InstructionSource:
     _, node, target = emitted.sources.get(id(instruction), (None, None, None))
     if node is None:
-        return sourcemap.Step("", {})
+        return sourcemap.InstructionSource("", {})
     if not hasattr(target, "processed_bytes"):
         fields = node_fields(node) | {"op": target_name(target), "edge_op": functional_name(target)}
-        return sourcemap.Step(target_name(target), fields)
+        return sourcemap.InstructionSource(target_name(target), fields)
     delegate = tracing.part(Delegates).of(target.processed_bytes)
     if delegate is not None:
         tracing.part(Delegates).emitted(delegate, method, instruction.instr_args.delegate_index)
     nodes = delegate.nodes if delegate else []
-    return sourcemap.Step(target.backend_id, _shared_place(nodes), nodes)
+    return sourcemap.InstructionSource(target.backend_id, _shared_place(nodes), nodes)
 
 
-def _shared_place(nodes: list[sourcemap.InnerNode]) -> dict[str, Any]:
+def _shared_place(nodes: list[sourcemap.DelegateNode]) -> dict[str, Any]:
     """A delegate has a line, or a module, of its own when all that is in it comes from one."""
     shared: dict[str, Any] = {}
     for keys in (("model_file", "model_line", "model_code"), ("module",)):

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from passlight import sourcemap
 from passlight.patching import Attend, attendant, original
 from passlight.probes.native_log import Tee, tee_of_stderr
 from passlight.readers import pte
 from passlight.recorder.core import Host, Span
+from passlight.store import sourcemap
 
 if TYPE_CHECKING:
     from passlight.profiling.live import LiveProfile
@@ -77,7 +77,7 @@ class Loaded:
     def method(self, name: str) -> pte.Method | None:
         return self.program.methods.get(name) if self.program else None
 
-    def steps(self, name: str) -> Sequence[sourcemap.Step]:
+    def steps(self, name: str) -> Sequence[sourcemap.InstructionSource]:
         return self.source_map.methods.get(name, []) if self.source_map else []
 
 

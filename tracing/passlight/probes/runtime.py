@@ -8,7 +8,6 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from passlight import sourcemap
 from passlight.errors import InputError
 from passlight.explain.failures import Explanation
 from passlight.explain.runtime_errors import explain_runtime, failed_instruction, kernel_checks
@@ -19,6 +18,7 @@ from passlight.probes.registry import BINDINGS, loaded_registry
 from passlight.probes.steps import Part, Step, Tracing
 from passlight.probes.timings import Timings
 from passlight.readers import pte
+from passlight.store import sourcemap
 
 # Where each loader takes `enable_etdump`; `debug_buffer_size` follows it.
 _LOADERS = {

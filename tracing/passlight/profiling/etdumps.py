@@ -14,7 +14,7 @@ from passlight.profiling.methods import Layout, MethodProfile, Sampler, record_s
 from passlight.readers.etdump import Events, Ints
 from passlight.readers.pte import Program
 from passlight.recorder.core import Recorder
-from passlight.sourcemap import SourceMap
+from passlight.store.sourcemap import SourceMap
 
 _LONGEST_NS = 10**18
 

@@ -8,7 +8,7 @@ from passlight.explain.kernels import align_xnnpack, match_shader
 from passlight.readers import shaders
 from passlight.readers.etdump import Events
 from passlight.readers.pte import Method
-from passlight.sourcemap import InnerNode, Step
+from passlight.store.sourcemap import DelegateNode, InstructionSource
 
 EXECUTE = "Method::execute"
 LOAD = "Program::load_method"
@@ -62,10 +62,10 @@ def fits(entries: Sequence[Entry], names: Sequence[str]) -> bool:
 
 
 def kernel_fields(
-    step: Step | None, kernels: Sequence[str | shaders.Shader]
+    step: InstructionSource | None, kernels: Sequence[str | shaders.Shader]
 ) -> list[dict[str, Any]]:
     """The op and the model line of each kernel of one delegate call, as far as they are known."""
-    nodes: list[InnerNode | None] = [None] * len(kernels)
+    nodes: list[DelegateNode | None] = [None] * len(kernels)
     how = "id"
     if step is not None and step.name == _XNNPACK:
         nodes, how = align_xnnpack(step.inner, list(map(str, kernels))), "sequence"
@@ -79,7 +79,10 @@ def shader_fields(shader: shaders.Shader) -> dict[str, Any]:
 
 
 def _inside(
-    call: int, inner: list[tuple[int, Entry]], common: dict[str, Any], step: Step | None
+    call: int,
+    inner: list[tuple[int, Entry]],
+    common: dict[str, Any],
+    step: InstructionSource | None,
 ) -> Iterator[Slot]:
     kernels = []
     for index, entry in inner:
@@ -94,7 +97,9 @@ def _inside(
         yield Slot(index, fields, call, on_gpu=not isinstance(kernel, str))
 
 
-def slots_of(entries: Sequence[Entry], method: Method | None, steps: Sequence[Step]) -> list[Slot]:
+def slots_of(
+    entries: Sequence[Entry], method: Method | None, steps: Sequence[InstructionSource]
+) -> list[Slot]:
     """A call's slot comes before those inside it. An event is logged when it ends."""
     slots: list[Slot] = []
     inner: list[tuple[int, Entry]] = []

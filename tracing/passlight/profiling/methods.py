@@ -14,7 +14,7 @@ from passlight.profiling.statistics import Statistics
 from passlight.readers.etdump import Ints
 from passlight.readers.pte import Method
 from passlight.recorder.core import Recorder, Span
-from passlight.sourcemap import Step
+from passlight.store.sourcemap import InstructionSource
 
 FIRST_WITH_OPS = 3
 FIRST_WITH_SPAN = 20
@@ -84,7 +84,7 @@ def _ints(values: Sequence[int]) -> Ints:
 
 class MethodProfile:
     def __init__(
-        self, fields: dict[str, Any], method: Method | None, steps: Sequence[Step]
+        self, fields: dict[str, Any], method: Method | None, steps: Sequence[InstructionSource]
     ) -> None:
         """`fields` names the method and its program, and goes on every record."""
         self.fields = fields

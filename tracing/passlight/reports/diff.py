@@ -16,7 +16,7 @@ from passlight.reports.profile import merged_durations
 from passlight.reports.summary import time_by_stage
 from passlight.reports.tables import Table
 from passlight.reports.why import stops
-from passlight.runs import Record, Run
+from passlight.store.runs import Record, Run
 
 Row = dict[str, Any]
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from passlight import runs, sourcemap
 from passlight.reports.profile import own_ns
-from passlight.runs import Record, Run
+from passlight.store import runs, sourcemap
+from passlight.store.runs import Record, Run
 
 _SOURCE = ("method", "module", "model_file", "model_line")
 

@@ -10,7 +10,7 @@ from passlight import text
 from passlight.errors import InputError, nearest
 from passlight.graphs import listing
 from passlight.reports.tables import Table, how_to_record
-from passlight.runs import Record, Run
+from passlight.store.runs import Record, Run
 from passlight_exporters.terminal import printable
 
 _NO_DUMPS = how_to_record("graph dumps", "graph")

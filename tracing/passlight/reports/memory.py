@@ -2,7 +2,7 @@
 
 from passlight import text
 from passlight.reports.tables import Table, how_to_record
-from passlight.runs import Record, Run
+from passlight.store.runs import Record, Run
 
 _COLUMNS = ["kind", "method", "program", "arena", "nbytes", "op", "node", "dtype", "sizes"]
 _COLUMNS += ["offset", "model_file", "model_line", "module"]

@@ -7,7 +7,7 @@ from passlight import schema, text
 from passlight.errors import InputError, nearest
 from passlight.readers.pte import Program
 from passlight.reports.tables import Table, how_to_record
-from passlight.runs import Record, Run, method_key
+from passlight.store.runs import Record, Run, method_key
 
 
 def counted(run: Run, stage: str) -> list[Record]:

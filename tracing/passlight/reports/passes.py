@@ -6,7 +6,7 @@ from typing import Any
 from passlight import text
 from passlight.errors import InputError, nearest
 from passlight.reports.tables import Table, how_to_record
-from passlight.runs import Record, Run
+from passlight.store.runs import Record, Run
 
 _DELTAS = ("ops_added", "ops_removed")
 _WHERE = ("stage", "method", "backend")

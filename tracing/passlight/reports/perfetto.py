@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from passlight import schema
-from passlight.runs import Record, Run, start_ns
+from passlight.store.runs import Record, Run, start_ns
 from passlight_exporters.lines import parse_time
 
 _FACTS = ("failure", "warning", "op.fallback", "check.failed", "graph.dumped")

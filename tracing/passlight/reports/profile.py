@@ -5,13 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from passlight import schema, sourcemap, text
+from passlight import schema, text
 from passlight.errors import InputError, nearest
 from passlight.profiling.layout import kernel_fields
 from passlight.profiling.statistics import percentiles
 from passlight.readers.shaders import Shader
 from passlight.reports.tables import Table, how_to_record
-from passlight.runs import Record
+from passlight.store import sourcemap
+from passlight.store.runs import Record
 
 _WORKGROUPS = ("global_workgroup", "local_workgroup")
 _LINE = ("model_file", "model_line")

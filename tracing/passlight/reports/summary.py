@@ -12,7 +12,7 @@ from passlight.reports.ops import Delegation
 from passlight.reports.page import line
 from passlight.reports.passes import passes_table
 from passlight.reports.profile import delegated_share, profile_table
-from passlight.runs import Run
+from passlight.store.runs import Run
 
 MAIN_STAGES = (
     "export",

@@ -13,7 +13,7 @@ from passlight.reports.ops import Delegation
 from passlight.reports.page import line
 from passlight.reports.profile import own_ns
 from passlight.reports.tables import Table, how_to_record
-from passlight.runs import Record, Run
+from passlight.store.runs import Record, Run
 
 _SCREEN = 23
 _MOST_FAILURES = 3

@@ -12,7 +12,7 @@ from passlight.probes.dumps import json_data
 from passlight.probes.partitioning import CHECK, WORDINGS, watch_reason
 from passlight.probes.passes import inline_pass
 from passlight.probes.steps import Tracing
-from passlight.sourcemap import InnerNode
+from passlight.store.sourcemap import DelegateNode
 
 _PACKAGE = "executorch.backends.vulkan"
 
@@ -31,7 +31,7 @@ def _watch_operator(tracing: Tracing, call: Call) -> Watch:
     if delegate is not None and call.error is None:
         added = builder.chain[-1]
         traits = [f"id:{added.node_id}", f"output:{added.args[-1]}"]
-        delegate.nodes.append(InnerNode(added.name, delegate.describe(call.argument(1)), traits))
+        delegate.nodes.append(DelegateNode(added.name, delegate.describe(call.argument(1)), traits))
 
 
 def _plain(value: Any) -> Any:

@@ -10,7 +10,7 @@ from passlight.probes.delegates import Delegate
 from passlight.probes.dumps import json_data
 from passlight.probes.partitioning import WORDINGS
 from passlight.probes.steps import Tracing
-from passlight.sourcemap import InnerNode
+from passlight.store.sourcemap import DelegateNode
 
 _PACKAGE = "executorch.backends.xnnpack"
 
@@ -25,11 +25,11 @@ WORDINGS["XnnpackBackend"] = Wording(
 )
 
 
-def _inner_node(xnode: Any, fields: dict[str, Any]) -> InnerNode:
+def _inner_node(xnode: Any, fields: dict[str, Any]) -> DelegateNode:
     operator = xnode.xnode_union
     kernel = getattr(operator, "kernel_height", 0), getattr(operator, "kernel_width", 0)
     traits = ["clamped"] * bool(xnode.output_min_max) + ["pointwise"] * (kernel == (1, 1))
-    return InnerNode(type(operator).__name__.removeprefix("XNN"), fields, traits)
+    return DelegateNode(type(operator).__name__.removeprefix("XNN"), fields, traits)
 
 
 def _watch_define_node(tracing: Tracing, call: Call) -> Watch:

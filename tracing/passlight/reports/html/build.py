@@ -11,7 +11,7 @@ from passlight.reports.html import drawing
 from passlight.reports.ops import Delegation, ops_table
 from passlight.reports.passes import model_passes, pass_row, passes_table
 from passlight.reports.profile import delegated_share, own_ns, profile_table
-from passlight.runs import Record, Run, method_key, start_ns
+from passlight.store.runs import Record, Run, method_key, start_ns
 
 MAX_SPANS = 8000
 MAX_CHANGES = 1000

@@ -15,7 +15,7 @@ MAX_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
-class InnerNode:
+class DelegateNode:
     """One node of a delegate's own graph."""
 
     name: str
@@ -26,18 +26,18 @@ class InnerNode:
 
 
 @dataclass(frozen=True)
-class Step:
+class InstructionSource:
     """One instruction."""
 
     name: str
     fields: dict[str, Any]
-    inner: list[InnerNode] = field(default_factory=list)
+    inner: list[DelegateNode] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class SourceMap:
     fingerprint: str
-    methods: dict[str, list[Step]]
+    methods: dict[str, list[InstructionSource]]
     trace_id: str
     span_id: str
     run: str
@@ -70,12 +70,12 @@ def _fields(saved: dict[str, Any]) -> dict[str, Any]:
     return known
 
 
-def _step(saved: dict[str, Any]) -> Step:
+def _instruction_source(saved: dict[str, Any]) -> InstructionSource:
     inner = [
-        InnerNode(str(node["name"]), _fields(node["fields"]), list(map(str, node["traits"])))
+        DelegateNode(str(node["name"]), _fields(node["fields"]), list(map(str, node["traits"])))
         for node in saved["inner"]
     ]
-    return Step(str(saved["name"]), _fields(saved["fields"]), inner)
+    return InstructionSource(str(saved["name"]), _fields(saved["fields"]), inner)
 
 
 def load(path: Path) -> SourceMap:
@@ -85,7 +85,10 @@ def load(path: Path) -> SourceMap:
         saved = orjson.loads(path.read_text("utf-8-sig"))
         version = int(saved["v"])
         if version <= VERSION:
-            methods = {name: list(map(_step, steps)) for name, steps in saved["methods"].items()}
+            methods = {
+                name: list(map(_instruction_source, steps))
+                for name, steps in saved["methods"].items()
+            }
             ids = f"{int(saved['trace_id'], 16):032x}", f"{int(saved['span_id'], 16):016x}"
             return SourceMap(
                 str(saved["fingerprint"]), methods, *ids, str(saved["run"]), saved["program"]
