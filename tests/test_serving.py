@@ -18,7 +18,7 @@ from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
 from executorch.extension.pybindings import portable_lib
 from executorch.runtime import Runtime
 
-from passlight.probes.pacing import Pacer
+from passlight.probes.runtime.pacing import Pacer
 from passlight.profiling.templates import Template
 from passlight.readers import etdump
 from tests.support import models

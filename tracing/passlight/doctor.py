@@ -18,7 +18,7 @@ from pathlib import Path
 from passlight import session, settings, text
 from passlight.delivery import courier, destinations
 from passlight.probes import table
-from passlight.probes.registry import installed_registry
+from passlight.probes.runtime.registry import installed_registry
 from passlight.store.runs import Run
 
 Row = dict[str, str]

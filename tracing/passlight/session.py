@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from passlight.delivery.courier import FORWARDS, Courier, report, run_has_ended
-from passlight.patching import Patcher
-from passlight.probes import failures, runtime, table
-from passlight.probes.steps import Tracing
+from passlight.probes import table
+from passlight.probes.compile import failures
+from passlight.probes.core.patching import Patcher
+from passlight.probes.core.steps import Tracing
+from passlight.probes.runtime import loading
 from passlight.recorder import active, identity
 from passlight.recorder.core import Recorder
 from passlight.settings import PARENT, Settings
@@ -252,7 +254,7 @@ def _after_fork() -> None:
     joining = dataclasses.replace(parent.recorder.identity, joined=True)
     _session = Session(parent.settings, parent.recorder.name, parent.provider, joining)
     _patcher.owner, active.recorder = _session.tracing, _session.recorder
-    runtime.after_fork()
+    loading.after_fork()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,9 +1,9 @@
 """Core ML: its wording of refusals, which it logs once each and without the node."""
 
 from passlight.explain.fallbacks import Wording
-from passlight.patching import Call, Patch, Watch
-from passlight.probes.partitioning import CHECK, WORDINGS, note_reason
-from passlight.probes.steps import Tracing
+from passlight.probes.compile.partitioning import CHECK, WORDINGS, note_reason
+from passlight.probes.core.patching import Call, Patch, Watch
+from passlight.probes.core.steps import Tracing
 
 WORDINGS["CoreMLBackend"] = Wording(
     causes=(

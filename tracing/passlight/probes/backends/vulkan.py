@@ -6,12 +6,12 @@ from typing import Any
 from passlight.explain.fallbacks import Wording
 from passlight.graphs.tensors import plain_size
 from passlight.graphs.vulkan import vulkan_tensor_info
-from passlight.patching import Call, Patch, Watch
-from passlight.probes.delegates import Delegate
-from passlight.probes.dumps import json_data
-from passlight.probes.partitioning import CHECK, WORDINGS, watch_reason
-from passlight.probes.passes import inline_pass
-from passlight.probes.steps import Tracing
+from passlight.probes.compile.delegates import Delegate
+from passlight.probes.compile.dumps import json_data
+from passlight.probes.compile.partitioning import CHECK, WORDINGS, watch_reason
+from passlight.probes.compile.passes import inline_pass
+from passlight.probes.core.patching import Call, Patch, Watch
+from passlight.probes.core.steps import Tracing
 from passlight.store.sourcemap import DelegateNode
 
 _PACKAGE = "executorch.backends.vulkan"

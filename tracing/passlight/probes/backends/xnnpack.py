@@ -5,11 +5,11 @@ import sys
 from typing import Any
 
 from passlight.explain.fallbacks import Wording
-from passlight.patching import Call, Patch, Watch, watched
-from passlight.probes.delegates import Delegate
-from passlight.probes.dumps import json_data
-from passlight.probes.partitioning import WORDINGS
-from passlight.probes.steps import Tracing
+from passlight.probes.compile.delegates import Delegate
+from passlight.probes.compile.dumps import json_data
+from passlight.probes.compile.partitioning import WORDINGS
+from passlight.probes.core.patching import Call, Patch, Watch, watched
+from passlight.probes.core.steps import Tracing
 from passlight.store.sourcemap import DelegateNode
 
 _PACKAGE = "executorch.backends.xnnpack"

@@ -11,10 +11,10 @@ from typing import Any
 from passlight.graphs.ops import node_op
 from passlight.graphs.places import node_fields
 from passlight.graphs.replacements import Replacements
-from passlight.patching import Call, Patch, Watch
-from passlight.probes.changes import snapshot
-from passlight.probes.dumps import FOLDER, Dumps, file_word, json_bytes
-from passlight.probes.steps import Part, Step, Tracing
+from passlight.probes.compile.changes import snapshot
+from passlight.probes.compile.dumps import FOLDER, Dumps, file_word, json_bytes
+from passlight.probes.core.patching import Call, Patch, Watch
+from passlight.probes.core.steps import Part, Step, Tracing
 from passlight.store.sourcemap import DelegateNode
 
 DUMP_DIR_KEY = "passlight_dump_dir"

@@ -6,12 +6,12 @@ from typing import Any
 
 from passlight.explain.failures import explain_export
 from passlight.graphs.snapshot import Snapshot
-from passlight.patching import Call, Patch, Watch, Watcher
-from passlight.probes.changes import dump_stage, record_change, snapshot
-from passlight.probes.dumps import Dumps
-from passlight.probes.lowerings import Lowerings, Methods, Progress, method_in_progress
-from passlight.probes.partitioning import Partitioning
-from passlight.probes.steps import Part, Step, Tracing
+from passlight.probes.compile.changes import dump_stage, record_change, snapshot
+from passlight.probes.compile.dumps import Dumps
+from passlight.probes.compile.lowerings import Lowerings, Methods, Progress, method_in_progress
+from passlight.probes.compile.partitioning import Partitioning
+from passlight.probes.core.patching import Call, Patch, Watch, Watcher
+from passlight.probes.core.steps import Part, Step, Tracing
 
 _LOWER = "to_edge_transform_and_lower"
 _WITHIN = {

@@ -11,12 +11,12 @@ from typing import Any
 from passlight.errors import InputError
 from passlight.explain.failures import Explanation
 from passlight.explain.runtime_errors import explain_runtime, failed_instruction, kernel_checks
-from passlight.patching import Call, Patch, Watch
-from passlight.probes.loaded import STREAKS, Executed, Loaded, native
-from passlight.probes.native_log import LISTENING, NativeLog
-from passlight.probes.registry import BINDINGS, loaded_registry
-from passlight.probes.steps import Part, Step, Tracing
-from passlight.probes.timings import Timings
+from passlight.probes.core.patching import Call, Patch, Watch
+from passlight.probes.core.steps import Part, Step, Tracing
+from passlight.probes.runtime.loaded import STREAKS, Executed, Loaded, native
+from passlight.probes.runtime.native_log import LISTENING, NativeLog
+from passlight.probes.runtime.registry import BINDINGS, loaded_registry
+from passlight.probes.runtime.timings import Timings
 from passlight.readers import pte
 from passlight.store import sourcemap
 
@@ -146,7 +146,7 @@ def loaded_of(tracing: Tracing, holder: Any) -> Loaded:
     return loaded
 
 
-def origin_of(method: Any) -> tuple[Any, str]:
+def program_of(method: Any) -> tuple[Any, str]:
     """A method's program and name. One that was loaded before tracing stands for its program."""
     return _methods.get(method) or (method, method.method_meta().name())
 

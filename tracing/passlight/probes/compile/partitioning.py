@@ -9,15 +9,15 @@ from typing import Any
 
 from passlight.explain.conditions import deciding_condition
 from passlight.explain.fallbacks import Evidence, Refusal, Wording, refusal
-from passlight.explain.returns import ReturnLog
 from passlight.graphs.ops import node_op
 from passlight.graphs.places import ancestor_key, node_fields
 from passlight.graphs.snapshot import graphs_in
 from passlight.graphs.tensors import input_tensors
-from passlight.patching import Call, Patch, Watch, is_wrapper_frame
-from passlight.probes.changes import snapshot
-from passlight.probes.lowerings import Lowering, Round, node_keys
-from passlight.probes.steps import Step, Tracing
+from passlight.probes.compile.changes import snapshot
+from passlight.probes.compile.lowerings import Lowering, Round, node_keys
+from passlight.probes.compile.returns import ReturnLog
+from passlight.probes.core.patching import Call, Patch, Watch, is_wrapper_frame
+from passlight.probes.core.steps import Step, Tracing
 
 WORDINGS: dict[str, Wording] = {}
 """By backend id. Each backend's module adds its own."""

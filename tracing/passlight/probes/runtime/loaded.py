@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from passlight.patching import Attend, attendant, original
-from passlight.probes.native_log import Tee, tee_of_stderr
+from passlight.probes.core.patching import Attend, attendant, original
+from passlight.probes.runtime.native_log import Tee, tee_of_stderr
 from passlight.readers import pte
 from passlight.recorder.core import Host, Span
 from passlight.store import sourcemap

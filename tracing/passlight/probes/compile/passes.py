@@ -6,11 +6,11 @@ import inspect
 import sys
 from typing import Any
 
-from passlight.patching import Call, Patch, Watch, original, watched
-from passlight.probes.changes import record_change, snapshot
-from passlight.probes.dumps import Dumps
-from passlight.probes.lowerings import method_in_progress
-from passlight.probes.steps import Step, Tracing
+from passlight.probes.compile.changes import record_change, snapshot
+from passlight.probes.compile.dumps import Dumps
+from passlight.probes.compile.lowerings import method_in_progress
+from passlight.probes.core.patching import Call, Patch, Watch, original, watched
+from passlight.probes.core.steps import Step, Tracing
 
 _BASES = {"PassBase", "ExportedProgramPassBase"}
 _MANAGERS = {"PassManager"}

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from passlight.explain.runtime_errors import failed_instruction
-from passlight.patching import Call, Patch, Watch, hide_frame
-from passlight.probes import runtime
-from passlight.probes.loaded import STREAKS, Executed
-from passlight.probes.native_log import LISTENING, NativeLog
-from passlight.probes.registry import BINDINGS
-from passlight.probes.steps import Step, Tracing
-from passlight.probes.timings import Timings
+from passlight.probes.core.patching import Call, Patch, Watch, hide_frame
+from passlight.probes.core.steps import Step, Tracing
+from passlight.probes.runtime import loading
+from passlight.probes.runtime.loaded import STREAKS, Executed
+from passlight.probes.runtime.native_log import LISTENING, NativeLog
+from passlight.probes.runtime.registry import BINDINGS
+from passlight.probes.runtime.timings import Timings
 
 
 @dataclass
@@ -29,7 +29,7 @@ def _target(call: Call) -> tuple[Any, str, Any]:
     """The object that holds the ETDump buffer, the method's name, and the inputs."""
     target = call.args[0]
     if hasattr(target, "set_inputs"):
-        return *runtime.origin_of(target), call.argument(1, "inputs")
+        return *loading.program_of(target), call.argument(1, "inputs")
     if call.name in ("run_method", "plan_execute"):
         inputs = call.argument(2, "inputs") if call.name == "run_method" else None
         return target, str(call.argument(1, "method_name")), inputs
@@ -40,7 +40,7 @@ def _step(tracing: Tracing, call: Call, log: NativeLog) -> Step:
     holder, name, inputs = _target(call)
     failed_in = "execute" if call.name in ("__call__", "call") else call.name
     step = Step("execute", "execute", call, failed_in, context={"method": name})
-    step.explain = runtime.explainer(tracing, runtime.loaded_of(tracing, holder), name, log, inputs)
+    step.explain = loading.explainer(tracing, loading.loaded_of(tracing, holder), name, log, inputs)
     return step
 
 
@@ -48,7 +48,7 @@ def _step(tracing: Tracing, call: Call, log: NativeLog) -> Step:
 def _counted(tracing: Tracing, call: Call, log: NativeLog) -> Iterator[_Timed]:
     """Counts one execution, whose times the block fills in, and gives it the spans it is due."""
     holder, name, _ = _target(call)
-    loaded, timings = runtime.loaded_of(tracing, holder), tracing.part(Timings)
+    loaded, timings = loading.loaded_of(tracing, holder), tracing.part(Timings)
     step, timed = _step(tracing, call, log), _Timed()
     # One buffer serves all of a program's methods, so they take turns.
     with loaded.lock:

@@ -14,9 +14,9 @@ from passlight.explain.failures import (
 )
 from passlight.explain.hints import hint_for
 from passlight.graphs.snapshot import Snapshot
-from passlight.patching import Call, Patch, Watch
-from passlight.probes.dumps import Dumps
-from passlight.probes.steps import Part, Step, Tracing
+from passlight.probes.compile.dumps import Dumps
+from passlight.probes.core.patching import Call, Patch, Watch
+from passlight.probes.core.steps import Part, Step, Tracing
 from passlight.recorder.core import Fields, exception_fields
 
 MAX_EXPLAINED = 50

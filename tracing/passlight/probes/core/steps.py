@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from passlight.explain.failures import Explanation
 from passlight.graphs.snapshot import Snapshot
-from passlight.patching import Call
+from passlight.probes.core.patching import Call
 from passlight.recorder.core import Fields, Recorder, Span
 
 T = TypeVar("T")

@@ -3,8 +3,8 @@
 from typing import Any
 
 from passlight.graphs.snapshot import Snapshot, graph_module_of
-from passlight.probes.dumps import Dumps
-from passlight.probes.steps import Step, Tracing
+from passlight.probes.compile.dumps import Dumps
+from passlight.probes.core.steps import Step, Tracing
 
 
 class _Latest:

@@ -14,7 +14,7 @@ from passlight.graphs.ops import node_op
 from passlight.graphs.partitions import PartitionCost
 from passlight.graphs.places import ancestor_key, node_fields, origin_of
 from passlight.graphs.snapshot import Snapshot, delegates_in, graphs_in
-from passlight.probes.steps import Part, Tracing
+from passlight.probes.core.steps import Part, Tracing
 
 NodeKey = tuple[Any, ...]
 Round = dict[NodeKey, Verdict]

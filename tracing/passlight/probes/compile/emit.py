@@ -8,12 +8,12 @@ from passlight.explain.runtime_errors import missing_from
 from passlight.graphs.memory import memory_plan
 from passlight.graphs.ops import functional_name, target_name
 from passlight.graphs.places import node_fields
-from passlight.patching import Call, Patch, Watch
-from passlight.probes.changes import dump_stage
-from passlight.probes.delegates import Delegates
-from passlight.probes.registry import installed_registry
-from passlight.probes.stages import stage
-from passlight.probes.steps import Step, Tracing
+from passlight.probes.compile.changes import dump_stage
+from passlight.probes.compile.delegates import Delegates
+from passlight.probes.compile.stages import stage
+from passlight.probes.core.patching import Call, Patch, Watch
+from passlight.probes.core.steps import Step, Tracing
+from passlight.probes.runtime.registry import installed_registry
 from passlight.readers import pte
 from passlight.store import sourcemap
 

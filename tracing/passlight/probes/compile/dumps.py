@@ -13,7 +13,7 @@ import orjson
 
 from passlight.graphs import listing
 from passlight.graphs.snapshot import Snapshot
-from passlight.probes.steps import Part, Tracing
+from passlight.probes.core.steps import Part, Tracing
 
 FOLDER = "graphs"
 

@@ -9,10 +9,10 @@ import time
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from passlight.patching import Call
-from passlight.probes.loaded import STREAKS, Executed, Loaded, Streak, native
-from passlight.probes.pacing import Pacer
-from passlight.probes.steps import Part, Tracing
+from passlight.probes.core.patching import Call
+from passlight.probes.core.steps import Part, Tracing
+from passlight.probes.runtime.loaded import STREAKS, Executed, Loaded, Streak, native
+from passlight.probes.runtime.pacing import Pacer
 
 if TYPE_CHECKING:
     from passlight.profiling.live import LiveProfile

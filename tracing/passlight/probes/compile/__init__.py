@@ -1,0 +1,1 @@
+"""The probes that say which calls of export and lowering are steps."""

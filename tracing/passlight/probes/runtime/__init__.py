@@ -1,0 +1,1 @@
+"""The probes that watch programs load and methods execute."""
