@@ -1,0 +1,63 @@
+"""Every event of a run, declared once, as a frozen dataclass.
+
+The recorder writes these classes, the store reads them back, and docs/events.md is generated from
+them. An event's docstring says when it is written, and each field's annotation what it means.
+"""
+
+from passlight.events.catalog import EVENTS
+from passlight.events.common import Context, Event, ExceptionInfo, Place, UserEvent
+from passlight.events.compiling import (
+    CAUSES,
+    STAGES,
+    Cause,
+    Fallback,
+    GraphDumped,
+    MemoryPlanned,
+    OpsCounted,
+    PlannedTensor,
+    Verdict,
+)
+from passlight.events.problems import CheckFailure, Failure, ProbeUnavailable, RunWarning
+from passlight.events.spans import (
+    KINDS,
+    CompileLink,
+    GraphChange,
+    Kind,
+    Span,
+    SpanDetails,
+    SpanStart,
+)
+from passlight.events.timings import Durations, MethodTiming, OpTiming, TimedOp
+
+__all__ = [
+    "CAUSES",
+    "EVENTS",
+    "KINDS",
+    "STAGES",
+    "Cause",
+    "CheckFailure",
+    "CompileLink",
+    "Context",
+    "Durations",
+    "Event",
+    "ExceptionInfo",
+    "Failure",
+    "Fallback",
+    "GraphChange",
+    "GraphDumped",
+    "Kind",
+    "MemoryPlanned",
+    "MethodTiming",
+    "OpTiming",
+    "OpsCounted",
+    "Place",
+    "PlannedTensor",
+    "ProbeUnavailable",
+    "RunWarning",
+    "Span",
+    "SpanDetails",
+    "SpanStart",
+    "TimedOp",
+    "UserEvent",
+    "Verdict",
+]

@@ -1,0 +1,23 @@
+"""The list of events. A new one is added here, and is then read, checked and documented."""
+
+from passlight.events.common import Event
+from passlight.events.compiling import Fallback, GraphDumped, MemoryPlanned, OpsCounted
+from passlight.events.problems import CheckFailure, Failure, ProbeUnavailable, RunWarning
+from passlight.events.spans import Span, SpanStart
+from passlight.events.timings import MethodTiming, OpTiming
+
+_DECLARED: tuple[type[Event], ...] = (
+    SpanStart,
+    Span,
+    OpsCounted,
+    CheckFailure,
+    Fallback,
+    Failure,
+    RunWarning,
+    GraphDumped,
+    MemoryPlanned,
+    OpTiming,
+    MethodTiming,
+    ProbeUnavailable,
+)
+EVENTS = {event.NAME: event for event in _DECLARED}

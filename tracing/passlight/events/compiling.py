@@ -1,0 +1,118 @@
+"""The events that say what compiling did: op counts, fallbacks, graph dumps, the memory plan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from passlight.events.common import NOWHERE, Counts, DelegateIndex, Event, Hint, Place, Reason
+
+STAGES = ("export", "edge", "lowered", "final")
+
+Cause = Literal[
+    "unsupported_op", "constraint", "decomposed", "neighbour", "excluded", "control_flow", "unknown"
+]
+CAUSES: dict[Cause, str] = {
+    "unsupported_op": "The backend has no such op",
+    "constraint": "The backend has the op, and a constraint on it failed",
+    "decomposed": "A piece of an op that was refused before decomposition",
+    "neighbour": "Supported, but it fell back with a neighbouring op",
+    "excluded": "The partitioner's options excluded it",
+    "control_flow": "In a control-flow branch that the partitioner does not look into",
+    "unknown": "The partitioner left it out without running any check that passlight can see",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpsCounted(Event):
+    """After a stage."""
+
+    NAME = "ops.counted"
+    TOPIC = "ops"
+
+    # `field()` makes required what the context leaves optional.
+    stage: Annotated[str, "One of " + ", ".join(STAGES)] = field()
+    method: Annotated[str, "The method that was counted"] = field()
+    counts: Annotated[Counts, "Ops outside delegates, with their counts"]
+    delegated: Annotated[Counts | None, "Ops inside delegates, with their counts"] = None
+    delegates: Annotated[Counts | None, "Delegate calls, by backend"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """Why one partitioner left an op behind."""
+
+    backend: Annotated[str, "The partitioner's backend"]
+    cause: Annotated[Cause, "One of " + ", ".join(CAUSES)]
+    reason: Reason
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fallback(Event):
+    """Once for each op left outside every delegate."""
+
+    NAME = "op.fallback"
+    TOPIC = "check"
+    LEVEL = "warning"
+    REQUIRED_PLACE = ("op", "node")
+
+    backend: Annotated[str, "The backend whose verdict `cause` and `reason` give"] = field()
+    place: Place = NOWHERE
+    origin: Annotated[str | None, "The torch function that the op came from"] = None
+    cause: Annotated[Cause, "One of " + ", ".join(CAUSES)]
+    reason: Reason
+    verdicts: Annotated[Sequence[Verdict], "One for each partitioner"]
+    hint: Hint = None
+    extra_partitions: Annotated[
+        int | None, "Derived: partitions saved if this origin and line delegated"
+    ] = None
+    origin_partitions: Annotated[int | None, "Derived: the same, for this origin on every line"] = (
+        None
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphDumped(Event):
+    """Once for each graph dump. A delegate's waits until emit gives its index, or until a failure
+    or exit, and then has none. A failure's dump is written at any verbosity."""
+
+    NAME = "graph.dumped"
+
+    path: Annotated[str, "The dump's file, relative to the run folder"]
+    format: Annotated[str, "`fx` (text), `fx-json`, a backend's own format, or `delegate`"]
+    name: Annotated[str | None, "The step or the backend whose graph it is"] = None
+    when: Annotated[str | None, "`before`, `after` or `failure`"] = None
+    before: Annotated[str | None, "The dump of the graph that went in"] = None
+    delegate_index: DelegateIndex = None
+    copy: Annotated[str | None, "A second copy, in the folder that a compile spec named"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedTensor:
+    """A tensor that the memory plan has placed."""
+
+    place: Place = NOWHERE
+    nbytes: Annotated[int, "The bytes that it takes"]
+    sizes: Annotated[Sequence[int], "Its shape, at the upper bounds"]
+    dtype: Annotated[str, "Its dtype"]
+    arena: Annotated[int, "Its arena's id"]
+    offset: Annotated[int, "Where it begins in that arena"]
+    first_step: Annotated[int, "The node position at which it is written"]
+    last_step: Annotated[int, "The last node position at which it is live"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryPlanned(Event):
+    """For each method, when its program is serialized."""
+
+    NAME = "memory.planned"
+    TOPIC = "ops"
+
+    method: Annotated[str, "The method that was planned"] = field()
+    arenas: Annotated[Sequence[int], "The bytes of each planned arena, from id 1"]
+    peak_bytes: Annotated[int, "The most bytes live at once"]
+    peak_step: Annotated[int | None, "The node position at which that happens"] = None
+    steps: Annotated[int | None, "How many node positions there are"] = None
+    live_bytes: Annotated[
+        Sequence[int], "The most bytes live in each equal slice of the steps"
+    ] = ()
+    tensors: Annotated[Sequence[PlannedTensor], "The largest tensors live at the peak"] = ()

@@ -1,0 +1,64 @@
+"""The events that say that something went wrong, or may."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from passlight.events.common import NOWHERE, Event, Hint, Key, Place, Reason, Tensors, Values
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckFailure(Event):
+    """When a check fails: a partitioner's, a verifier's, a kernel's or a user's."""
+
+    NAME = "check.failed"
+    TOPIC = "check"
+    LEVEL = "warning"
+
+    component: Annotated[str, "Whose check: a backend, a verifier, `runtime`, or a Checker's name"]
+    check: Annotated[str, "The check's code, such as `invalid_shape`"]
+    reason: Reason
+    values: Values = None
+    file: Annotated[str | None, "The check's own file", Key("code.file.path")] = None
+    line: Annotated[int | None, "The check's own line", Key("code.line.number")] = None
+    tensors: Tensors = None
+    place: Place = NOWHERE
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure(Event):
+    """Once for an exception that leaves a traced call."""
+
+    NAME = "failure"
+    LEVEL = "error"
+
+    failed_in: Annotated[str, "The innermost pass, verifier or API call"]
+    reason: Reason
+    hint: Hint = None
+    exception_type: Annotated[str, "The class of the exception", Key("exception.type")]
+    exception_message: Annotated[str, "Its text", Key("exception.message")]
+    error_code: Annotated[str | None, "The name of the runtime's error code"] = None
+    place: Place = NOWHERE
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunWarning(Event):
+    """When something deserves attention, such as a program with nothing delegated."""
+
+    NAME = "warning"
+    LEVEL = "warning"
+
+    code: Annotated[str, "The warning's code"]
+    reason: Reason
+    hint: Hint = None
+    place: Place = NOWHERE
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeUnavailable(Event):
+    """When a probe or an observer is off, because its target is missing or it met a fault."""
+
+    NAME = "probe.unavailable"
+    LEVEL = "warning"
+
+    probe: Annotated[str, "The probe or observer that is off"]
+    reason: Reason

@@ -1,0 +1,93 @@
+"""The two lines that stand for a span, and the groups of fields that a span may be given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, get_args
+
+from passlight.events.common import Counts, Event, ExceptionInfo, Fingerprint, JsonObject, Values
+from passlight.events.timings import TimedOp
+
+Kind = Literal[
+    "run",
+    "stage",
+    "pass",
+    "partition",
+    "preprocess",
+    "load",
+    "execute",
+    "op",
+    "delegate",
+    "kernel",
+    "user",
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphChange:
+    """What a stage or a pass did to its graph."""
+
+    changed: Annotated[
+        bool | None, "Whether the graph really changed, whatever the pass reported"
+    ] = None
+    nodes_before: Annotated[int | None, "fx nodes going in"] = None
+    nodes_after: Annotated[int | None, "fx nodes coming out"] = None
+    ops_added: Annotated[Counts | None, "Ops whose count rose, and by how much"] = None
+    ops_removed: Annotated[Counts | None, "Ops whose count fell, and by how much"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompileLink:
+    """Points from a program's load to the trace that compiled it."""
+
+    compile_trace_id: Annotated[
+        str | None, "The trace that compiled the program; a link in OTel"
+    ] = None
+    compile_span_id: Annotated[str | None, "The span that serialized it"] = None
+    compile_run: Annotated[str | None, "That run's folder name"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpanDetails:
+    """The fields that only one or two kinds of span have."""
+
+    values: Values = None
+    partitioner: Annotated[str | None, "The partitioner's class"] = None
+    partitions: Annotated[int | None, "How many partitions it made"] = None
+    size_bytes: Annotated[int | None, "The size of the `.pte`, or of a delegate's blob"] = None
+    fingerprint: Fingerprint = None
+    execution: Annotated[int | None, "Which execution of the method this is, from 1"] = None
+    outlier: Annotated[bool | None, "True for an execution that got spans for being slow"] = None
+    rebased: Annotated[
+        bool | None, "True when the start comes from another clock; durations are exact"
+    ] = None
+    hosted: Annotated[bool | None, "True when the span was handed to the host's TracerProvider"] = (
+        None
+    )
+    resource: Annotated[JsonObject | None, "The run's OTel resource"] = None
+    sampled: Annotated[bool | None, "The flag of the `TRACEPARENT` that the run continues"] = None
+    verbose: Annotated[Sequence[str] | None, "The words that the run recorded"] = None
+    own_ns: Annotated[int | None, "Time that passlight itself spent in the traced process"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpanStart(CompileLink, SpanDetails, Event):
+    """Before a step begins, so that a hang or a crash can be located."""
+
+    NAME = "span.start"
+
+    name: Annotated[str, "The name of the step, instruction or kernel"]
+    kind: Annotated[Kind, "One of " + ", ".join(KINDS)]
+    parent_span_id: Annotated[str | None, "Null for a root"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Span(ExceptionInfo, TimedOp, GraphChange, SpanStart):
+    """When a span ends. It repeats the fields of its start."""
+
+    NAME = "span.end"
+
+    duration_ns: Annotated[int, "The span began this long before `time`"]
+    status: Annotated[str, "`ok` or `error`"]
+    unfinished: bool = False
+    """True for the end that a reader makes up for a span that has none. It is on no line."""

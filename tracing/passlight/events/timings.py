@@ -1,0 +1,63 @@
+"""The events that say how long methods, instructions and kernels took."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from passlight.events.common import NOWHERE, DelegateIndex, Event, Fingerprint, Place, Tensors
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimedOp:
+    """Which instruction, or which kernel inside a delegate, a span or a timing is about."""
+
+    place: Place = NOWHERE
+    instruction: Annotated[int | None, "The instruction's index in its method"] = None
+    position: Annotated[int | None, "A kernel's place among the events of its delegate call"] = None
+    edge_op: Annotated[str | None, "The op before it became an out variant"] = None
+    matched: Annotated[str | None, "How a kernel was tied to its node: `sequence` or `id`"] = None
+    delegate_index: DelegateIndex = None
+    tensors: Tensors = None
+    global_workgroup: Annotated[str | None, "A shader's global workgroup size"] = None
+    local_workgroup: Annotated[str | None, "A shader's local workgroup size"] = None
+    detail: Annotated[str | None, "A oneDNN primitive's problem description"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Durations:
+    """The statistics of everything that has been timed so far."""
+
+    calls: Annotated[int, "How often it ran"]
+    total_ns: Annotated[int, "The exact sum of its durations; a delegate's includes its kernels"]
+    p50_ns: Annotated[int, "The median, by nearest rank"]
+    p90_ns: Annotated[int, "The 90th percentile"]
+    p99_ns: Annotated[int, "The 99th percentile"]
+    max_ns: Annotated[int, "The longest"]
+    durations: Annotated[
+        Mapping[int, int],
+        "How often each duration in ns occurred. Exact up to 32 calls, then rounded by up to 3.2%.",
+    ] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpTiming(TimedOp, Durations, Event):
+    """Statistics so far for one instruction or one kernel in a delegate. Its last record wins."""
+
+    NAME = "op.timing"
+    TOPIC = "runtime"
+
+    name: Annotated[str, "The name of the instruction or kernel"]
+    kind: Annotated[str, "`op`, `delegate` or `kernel`"]
+    self_ns: Annotated[int | None, "For a delegate, `total_ns` less its kernels'"] = None
+    fingerprint: Fingerprint = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodTiming(Durations, Event):
+    """Statistics so far for whole executions of one method. Its last record wins."""
+
+    NAME = "method.timing"
+    TOPIC = "runtime"
+
+    fingerprint: Fingerprint = None
+    pid: Annotated[int | None, "The process that ran the method"] = None
