@@ -164,7 +164,7 @@ def test_warnings(partitioners, code, words, capsys):
 
 
 def test_a_pass_after_partitioning_is_reflected_in_the_fallbacks():
-    from tests.test_passes import SinToCos
+    from tests.probes.compile.test_passes import SinToCos
 
     program = models.exported(Calls(lambda m, x: x.erf().cumsum(0).view(2, 4, 4).sin()), ROWS)
     with tracing() as run:
