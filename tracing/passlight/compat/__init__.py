@@ -1,0 +1,1 @@
+"""Each private name of ExecuTorch, torch or the OTel SDK that passlight reads."""
