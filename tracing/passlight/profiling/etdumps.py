@@ -10,7 +10,8 @@ import numpy as np
 
 from passlight.errors import InputError, nearest
 from passlight.profiling.layout import LOAD, Entry, entries_of, fits
-from passlight.profiling.methods import Layout, MethodProfile, Sampler, record_spans
+from passlight.profiling.methods import Layout, MethodProfile, record_spans
+from passlight.profiling.sampling import Sampler
 from passlight.readers.etdump import Events, Ints
 from passlight.readers.pte import Program
 from passlight.recorder.core import Recorder

@@ -16,7 +16,8 @@ from passlight.errors import InputError
 from passlight.profiling.etdumps import DumpProfile, Names
 from passlight.profiling.layout import Slot, shader_fields
 from passlight.profiling.live import write_timings
-from passlight.profiling.methods import MethodProfile, Sampler, record_spans
+from passlight.profiling.methods import MethodProfile, record_spans
+from passlight.profiling.sampling import Sampler
 from passlight.readers import etdump, onednn, pte, querypool
 from passlight.recorder.core import Recorder
 

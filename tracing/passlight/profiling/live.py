@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from passlight.profiling.layout import EXECUTE, LOAD, entries_of
-from passlight.profiling.methods import Layout, MethodProfile, Sampler, record_spans
+from passlight.profiling.methods import Layout, MethodProfile, record_spans
+from passlight.profiling.sampling import Sampler
 from passlight.profiling.templates import SEED_EXECUTIONS, Template
 from passlight.readers import etdump
 from passlight.readers.etdump import Ints

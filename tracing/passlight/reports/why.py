@@ -6,7 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from passlight import text
-from passlight.profiling.methods import FIRST_WITH_SPAN
+from passlight.profiling.sampling import FIRST_WITH_SPAN
 from passlight.reports import fallbacks
 from passlight.reports.fallbacks import Group, grouped
 from passlight.reports.ops import Delegation
