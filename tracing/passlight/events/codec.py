@@ -58,6 +58,11 @@ def _checked(expected: type, value: Any) -> Any:
     return value
 
 
+def _sequence(value: Any) -> Any:
+    # A line that comes straight from the OTel SDK has tuples where a saved one has lists.
+    return value if isinstance(value, tuple) else _checked(list, value)
+
+
 def _number_key(key: str) -> int:
     if not key.isdecimal():
         raise TypeError("has a key that is not a number")
@@ -73,7 +78,7 @@ def _reader(annotation: Any) -> Reader:
         return functools.partial(_checked, annotation)
     read_item = _reader(typing.get_args(annotation)[-1])
     if typing.get_origin(annotation) is Sequence:
-        return lambda value: list(map(read_item, _checked(list, value)))
+        return lambda value: list(map(read_item, _sequence(value)))
     read_key = _number_key if typing.get_args(annotation)[0] is int else str
     return lambda value: {read_key(k): read_item(v) for k, v in _checked(dict, value).items()}
 
@@ -105,8 +110,31 @@ def read_part(record_class: type[R], line: Mapping[str, Any], **unwritten: Any) 
             raise InvalidRecord(f"{key} {error}") from None
         (place if field.in_place else own)[field.attribute] = converted
     if place:
-        own[PLACE] = Place(**place)
-    return record_class(**own)
+        own[PLACE] = _build(Place, place)
+    return _build(record_class, own)
+
+
+@functools.cache
+def _default_factories(record_class: type) -> dict[str, Callable[[], Any]]:
+    return {
+        field.name: field.default_factory
+        for field in dataclasses.fields(record_class)
+        if field.default_factory is not dataclasses.MISSING
+    }
+
+
+def _build(record_class: type[R], values: dict[str, Any]) -> R:
+    """Like `record_class(**values)`, but a field that is not given keeps its default on the class.
+
+    A frozen dataclass sets every field by a call. A span has some fifty, most of them absent, and
+    that would be most of the time and memory of reading a run.
+    """
+    as_key: type = record_class
+    for name, factory in _default_factories(as_key).items():
+        values.setdefault(name, factory())
+    record = object.__new__(record_class)
+    vars(record).update(values)
+    return record
 
 
 def _is_time(text: str) -> bool:
