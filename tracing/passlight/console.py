@@ -1,76 +1,117 @@
-"""What the terminal shows while a script runs, and the summary at its end."""
+"""What the terminal shows while a script runs, and the summary at its end.
+
+The console sees every line on its way to the run folder, inside the traced process. It shows few
+of them, so it reads a line as an event only if it might, and each sort of message has a limit.
+"""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
-from passlight import schema, text
+from passlight import text
 from passlight.errors import InputError
+from passlight.events import (
+    EVENTS,
+    CheckFailure,
+    Failure,
+    ProbeUnavailable,
+    RunWarning,
+    Span,
+    SpanStart,
+    UserEvent,
+)
+from passlight.events.fields import ENVELOPE
 from passlight.reports import page, summary, why
-from passlight.store.runs import Run
+from passlight.store.records import to_record
+from passlight.store.runs import OP_KINDS, Run
 from passlight_exporters.console import print_line
-from passlight_exporters.lines import SPAN_END, SPAN_START, Line
+from passlight_exporters.lines import Line
 
 _LEAD = "passlight: "
 _SLOW_NS = 10**9
 _LIMITS = {"progress": 60, "failure": 5, "warning": 12, "check": 20, "event": 20, "pass": 200}
+_PROBLEMS = (Failure, RunWarning, ProbeUnavailable, CheckFailure)
 
 
 class Console:
-    """A sink that prints the few lines worth seeing as they happen."""
+    """A sink that prints the few lines worth seeing as they happen.
+
+    With `filtered`, the user has asked for particular passes and checks, so those show too.
+    """
 
     def __init__(self, filtered: bool) -> None:
-        """With a filter the user has asked for particular passes and checks, so those show."""
         self._filtered = filtered
         self._shown = Counter[str]()
 
-    def _has_room(self, kind: str) -> bool:
-        self._shown[kind] += 1
-        if self._shown[kind] == _LIMITS[kind] + 1:
-            text.say(f"further {kind} lines are in the run folder only")
-        return self._shown[kind] <= _LIMITS[kind]
-
     def __call__(self, line: Line) -> bool:
-        event = line["event"]
-        if line.get("internal"):
+        record = to_record(line) if self._might_show(line) else None
+        if record is None or record.event.internal:
             return True
-        if event in (SPAN_START, SPAN_END):
-            self._span(line)
-        elif event == "failure" and self._has_room("failure"):
-            page.show(why.failure_block(line, _LEAD), to_stderr=True)
-        elif event in ("warning", "probe.unavailable") and self._has_room("warning"):
-            page.show(why.warning_block(line, _LEAD), to_stderr=True)
-        elif event == "check.failed":
-            if (self._filtered or why.is_standalone(line)) and self._has_room("check"):
-                title = f"{line['component']}: {line['check']}: {line['reason']}"
-                where = {"op": line.get("op"), "at": text.place(line)}
-                self._print(title, line.get("values", {}) | {k: v for k, v in where.items() if v})
-        elif event not in schema.EVENTS and self._has_room("event"):
-            self._print(event, line.get("values", {}))
+        event = record.event
+        if isinstance(event, Span):
+            self._span_ended(event)
+        elif isinstance(event, SpanStart):
+            if event.name in summary.MAIN_STAGES and self._has_room("progress"):
+                text.say(f"{event.name} …")
+        elif isinstance(event, Failure) and self._has_room("failure"):
+            page.show(why.failure_block(event, _LEAD), to_stderr=True)
+        elif isinstance(event, RunWarning | ProbeUnavailable) and self._has_room("warning"):
+            page.show(why.warning_block(event, _LEAD), to_stderr=True)
+        elif isinstance(event, CheckFailure):
+            self._check_failed(event)
+        elif isinstance(event, UserEvent) and self._has_room("event"):
+            _print(line["event"], event.values or {})
         return True
 
-    def _span(self, line: Line) -> None:
-        name, kind, ended = line["name"], line["kind"], line["event"] == SPAN_END
-        if kind == "pass" and ended and self._filtered and self._has_room("pass"):
-            changes = {key: line[key] for key in ("ops_added", "ops_removed") if line.get(key)}
-            self._print(f"{name} took {text.duration(line['duration_ns'])}", changes)
-        elif kind == "stage" and not ended and name in summary.MAIN_STAGES:
-            if self._has_room("progress"):
-                text.say(f"{name} …")
-        elif ended and kind in ("stage", "load", "user") and line["duration_ns"] >= _SLOW_NS:
-            worth_it = kind != "stage" or name in summary.MAIN_STAGES
-            if worth_it and line["status"] == "ok" and self._has_room("progress"):
-                text.say(f"{name} took {text.duration(line['duration_ns'])}")
+    def _might_show(self, line: Line) -> bool:
+        event_class = EVENTS.get(line["event"])
+        if event_class is None:
+            return self._shown["event"] <= _LIMITS["event"]
+        if event_class is SpanStart:
+            return bool(line["kind"] == "stage")
+        if event_class is Span:
+            return bool(
+                line["duration_ns"] >= _SLOW_NS or (self._filtered and line["kind"] == "pass")
+            )
+        return event_class in _PROBLEMS
 
-    @staticmethod
-    def _print(title: str, values: Line) -> None:
-        taken = ("event", "level", *schema.ENVELOPE)
-        shown = {key + "_" * (key in taken): text.shorten(str(v), 200) for key, v in values.items()}
-        print_line({"event": text.shorten(title, 400), **dict(list(shown.items())[:12])}, _LEAD)
+    def _has_room(self, sort: str) -> bool:
+        self._shown[sort] += 1
+        if self._shown[sort] == _LIMITS[sort] + 1:
+            text.say(f"further {sort} lines are in the run folder only")
+        return self._shown[sort] <= _LIMITS[sort]
+
+    def _check_failed(self, check: CheckFailure) -> None:
+        if (self._filtered or why.is_standalone(check)) and self._has_room("check"):
+            where = {"op": check.place.op, "at": text.model_line(check.place)}
+            known = {key: value for key, value in where.items() if value}
+            title = f"{check.component}: {check.check}: {check.reason}"
+            _print(title, {**(check.values or {}), **known})
+
+    def _span_ended(self, span: Span) -> None:
+        took = f"{span.name} took {text.duration(span.duration_ns)}"
+        is_main_stage = span.kind == "stage" and span.name in summary.MAIN_STAGES
+        is_progress = is_main_stage or span.kind in ("load", "user")
+        if span.kind == "pass" and self._filtered and self._has_room("pass"):
+            changes = {"ops_added": span.ops_added, "ops_removed": span.ops_removed}
+            _print(took, {key: ops for key, ops in changes.items() if ops})
+        elif is_progress and span.status == "ok" and self._has_room("progress"):
+            text.say(took)
+
+
+def _print(title: str, values: Mapping[str, object]) -> None:
+    # A user's value may bear the name of one of the line's own keys.
+    shown = {
+        f"{key}_" if key in ENVELOPE else key: text.shorten(str(value), 200)
+        for key, value in values.items()
+    }
+    print_line({"event": text.shorten(title, 400), **dict(list(shown.items())[:12])}, _LEAD)
 
 
 def print_summary(folder: Path, kept: bool, lost: int) -> None:
+    """Reads the run back and prints its summary on stderr, or nothing if it has no records."""
     try:
-        run = Run(folder, skip_kinds=("op", "delegate", "kernel", "user"))
+        run = Run(folder, skip_kinds=(*OP_KINDS, "user"))
     except InputError:
         return
     page.show(summary.summary(run, kept, lost), to_stderr=True)

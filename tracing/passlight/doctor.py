@@ -17,6 +17,7 @@ from pathlib import Path
 
 from passlight import session, settings, text
 from passlight.delivery import courier, destinations
+from passlight.events import OpTiming
 from passlight.probes import table
 from passlight.probes.runtime.registry import installed_registry
 from passlight.store.runs import Run
@@ -81,7 +82,7 @@ def _tracing(found: settings.Settings, folder: str) -> list[Row]:
         return [*rows, _row("runtime", "failed", f"a small model did not run: {error}")]
     finally:
         session.stop()
-    registry, timed = installed_registry(), Run(next(Path(folder).iterdir())).events("op.timing")
+    registry, timed = installed_registry(), Run(next(Path(folder).iterdir())).events(OpTiming)
     assert registry is not None
     has = f"{len(registry.kernels)} kernels; backends: {', '.join(sorted(registry.backends))}"
     lacks = "this runtime has no event tracer; executorch 1.5 and later have one"

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from passlight.delivery.courier import FORWARDS, Courier, report, run_has_ended
+from passlight.delivery.courier import FORWARDS, Courier
+from passlight.delivery.outcome import Outcome, report_outcome
 from passlight.probes import table
 from passlight.probes.compile import failures
 from passlight.probes.core.patching import Patcher
@@ -20,7 +21,7 @@ from passlight.probes.runtime import loading
 from passlight.recorder import active, identity
 from passlight.recorder.core import Recorder
 from passlight.settings import PARENT, Settings
-from passlight.store import runs
+from passlight.store import layout, live
 
 if TYPE_CHECKING:
     from passlight.delivery.host import HostForwarder
@@ -149,7 +150,9 @@ class Session:
     def _note_if_late(self, _: object) -> bool:
         if self._delivered:
             self._delivered = False
-            report({"reason": "a collector (they came after the run's end)"}, self.recorder.folder)
+            report_outcome(
+                Outcome("a collector (they came after the run's end)"), self.recorder.folder
+            )
         return True
 
     def close(self, error: BaseException | None = None, exiting: bool = False) -> bool:
@@ -161,7 +164,7 @@ class Session:
         for part in list(self.tracing.parts.values()):
             with recorder.guard("exit"), recorder.at_root():
                 part.close(exiting)
-        if not recorder.is_open and (own.joined or not runs.event_files(own.folder)):
+        if not recorder.is_open and (own.joined or not layout.event_files(own.folder)):
             return True
         folder = recorder.folder
         recorder.root.fail(error)
@@ -169,8 +172,8 @@ class Session:
         assert self._host is not None and self._file is not None
         self._host.finish()
         if own.joined:
-            if self.settings.export & FORWARDS and run_has_ended(own):
-                report({"reason": "a collector (this process outlived its run)"}, folder)
+            if self.settings.export & FORWARDS and live.has_ended(own.folder, own.owner):
+                report_outcome(Outcome("a collector (this process outlived its run)"), folder)
             return True
         if self._courier is not None:
             self._courier.finish()

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Protocol
 
 from passlight_exporters.terminal import printable, write_stderr
 
@@ -32,7 +32,10 @@ def size(count: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def some(items: Iterable[str], most: int) -> str:
@@ -46,11 +49,26 @@ def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
-def place(record: Mapping[str, Any]) -> str:
-    """`model.py:12` for a record that has a model line, else the empty string."""
-    if not record.get("model_file"):
-        return ""
-    return f"{os.path.basename(record['model_file'])}:{record.get('model_line')}"
+class _HasModelLine(Protocol):
+    @property
+    def model_file(self) -> str | None: ...
+
+    @property
+    def model_line(self) -> int | None: ...
+
+
+def _file_and_line(file: object, line: object) -> str:
+    return f"{os.path.basename(str(file))}:{line}" if file else ""
+
+
+def model_line(where: _HasModelLine) -> str:
+    """`model.py:12` for an event's `place`, or the empty string if its line is unknown."""
+    return _file_and_line(where.model_file, where.model_line)
+
+
+def place(row: Mapping[str, object]) -> str:
+    """The same as `model_line`, for a table's row or a node of a graph dump."""
+    return _file_and_line(row.get("model_file"), row.get("model_line"))
 
 
 def path(folder: str | os.PathLike[str]) -> str:

@@ -10,7 +10,7 @@ from passlight.cli.options import Everything, Method, RunPath, TableFormat, open
 from passlight.errors import InputError
 from passlight.reports import page, tables
 from passlight.reports.tables import Format
-from passlight.store import runs
+from passlight.store import layout
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -86,7 +86,7 @@ def graph(
     from passlight.reports import graphs
 
     if name is None and run is not None and not run.is_dir():
-        in_run = run.is_file() and runs.event_files(run.absolute().parent.parent)
+        in_run = run.is_file() and layout.event_files(run.absolute().parent.parent)
         run, name = (Path(run.absolute().parent.parent), run.name) if in_run else (None, str(run))
     allowed = ["text", "json", "dot"] if name else list(Format)
     form = (form or allowed[0]).lower()

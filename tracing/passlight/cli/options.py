@@ -12,7 +12,8 @@ import typer
 from passlight import settings, text
 from passlight.errors import InputError
 from passlight.reports.tables import Format
-from passlight.store import runs
+from passlight.store import finding
+from passlight.store.runs import OP_KINDS, Run
 
 RunPath = Annotated[
     Path | None,
@@ -25,7 +26,6 @@ TableFormat = Annotated[
 ]
 Everything = Annotated[bool, typer.Option("--all", help="Show every row, not one screen.")]
 Method = Annotated[str | None, typer.Option(help="Only this method.")]
-OP_SPANS = ("op", "delegate", "kernel")
 
 
 def load_settings(verbose: str | None = None) -> settings.Settings:
@@ -36,11 +36,13 @@ def load_settings(verbose: str | None = None) -> settings.Settings:
 
 
 def find_run(path: Path | None) -> Path:
-    return runs.find(path or Path(text.path(load_settings().dir)))
+    return finding.find(path or Path(text.path(load_settings().dir)))
 
 
-def open_run(path: Path | None, skip_kinds: tuple[str, ...] = OP_SPANS) -> runs.Run:
-    run = runs.Run(find_run(path), skip_kinds)
+def open_run(
+    path: Path | None, skip_kinds: tuple[str, ...] = OP_KINDS, keep_lines: bool = False
+) -> Run:
+    run = Run(find_run(path), skip_kinds, keep_lines)
     if run.skipped_lines:
         lines = text.plural(run.skipped_lines, "line")
         text.say(f"skipped {lines} of {run.folder} that held no whole record")

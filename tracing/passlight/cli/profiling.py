@@ -16,6 +16,7 @@ from passlight.cli.options import (
     progress_bar,
 )
 from passlight.errors import InputError
+from passlight.events import OpTiming, codec
 from passlight.readers import pte
 from passlight.reports import tables
 from passlight.reports.tables import Format
@@ -52,6 +53,29 @@ def _capture(
         return open_capture(file, Names(program, source_map, method), parse_tick(tick), progress)
 
 
+def _saved_timings(
+    run: Path | None, program: Path | None, map_path: Path | None, method: str | None
+) -> list[OpTiming]:
+    """A run's timings, narrowed to a program and a method, with the places of a named map."""
+    from passlight.reports.mapped_timings import with_map
+
+    timings = open_run(run).events(OpTiming)
+    if program is not None:
+        fingerprints = [pte.read(program).fingerprint]
+    else:
+        fingerprints = list({each.fingerprint or "" for each in timings})
+    if map_path is not None:
+        only = fingerprints[0] if len(fingerprints) == 1 else None
+        timings = with_map(timings, sourcemap.named(map_path, only))
+    if program is not None:
+        wanted = sourcemap.structure_of(fingerprints[0])
+        timings = [t for t in timings if sourcemap.structure_of(t.fingerprint or "") == wanted]
+    timings = [each for each in timings if method in (None, each.method)]
+    if not timings and (program or method):
+        raise InputError(f"this run did not execute {method or program}")
+    return timings
+
+
 def profile(
     source: Annotated[
         Path | None,
@@ -70,27 +94,13 @@ def profile(
     everything: Everything = False,
 ) -> None:
     """Where the run time goes: calls, total, share and percentiles."""
-    from passlight.reports.profile import profile_table, with_map
+    from passlight.reports.profile import profile_table
 
     if source is not None and not source.is_dir() and source.suffix != ".jsonl":
-        timings = _capture(source, program, source_map, method, tick_unit).timings()
+        capture = _capture(source, program, source_map, method, tick_unit)
+        timings = [codec.read_part(OpTiming, fields) for fields in capture.timings()]
     else:
-        timings = open_run(source).events("op.timing")
-        fingerprints = [pte.read(program).fingerprint] if program else []
-        fingerprints = fingerprints or list({each.get("fingerprint", "") for each in timings})
-        if source_map is not None:
-            timings = with_map(
-                timings,
-                sourcemap.named(source_map, fingerprints[0] if len(fingerprints) == 1 else None),
-            )
-        if program is not None:
-            wanted = sourcemap.structure_of(fingerprints[0])
-            timings = [
-                t for t in timings if sourcemap.structure_of(t.get("fingerprint", "")) == wanted
-            ]
-        timings = [each for each in timings if method in (None, each.get("method"))]
-        if not timings and (program or method):
-            raise InputError(f"this run did not execute {method or program}")
+        timings = _saved_timings(source, program, source_map, method)
     tables.write(profile_table(timings, by), form, everything)
 
 

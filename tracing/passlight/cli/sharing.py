@@ -19,6 +19,7 @@ from passlight.cli.options import (
 from passlight.errors import InputError
 from passlight.reports import tables
 from passlight.reports.tables import Format
+from passlight.store.records import count_records
 
 _SEND_PATIENCE = 10.0
 
@@ -27,7 +28,8 @@ def send(run: RunPath = None) -> None:
     """Sends a saved run to the configured collector, with its ids and times unchanged."""
     import logging
 
-    from passlight.delivery import courier, destinations, lanes, tail
+    from passlight.delivery import courier, destinations, lanes
+    from passlight.delivery.outcome import report_outcome
 
     folder, found = find_run(run), load_settings()
     exports = found.export & courier.FORWARDS or settings.default_exports(os.environ)
@@ -41,18 +43,23 @@ def send(run: RunPath = None) -> None:
         )
         raise InputError("; ".join(notes) or unset)
     patience = found.exit_timeout if "PASSLIGHT_EXIT_TIMEOUT" in os.environ else _SEND_PATIENCE
-    spans, facts = tail.count_records(folder)
-    total = sum({"traces": spans, "logs": facts}.get(route.signal, 0) for route in routes)
+    counts = count_records(folder)
+    total = sum(
+        {"traces": counts.spans, "logs": counts.facts}.get(route.signal, 0) for route in routes
+    )
     with progress_bar("Sending") as progress:
         outcome = lanes.Delivery(folder, routes).finish(
             patience, patience, lambda sent: progress(sent, total)
         )
-    if not courier.report(outcome, folder):
+    if not report_outcome(outcome, folder):
         raise typer.Exit(1)
     where = " and ".join(dict.fromkeys(route.destination for route in routes))
     signals = {route.signal for route in routes}
-    sent = [text.plural(spans, "span")] * ("traces" in signals)
-    sent += [text.plural(facts, "event")] * (signals != {"metrics"})
+    sent = []
+    if "traces" in signals:
+        sent.append(text.plural(counts.spans, "span"))
+    if signals != {"metrics"}:
+        sent.append(text.plural(counts.facts, "event"))
     print(f"Sent {' and '.join(sent) or 'metrics'} to {where}.")
 
 
@@ -70,7 +77,8 @@ def diff(
     everything: Everything = False,
 ) -> None:
     """What changed between two runs; a gate for CI."""
-    from passlight.reports.diff import Diff, parse_gates
+    from passlight.reports.diff import Diff
+    from passlight.reports.gates import parse_gates
 
     gates = parse_gates(",".join(fail_on or ()))
     found = Diff(open_run(old), open_run(new), gates)
@@ -93,7 +101,9 @@ def report(
 
         from passlight.reports.perfetto import chrome_trace
 
-        output.write_bytes(orjson.dumps(chrome_trace(open_run(run, skip_kinds=()))))
+        output.write_bytes(
+            orjson.dumps(chrome_trace(open_run(run, skip_kinds=(), keep_lines=True)))
+        )
     elif suffix in (".html", ".htm"):
         from passlight.reports.html.build import render
 

@@ -12,12 +12,10 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 from passlight import text
-from passlight.recorder.identity import Identity
+from passlight.delivery.outcome import Outcome, report_outcome
 from passlight.settings import Settings, untraced_environment
-from passlight_exporters.values import Cleaner
 
 FORWARDS = frozenset(("otlp", "zipkin", "otlp-file"))
 _WORKER = "from passlight.delivery.worker import main; main()"
@@ -28,31 +26,6 @@ _PROGRESS_EVERY = 2.0
 
 def is_disabled() -> bool:
     return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
-
-
-def run_has_ended(identity: Identity) -> bool:
-    """Whether the run's owner has died, or has written the root's end, which has its own time."""
-    try:
-        os.kill(identity.owner, 0)
-        with (identity.folder / "events.jsonl").open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 65536))
-            return b'"own_ns":' in file.read()
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-
-
-def report(outcome: dict[str, Any], folder: Path) -> bool:
-    """Says what a delivery left undone, in one line, and whether that was nothing."""
-    outcome = Cleaner()(outcome)  # An exporter's error may quote a header.
-    for note in outcome.get("notes", ()):
-        text.say(note)
-    if "reason" not in outcome:
-        return True
-    count = outcome.get("undelivered")
-    records = "some records were" if count is None else f"{count} records were"
-    command = f"passlight send {text.quoted(folder)}"
-    text.say(f"{records} not delivered to {outcome['reason']}; deliver them with: {command}")
-    return False
 
 
 class Courier:
@@ -100,25 +73,27 @@ class Courier:
 
     def wait(self) -> bool:
         """Waits for as long as a collector is accepting, and says whether all was delivered."""
-        outcome: dict[str, Any] = {"reason": "a collector (the delivery process stopped)"}
+        outcome = Outcome("a collector (the delivery process stopped)")
         if self._process is not None:
             try:
                 outcome = self._follow(self._process) or outcome
             except KeyboardInterrupt:
-                outcome = {"reason": "a collector (interrupted)"}
+                outcome = Outcome("a collector (interrupted)")
             self._process.kill()
             self._process.wait()
-        return report(outcome, self._folder)
+        return report_outcome(outcome, self._folder)
 
     @staticmethod
-    def _follow(process: "subprocess.Popen[bytes]") -> dict[str, Any] | None:
+    def _follow(process: "subprocess.Popen[bytes]") -> Outcome | None:
         assert process.stdout is not None
         shown, sent = time.monotonic(), 0
         with process.stdout as reports:
             while select.select([reports], [], [], _SILENCE)[0] and (line := reports.readline()):
                 status = json.loads(line)
                 if status["done"]:
-                    return dict(status)
+                    return Outcome(
+                        status["failed_at"], status["undelivered"], tuple(status["notes"])
+                    )
                 if status["sent"] > sent and time.monotonic() - shown > _PROGRESS_EVERY:
                     shown, sent = time.monotonic(), status["sent"]
                     text.say(f"delivering: {sent:,} records sent so far (Ctrl-C leaves the rest)")

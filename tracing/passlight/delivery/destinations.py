@@ -13,6 +13,7 @@ from typing import Any
 import requests
 
 from passlight import text
+from passlight.store import layout
 
 SIGNALS = ("traces", "logs", "metrics")
 _OTLP = "opentelemetry.exporter.otlp"
@@ -178,7 +179,7 @@ def _otlp_file(signal: str, folder: Path) -> Route:
     except ImportError as error:
         raise ValueError("it needs the package opentelemetry-exporter-otlp-json-file") from error
     route = Route("the OTLP files", signal)
-    route.exporter = exporter(stream=(folder / f"otlp-{signal}.jsonl").open("w", encoding="utf-8"))
+    route.exporter = exporter(stream=layout.otlp_file(folder, signal).open("w", encoding="utf-8"))
     return route
 
 

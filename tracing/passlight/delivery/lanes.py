@@ -9,8 +9,10 @@ from typing import Any
 
 from passlight.delivery.destinations import Result, Route
 from passlight.delivery.metrics import MetricEncoder
-from passlight.delivery.replay import Encoder, LogEncoder, Origin, SpanEncoder, saved_spans
-from passlight.delivery.tail import Tail, count_records
+from passlight.delivery.outcome import Outcome
+from passlight.delivery.replay import Encoder, LogEncoder, RunHeader, SpanEncoder, saved_spans
+from passlight.store.live import Follower
+from passlight.store.records import count_records
 
 _BATCH_LINES = 1024
 _BATCH_BYTES = 1 << 20
@@ -26,21 +28,21 @@ class _Lane(threading.Thread):
         self.route = route
         self.encoder = encoder
         self.sent = self.mirrored = 0
-        self.moved = 0.0
-        """When it last got anywhere."""
+        self.last_taken = 0.0
+        """When its collector last took a batch."""
         self.problem = "no answer"
         self.complete = self.unsupported = self.optional = False
         self.waiting = False
         """Whether its collector has a batch that it has not taken."""
         self._refused = False
-        self._tail = Tail(folder)
+        self._follower = Follower(folder)
         self._closing = closing
 
     def run(self) -> None:
         try:
             while not self.unsupported:
                 last = self._closing.is_set()
-                records = self._tail.read(_BATCH_LINES, _BATCH_BYTES, last)
+                records = self._follower.read(_BATCH_LINES, _BATCH_BYTES, last)
                 if records is None and last:
                     self._send(self.encoder.finish())
                     break
@@ -85,7 +87,7 @@ class _Lane(threading.Thread):
             self.mirrored += sum(len(span.events) for span in batch)
         elif self.route.signal == "logs":
             self.sent += len(batch) - rejected
-        self.moved, self.waiting = time.monotonic(), False
+        self.last_taken, self.waiting = time.monotonic(), False
 
 
 class Delivery:
@@ -96,11 +98,11 @@ class Delivery:
     ) -> None:
         self._folder = folder
         self._closing = threading.Event()
-        origin = Origin.of(folder)
+        header = RunHeader.of(folder)
         encoders: dict[str, Callable[[Route], Encoder]] = {
-            "traces": lambda route: SpanEncoder(origin, route.flat, skip_hosted, sample),
-            "logs": lambda route: LogEncoder(origin),
-            "metrics": lambda route: MetricEncoder(origin, route.exporter),
+            "traces": lambda route: SpanEncoder(header, route.flat, skip_hosted, sample),
+            "logs": lambda route: LogEncoder(header),
+            "metrics": lambda route: MetricEncoder(header, route.exporter),
         }
         self._lanes = [_Lane(folder, r, encoders[r.signal](r), self._closing) for r in routes]
         traced = {route.destination for route in routes if route.signal == "traces"}
@@ -112,17 +114,15 @@ class Delivery:
     def sent(self) -> int:
         return sum(lane.sent for lane in self._lanes)
 
-    def finish(
-        self, first: float, patience: float, progress: Callable[[int], None]
-    ) -> dict[str, Any]:
+    def finish(self, first: float, patience: float, progress: Callable[[int], None]) -> Outcome:
         """Waits `first` seconds for a batch to be taken, and then `patience` after each one.
 
-        The result is empty if all arrived, and otherwise has `undelivered` and `reason`.
+        `progress` is called with the number of records sent, a few times a second.
         """
         began = told = time.monotonic()
         self._closing.set()
         while any(lane.is_alive() for lane in self._lanes):
-            now, moved = time.monotonic(), max(lane.moved for lane in self._lanes)
+            now, moved = time.monotonic(), max(lane.last_taken for lane in self._lanes)
             if now > (moved + patience if moved > began else began + first) and not self._reading():
                 break
             if now - told > 0.25:
@@ -135,11 +135,11 @@ class Delivery:
         """Whether all that is left is work of our own, which is no reason to give up."""
         return all(not lane.is_alive() or not lane.waiting for lane in self._lanes)
 
-    def _shortfall(self) -> dict[str, Any]:
+    def _shortfall(self) -> Outcome:
         stuck = [lane for lane in self._lanes if not lane.complete]
         if not stuck:
-            return {}
-        spans, facts = count_records(self._folder)
+            return Outcome()
+        counts = count_records(self._folder)
         has_logs = {
             lane.route.destination
             for lane in self._lanes
@@ -148,10 +148,12 @@ class Delivery:
         missing: dict[str, int] = defaultdict(int)
         for lane in stuck:
             destination, signal = lane.route.destination, lane.route.signal
-            owed = {"traces": spans - lane.encoder.skipped, "logs": facts, "metrics": 0}[signal]
-            missing[destination] += owed - lane.sent
+            due = {"traces": counts.spans - lane.encoder.skipped, "logs": counts.facts}.get(
+                signal, 0
+            )
+            missing[destination] += due - lane.sent
             if signal == "traces" and destination not in has_logs:
-                missing[destination] += facts - lane.mirrored
+                missing[destination] += counts.facts - lane.mirrored
         problems = {lane.route.destination: lane.problem for lane in reversed(stuck)}
         reason = " and ".join(f"{destination} ({why})" for destination, why in problems.items())
-        return {"undelivered": max(missing.values()) or None, "reason": reason}
+        return Outcome(reason, max(missing.values()) or None)

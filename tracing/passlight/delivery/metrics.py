@@ -2,33 +2,34 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from passlight.delivery.replay import Origin
+from passlight.delivery.replay import RunHeader
+from passlight.events import Fallback, MethodTiming, OpsCounted, Span
 from passlight.recorder.pipeline import SCOPE
-from passlight.store.runs import Record
+from passlight.store.records import Record
 from passlight.version import __version__
-from passlight_exporters.lines import SPAN_END, to_attributes
+from passlight_exporters.lines import to_attributes
 
 _EVERY = 60.0
 _SECONDS = [base * 10.0**power for power in range(-5, 3) for base in (1, 2.5, 5)]
 
 
-def _labels(record: Record, *keys: str, **more: str) -> dict[str, Any]:
-    return to_attributes({key: record[key] for key in keys if key in record} | more)
+def _labels(values: Mapping[str, str | None]) -> dict[str, Any]:
+    return to_attributes({key: value for key, value in values.items() if value is not None})
 
 
 class MetricEncoder:
-    def __init__(self, origin: Origin, exporter: Any) -> None:
+    def __init__(self, header: RunHeader, exporter: Any) -> None:
         self._reader = InMemoryMetricReader(
             exporter._preferred_temporality, exporter._preferred_aggregation
         )
         self._provider = MeterProvider(
-            [self._reader], origin.resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False
+            [self._reader], header.resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False
         )
         meter = self._provider.get_meter(SCOPE, __version__)
         self._ops = meter.create_gauge("passlight.ops", "{op}", "Ops outside delegates")
@@ -41,34 +42,33 @@ class MetricEncoder:
             )
             for what in ("pass", "execute")
         )
-        self._counted: dict[Any, Counter[int]] = {}
+        self._counted: dict[Hashable, Counter[int]] = {}
         self._collected = time.monotonic()
         self.skipped = 0
 
-    def _count_executions(self, record: Record) -> None:
-        """The record is cumulative, and its older values may have been rounded since the last."""
-        key = tuple(map(record.get, ("pid", "fingerprint", "method")))
-        seen = self._counted.setdefault(key, Counter())
-        now = Counter({int(value): n for value, n in record.get("durations", {}).items()})
+    def _count_executions(self, timing: MethodTiming) -> None:
+        """A timing is cumulative, and its older values may have been rounded since the last."""
+        seen = self._counted.setdefault((timing.pid, timing.fingerprint, timing.method), Counter())
+        now = Counter(timing.durations)
         fresh = list((now - seen).elements())
-        wanted, labels = record["calls"] - seen.total(), _labels(record, "method")
+        wanted, labels = timing.calls - seen.total(), _labels({"method": timing.method})
         for index in range(wanted if fresh else 0):
             self._executions.record(fresh[index * len(fresh) // wanted] / 1e9, labels)
         seen.clear()
         seen.update(now)
 
     def feed(self, records: Sequence[Record]) -> list[Any]:
-        for record in (record for record in records if not record.get("internal")):
-            event = record["event"]
-            if event == "ops.counted":
-                for op, count in record["counts"].items():
-                    self._ops.set(count, _labels(record, "stage", "method", op=op))
-            elif event == "op.fallback":
-                self._fallbacks.add(1, _labels(record, "backend", "cause"))
-            elif event == SPAN_END and record["kind"] == "pass":
-                self._passes.record(record["duration_ns"] / 1e9, _labels(record, "pass"))
-            elif event == "method.timing":
-                self._count_executions(record)
+        for event in (record.event for record in records if not record.event.internal):
+            if isinstance(event, OpsCounted):
+                where = {"stage": event.stage, "method": event.method}
+                for op, count in event.counts.items():
+                    self._ops.set(count, _labels(where | {"op": op}))
+            elif isinstance(event, Fallback):
+                self._fallbacks.add(1, _labels({"backend": event.backend, "cause": event.cause}))
+            elif isinstance(event, Span) and event.kind == "pass":
+                self._passes.record(event.duration_ns / 1e9, _labels({"pass": event.pass_name}))
+            elif isinstance(event, MethodTiming):
+                self._count_executions(event)
         return self.finish() if time.monotonic() - self._collected > _EVERY else []
 
     def finish(self) -> list[Any]:

@@ -13,29 +13,32 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Status, StatusCode
 
+from passlight.events import Event, Span, SpanStart
 from passlight.recorder import pipeline
-from passlight.store import runs
-from passlight.store.runs import Record
+from passlight.store.records import Record, first_event
+from passlight.store.spans import OpenSpans, start_ns
 from passlight.version import __version__
 from passlight_exporters._sdk import logs_api, logs_sdk
-from passlight_exporters.lines import SPAN_END, SPAN_START, attributes_of, parse_time
+from passlight_exporters.lines import Line, attributes_of, parse_time
 from passlight_exporters.mirror import OVERFLOW_SPAN, SpanEventMirror
 
 _SCOPE = InstrumentationScope(pipeline.SCOPE, __version__)
 
 
 @dataclass(frozen=True)
-class Origin:
+class RunHeader:
     """What the start of a run's root span says about all of the run."""
 
     resource: Resource
-    root: Record
+    root: SpanStart | None
 
     @classmethod
-    def of(cls, folder: Path) -> "Origin":
-        lines = (line for path in runs.event_files(folder)[:1] for line in runs.lines_of(path))
-        root = next(filter(None, map(runs.parse, lines)), {})
-        saved = Resource(root["resource"]) if root.get("resource") else pipeline.make_resource()
+    def of(cls, folder: Path) -> "RunHeader":
+        """Reads the run's first record. `OTEL_RESOURCE_ATTRIBUTES` is laid over its resource."""
+        first = first_event(folder)
+        root = first if isinstance(first, SpanStart) else None
+        attributes: Any = root and root.resource
+        saved = Resource(attributes) if attributes else pipeline.make_resource()
         return cls(saved.merge(OTELResourceDetector().detect()), root)
 
 
@@ -50,44 +53,53 @@ class Encoder(Protocol):
     def finish(self) -> list[Any]: ...
 
 
-def _ids(record: Record, key: str = "span_id") -> pipeline.Ids:
-    return int(record["trace_id"], 16), int(record[key], 16)
+def _ids(event: Event) -> pipeline.Ids:
+    return int(event.trace_id, 16), int(event.span_id, 16)
 
 
-def is_fact(record: Record) -> bool:
-    return record["event"] not in (SPAN_START, SPAN_END)
+def _parent_ids(span: SpanStart) -> pipeline.Ids | None:
+    return (int(span.trace_id, 16), int(span.parent_span_id, 16)) if span.parent_span_id else None
 
 
-def _attributes(record: Record, flat: bool) -> dict[str, Any]:
-    attributes = {k: v for k, v in attributes_of(record).items() if k != "passlight.resource"}
-    for key, value in attributes.items() if flat else ():
-        if isinstance(value, dict | list):
-            attributes[key] = orjson.dumps(value).decode()
+def _attributes(line: Line, flat: bool) -> dict[str, Any]:
+    attributes = {k: v for k, v in attributes_of(line).items() if k != "passlight.resource"}
+    if flat:
+        for key, value in attributes.items():
+            if isinstance(value, dict | list):
+                attributes[key] = orjson.dumps(value).decode()
     return attributes
 
 
-def log_record(record: Record, resource: Resource) -> Any:
-    at = parse_time(record["time"])
+def _status(span: Span) -> Status:
+    if span.status != "error":
+        return Status()
+    why = "unfinished" if span.unfinished else span.exception_type or "error"
+    return Status(StatusCode.ERROR, why)
+
+
+def _log_record(record: Record, resource: Resource) -> Any:
+    at, name, level = parse_time(record.event.time), record.line["event"], record.line["level"]
     fact = logs_api.LogRecord(
         timestamp=at,
         observed_timestamp=at,
-        context=pipeline.context_under(_ids(record)),
-        severity_text=record["level"].upper(),
-        severity_number=pipeline.SEVERITIES.get(record["level"]),
-        body=record["event"],
-        event_name=record["event"],
-        attributes=_attributes(record, flat=False),
+        context=pipeline.context_under(_ids(record.event)),
+        severity_text=level.upper(),
+        severity_number=pipeline.SEVERITIES.get(level),
+        body=name,
+        event_name=name,
+        attributes=_attributes(record.line, flat=False),
     )
     return logs_sdk.ReadableLogRecord(fact, resource, _SCOPE)
 
 
 class LogEncoder:
-    def __init__(self, origin: Origin) -> None:
-        self._resource = origin.resource
+    def __init__(self, header: RunHeader) -> None:
+        self._resource = header.resource
         self.skipped = 0
 
     def feed(self, records: Sequence[Record]) -> list[Any]:
-        return [log_record(record, self._resource) for record in records if is_fact(record)]
+        facts = (record for record in records if not isinstance(record.event, SpanStart))
+        return [_log_record(fact, self._resource) for fact in facts]
 
     def finish(self) -> list[Any]:
         return []
@@ -102,24 +114,23 @@ def saved_spans(batch: Sequence[ReadableSpan]) -> int:
 
 
 class SpanEncoder(SpanProcessor):
-    def __init__(self, origin: Origin, flat: bool, skip_hosted: bool, sample: bool) -> None:
-        self._origin = origin
+    def __init__(self, header: RunHeader, flat: bool, skip_hosted: bool, sample: bool) -> None:
+        self._header = header
         self._flat = flat
         self._skip_hosted = skip_hosted
         self._sampler = TracerProvider(shutdown_on_exit=False).sampler if sample else ALWAYS_ON
         self._is_sampled = functools.lru_cache(1024)(self._ask_sampler)
         self._mirror = SpanEventMirror(self)
-        self._open: dict[str, Record] = {}
+        self._open_spans = OpenSpans()
         self._roots: list[Record] = []
         self._ready: list[ReadableSpan] = []
-        self._last_time = ""
         self.skipped = 0
 
     def _ask_sampler(self, trace_id: str) -> bool:
-        root = self._origin.root
-        remote = root.get("trace_id") == trace_id and root.get("parent_span_id")
-        parent = _ids(root, "parent_span_id") if remote else None
-        context = pipeline.context_under(parent, root.get("sampled", True), remote=True)
+        root = self._header.root
+        parent = _parent_ids(root) if root and root.trace_id == trace_id else None
+        sampled = root is None or root.sampled is not False
+        context = pipeline.context_under(parent, sampled, remote=True)
         result = self._sampler.should_sample(context, int(trace_id, 16), "run")
         return result.decision is Decision.RECORD_AND_SAMPLE
 
@@ -127,43 +138,45 @@ class SpanEncoder(SpanProcessor):
         self._ready.append(span)
 
     def _end(self, record: Record) -> None:
-        if (self._skip_hosted and record.get("hosted")) or not self._is_sampled(record["trace_id"]):
-            self.skipped += not record.get("unfinished")
-            return self._mirror.forget(_ids(record)[1])
-        why = "unfinished" if record.get("unfinished") else record.get("exception.type", "error")
-        parent = _ids(record, "parent_span_id") if record.get("parent_span_id") else None
-        span = ReadableSpan(
-            record["name"],
-            pipeline.span_context(_ids(record)),
-            parent and pipeline.span_context(parent),
-            self._origin.resource,
-            _attributes(record, self._flat),
-            links=pipeline.compile_links(record),
-            status=Status(StatusCode.ERROR, why) if record["status"] == "error" else Status(),
-            start_time=runs.start_ns(record),
-            end_time=parse_time(record["time"]),
-            instrumentation_scope=_SCOPE,
+        span = record.event
+        assert isinstance(span, Span)
+        if (self._skip_hosted and span.hosted) or not self._is_sampled(span.trace_id):
+            if not span.unfinished:
+                self.skipped += 1
+            self._mirror.forget(_ids(span)[1])
+            return
+        parent = _parent_ids(span)
+        self._mirror.on_end(
+            ReadableSpan(
+                span.name,
+                pipeline.span_context(_ids(span)),
+                parent and pipeline.span_context(parent),
+                self._header.resource,
+                _attributes(record.line, self._flat),
+                links=pipeline.compile_links(record.line),
+                status=_status(span),
+                start_time=start_ns(span),
+                end_time=parse_time(span.time),
+                instrumentation_scope=_SCOPE,
+            )
         )
-        return self._mirror.on_end(span)
 
     def feed(self, records: Sequence[Record]) -> list[Any]:
         for record in records:
-            self._last_time = max(self._last_time, record["time"])
-            if record["event"] == SPAN_START:
-                self._open[record["span_id"]] = record
-            elif record["event"] == SPAN_END:
-                self._open.pop(record["span_id"], None)
+            self._open_spans.see(record)
+            event = record.event
+            if isinstance(event, Span) and event.kind == "run":
                 # The root goes last, since any process may still have facts for it.
-                self._roots.append(record) if record["kind"] == "run" else self._end(record)
-            elif self._is_sampled(record["trace_id"]):
-                self._mirror.on_emit(log_record(record, self._origin.resource))
+                self._roots.append(record)
+            elif isinstance(event, Span):
+                self._end(record)
+            elif not isinstance(event, SpanStart) and self._is_sampled(event.trace_id):
+                self._mirror.on_emit(_log_record(record, self._header.resource))
         ready, self._ready = self._ready, []
         return ready
 
     def finish(self) -> list[Any]:
-        for start in reversed(self._open.values()):
-            self._end(runs.close_unfinished(start, self._last_time))
-        for root in self._roots:
-            self._end(root)
+        for record in [*reversed(self._open_spans.unfinished()), *self._roots]:
+            self._end(record)
         self._mirror.shutdown()
         return self._ready

@@ -1,13 +1,13 @@
 """The courier's own process: follows a run folder until its owner says that it has ended."""
 
 import contextlib
+import dataclasses
 import json
 import logging
 import os
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 from passlight.delivery.destinations import routes
 from passlight.delivery.lanes import Delivery
@@ -16,7 +16,7 @@ _CLOSING_COST = 0.5
 """The seconds of the exit timeout that are kept back for counting and for exit itself."""
 
 
-def _tell(status: dict[str, Any]) -> None:
+def _tell(status: dict[str, object]) -> None:
     with contextlib.suppress(OSError):
         os.write(1, json.dumps(status).encode() + b"\n")
 
@@ -32,5 +32,5 @@ def main() -> None:
     left = patience - min(_CLOSING_COST, patience / 2)
     first = max(left - (time.time() - ended), min(left, 0.5))
     outcome = delivery.finish(first, left, lambda sent: _tell({"done": False, "sent": sent}))
-    _tell({"done": True, "notes": notes, **outcome})
+    _tell({"done": True, **dataclasses.asdict(outcome), "notes": notes})
     os._exit(0)

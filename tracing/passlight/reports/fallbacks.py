@@ -1,97 +1,157 @@
-"""A run's fallbacks, with the run time of each, grouped and ranked."""
+"""A run's fallbacks, with the run time of each, grouped and ranked.
+
+A report starts from one `FallbackGroup` of them all, and splits it by what it wants to tell apart.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import TypeVar
 
+from passlight.events import Fallback, OpTiming, Place
 from passlight.reports.profile import own_ns
-from passlight.store import runs, sourcemap
-from passlight.store.runs import Record, Run
+from passlight.reports.tables import Row
+from passlight.store import finding, sourcemap
+from passlight.store.runs import OP_KINDS, Run, method_key
 
-_SOURCE = ("method", "module", "model_file", "model_line")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Group:
-    records: list[Record]
+class TimedFallback:
+    """A fallback, and the time of its kernel over all calls where the run has that."""
+
+    fallback: Fallback
+    total_ns: float | None = None
+
+
+class FallbackGroup:
+    """Some fallbacks, described as one. Where they differ, a property gives the commonest value."""
+
+    def __init__(self, members: Iterable[TimedFallback]) -> None:
+        self._members = list(members)
+        self.fallbacks = [member.fallback for member in self._members]
+
+    @classmethod
+    def untimed(cls, fallbacks: Iterable[Fallback]) -> "FallbackGroup":
+        """A group whose parts are ranked by their size alone."""
+        return cls(map(TimedFallback, fallbacks))
+
+    def __len__(self) -> int:
+        return len(self.fallbacks)
+
+    def split(self, key: Callable[[Fallback], Hashable]) -> list["FallbackGroup"]:
+        """One group a key: the slowest first where times are known, and otherwise the largest."""
+        parts = defaultdict(list)
+        for member in self._members:
+            parts[key(member.fallback)].append(member)
+        groups = map(FallbackGroup, parts.values())
+        return sorted(groups, key=lambda group: (-(group.total_ns or 0), -len(group)))
+
+    def by_origin(self) -> list["FallbackGroup"]:
+        """One group for each torch function."""
+        return self.split(lambda each: each.origin)
+
+    def by_origin_and_line(self) -> list["FallbackGroup"]:
+        """The groups that are a table's rows and the page's cards."""
+        return self.split(
+            lambda each: (each.origin, each.cause, each.place.model_file, each.place.model_line)
+        )
 
     @property
-    def first(self) -> Record:
-        return self.records[0]
+    def first(self) -> Fallback:
+        """The one that was recorded first."""
+        return self.fallbacks[0]
 
     @property
     def total_ns(self) -> int | None:
-        times = [record["total_ns"] for record in self.records if "total_ns" in record]
+        """The time of their kernels, or None if none was timed."""
+        times = [member.total_ns for member in self._members if member.total_ns is not None]
         return round(sum(times)) if times else None
 
     @property
     def ops(self) -> dict[str, int]:
-        return dict(Counter(record["op"] for record in self.records).most_common())
+        """How often each op occurs, the commonest first."""
+        return dict(Counter(each.place.op or "" for each in self.fallbacks).most_common())
 
-    def commonest(self, key: str) -> Any:
-        values = Counter(record[key] for record in self.records if record.get(key) is not None)
-        return values.most_common(1)[0][0] if values else None
+    @property
+    def hint(self) -> str | None:
+        """What to try."""
+        return _commonest(each.hint for each in self.fallbacks)
 
-    def partitions(self, key: str) -> int | None:
-        """Each record has its whole group's figure, and each method has its own."""
-        known = {runs.method_key(r): r[key] for r in self.records if r.get(key) is not None}
+    @property
+    def place(self) -> Place:
+        """The op and the model line, with the module if all share one."""
+        places = [each.place for each in self.fallbacks]
+        modules = {place.module for place in places}
+        return Place(
+            op=_commonest(place.op for place in places),
+            model_file=_commonest(place.model_file for place in places),
+            model_line=_commonest(place.model_line for place in places),
+            model_code=_commonest(place.model_code for place in places),
+            module=modules.pop() if len(modules) == 1 else None,
+        )
+
+    def partitions(self, figure: Callable[[Fallback], int | None]) -> int | None:
+        """Sums a count of partitions over methods: each fallback has its whole group's figure."""
+        known = {method_key(each): n for each in self.fallbacks if (n := figure(each)) is not None}
         return sum(known.values()) if known else None
 
-    def row(self) -> dict[str, Any]:
-        keys = ("origin", "cause", "backend", "op", "reason", "hint", "model_code")
-        modules = {record.get("module") for record in self.records}
+    def row(self) -> Row:
+        """The group as a row of a table."""
         return {
-            "event": "op.fallback",
-            **{key: self.commonest(key) for key in (*keys, "model_file", "model_line")},
-            "module": modules.pop() if len(modules) == 1 else None,
-            "count": len(self.records),
+            "event": Fallback.NAME,
+            "origin": _commonest(each.origin for each in self.fallbacks),
+            "cause": _commonest(each.cause for each in self.fallbacks),
+            "backend": _commonest(each.backend for each in self.fallbacks),
+            "reason": _commonest(each.reason for each in self.fallbacks),
+            "hint": self.hint,
+            **asdict(self.place),
+            "count": len(self),
             "ops": self.ops,
-            "extra_partitions": self.partitions("extra_partitions"),
+            "extra_partitions": self.partitions(lambda each: each.extra_partitions),
             "total_ns": self.total_ns,
         }
 
 
-def grouped(records: Iterable[Record], *keys: str) -> list[Group]:
-    """The slowest first where times are known, and otherwise the largest."""
-    groups = defaultdict(list)
-    for record in records:
-        groups[tuple(map(record.get, keys))].append(record)
-    return sorted(map(Group, groups.values()), key=lambda g: (-(g.total_ns or 0), -len(g.records)))
+def _commonest(values: Iterable[T | None]) -> T | None:
+    counts = Counter(value for value in values if value is not None)
+    return counts.most_common(1)[0][0] if counts else None
 
 
 def compile_run(run: Run) -> Run:
     """The run itself, or if it only executed a program, the neighbouring run that compiled it."""
-    if any(span["kind"] in ("stage", "partition") for span in run.spans):
+    if any(span.kind in ("stage", "partition") for span in run.spans):
         return run
-    names = {span.get("compile_run") for span in run.spans}
-    folders = [folder for folder in run.folder.resolve().parent.iterdir() if folder.name in names]
-    found = [folder for folder in folders if runs.event_files(folder)]
-    return Run(found[0], skip_kinds=("op", "kernel", "delegate")) if len(found) == 1 else run
+    names = {span.compile_run for span in run.spans}
+    found = finding.runs_in(run.folder.resolve().parent, names)
+    return Run(found[0], skip_kinds=OP_KINDS) if len(found) == 1 else run
 
 
-def timed_fallbacks(compiled: Run, timings: Sequence[Record]) -> list[Record]:
-    """Nodes are renamed on their way to the `.pte`, so a time is found by op and source, and is
-    shared evenly among fallbacks that have the same."""
+def _source(event: Fallback | OpTiming) -> Hashable:
+    return event.method, event.place.module, event.place.model_file, event.place.model_line
+
+
+def timed_fallbacks(compiled: Run, timings: Sequence[OpTiming]) -> FallbackGroup:
+    """All fallbacks of `compiled`, each with its part of these timings.
+
+    Nodes are renamed on their way to the `.pte`, so a time is found by op and source, and is shared
+    evenly among fallbacks that have the same.
+    """
     lowerings = {
-        sourcemap.structure_of(span["fingerprint"]): (span["process"], span.get("program"))
+        sourcemap.structure_of(span.fingerprint): (span.process, span.program)
         for span in compiled.spans
-        if span["name"] == "serialize" and "fingerprint" in span
+        if span.name == "serialize" and span.fingerprint is not None
     }
-    times = Counter[Any]()
-    for timing in (each for each in timings if each["kind"] == "op"):
-        lowering = lowerings.get(sourcemap.structure_of(timing.get("fingerprint", "")))
-        times[lowering, timing.get("edge_op"), *map(timing.get, _SOURCE)] += own_ns(timing)
-    records = compiled.events("op.fallback")
-    keys = [((r["process"], r.get("program")), r["op"], *map(r.get, _SOURCE)) for r in records]
+    times = Counter[Hashable]()
+    for timing in timings:
+        if timing.kind == "op":
+            lowering = lowerings.get(sourcemap.structure_of(timing.fingerprint or ""))
+            times[lowering, timing.edge_op, _source(timing)] += own_ns(timing)
+    fallbacks = compiled.events(Fallback)
+    keys = [((each.process, each.program), each.place.op, _source(each)) for each in fallbacks]
     sharing = Counter(keys)
-    return [
-        record | {"total_ns": times[key] / sharing[key]} if key in times else record
-        for record, key in zip(records, keys, strict=True)
-    ]
-
-
-def fallbacks_table_rows(records: Iterable[Record]) -> list[dict[str, Any]]:
-    return [
-        group.row() for group in grouped(records, "origin", "cause", "model_file", "model_line")
-    ]
+    return FallbackGroup(
+        TimedFallback(fallback, times[key] / sharing[key] if key in times else None)
+        for fallback, key in zip(fallbacks, keys, strict=True)
+    )

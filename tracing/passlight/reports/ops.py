@@ -1,23 +1,26 @@
 """Op counts across the stages."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from passlight import schema, text
+from passlight import text
 from passlight.errors import InputError, nearest
+from passlight.events import STAGES, OpsCounted
 from passlight.readers.pte import Program
 from passlight.reports.tables import Table, how_to_record
-from passlight.store.runs import Record, Run, method_key
+from passlight.store.runs import Run, method_key
 
 
-def counted(run: Run, stage: str) -> list[Record]:
-    """The last count of each method of each lowering."""
-    records = (record for record in run.events("ops.counted") if record["stage"] == stage)
-    return list({method_key(record): record for record in records}.values())
+def counted(run: Run, stage: str) -> list[OpsCounted]:
+    """The last count at this stage of each method of each lowering."""
+    events = (event for event in run.events(OpsCounted) if event.stage == stage)
+    return list({method_key(event): event for event in events}.values())
 
 
-def total(records: list[Record], key: str = "counts") -> Counter[str]:
-    return sum((Counter(record.get(key) or {}) for record in records), Counter[str]())
+def total(counts: Iterable[Mapping[str, int] | None]) -> Counter[str]:
+    """The sum of several counts by name."""
+    return sum((Counter(each or {}) for each in counts), Counter[str]())
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,10 @@ class Delegation:
     @classmethod
     def of(cls, run: Run) -> "Delegation | None":
         lowered = counted(run, "lowered")
-        inside, outside = total(lowered, "delegated").total(), total(lowered).total()
-        return cls(inside, outside, total(lowered, "delegates")) if inside + outside else None
+        inside = total(each.delegated for each in lowered).total()
+        outside = total(each.counts for each in lowered).total()
+        delegates = total(each.delegates for each in lowered)
+        return cls(inside, outside, delegates) if inside + outside else None
 
     @property
     def share(self) -> float:
@@ -52,22 +57,22 @@ def _check_method(method: str | None, known: set[str]) -> None:
 
 
 def ops_table(run: Run, method: str | None = None, program: int | None = None) -> Table:
-    _check_method(method, {record["method"] for record in run.events("ops.counted")})
-    numbers = sorted({record.get("program", 0) for record in run.events("ops.counted")})
+    _check_method(method, {event.method for event in run.events(OpsCounted)})
+    numbers = sorted({event.program or 0 for event in run.events(OpsCounted)})
     if program is not None and numbers and program not in numbers:
         raise InputError(
             f"there is no program {program}; this run has {text.some(map(str, numbers), 9)}"
         )
-    records = {
+    by_stage = {
         stage: [
-            r
-            for r in counted(run, stage)
-            if method in (None, r["method"]) and program in (None, r.get("program"))
+            event
+            for event in counted(run, stage)
+            if method in (None, event.method) and program in (None, event.program)
         ]
-        for stage in schema.STAGES
+        for stage in STAGES
     }
-    counts = {stage: total(found) for stage, found in records.items()}
-    counts["delegated"] = total(records["lowered"], "delegated")
+    counts = {stage: total(each.counts for each in found) for stage, found in by_stage.items()}
+    counts["delegated"] = total(each.delegated for each in by_stage["lowered"])
 
     def rank(op: str) -> tuple[list[int], str]:
         return [-counts[stage][op] for stage in ("lowered", "edge", "export", "final")], op
@@ -79,9 +84,9 @@ def ops_table(run: Run, method: str | None = None, program: int | None = None) -
     notes = ["lowered counts the ops left outside delegates; final counts the .pte's kernels."]
     if not rows:
         notes = [how_to_record("op counts", "ops")]
-    elif unreached := [stage for stage, found in records.items() if not found]:
+    elif unreached := [stage for stage, found in by_stage.items() if not found]:
         notes.append(f"The run did not reach: {', '.join(unreached)}.")
-    if (methods := max(map(len, records.values()))) > 1:
+    if (methods := max(map(len, by_stage.values()))) > 1:
         notes.append(f"Summed over {methods} methods; --method and --program pick one.")
     return Table(["op", *counts], rows, notes=notes)
 

@@ -35,4 +35,7 @@ def show(items: Iterable[RenderableType], to_stderr: bool = False) -> None:
         for item in items:
             console.print(item, soft_wrap=isinstance(item, Text))
     shown = "".join(f"{each.rstrip()}\n" for each in captured.get().splitlines())
-    write_stderr(shown) if to_stderr else sys.stdout.write(shown)
+    if to_stderr:
+        write_stderr(shown)
+    else:
+        sys.stdout.write(shown)

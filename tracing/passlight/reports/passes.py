@@ -1,48 +1,57 @@
 """What each pass cost and changed."""
 
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Hashable
 
 from passlight import text
 from passlight.errors import InputError, nearest
-from passlight.reports.tables import Table, how_to_record
-from passlight.store.runs import Record, Run
+from passlight.events import Span
+from passlight.reports.tables import Row, Table, how_to_record
+from passlight.store.runs import Run
 
 _DELTAS = ("ops_added", "ops_removed")
 _WHERE = ("stage", "method", "backend")
 
 
-def model_passes(run: Run) -> list[Record]:
-    return [span for span in run.spans if span["kind"] == "pass" and not span.get("internal")]
+def model_passes(run: Run) -> list[Span]:
+    """Each run of a pass on the model, without those on hidden graphs."""
+    return [span for span in run.spans if span.kind == "pass" and not span.internal]
 
 
-def _inner_passes(run: Run, span: Record) -> list[Record]:
-    inner = run.children.get(span["span_id"], ())
-    return [each for each in inner if each["kind"] == "pass" and not each.get("internal")]
+def _inner_passes(run: Run, span: Span) -> list[Span]:
+    return [each for each in run.children(span) if each.kind == "pass" and not each.internal]
 
 
-def own_delta(run: Run, span: Record) -> dict[str, int]:
+def _where(span: Span) -> Row:
+    return {"stage": span.stage, "method": span.method, "backend": span.backend}
+
+
+def own_delta(run: Run, span: Span) -> dict[str, int]:
     """The net change of each op, without what the passes inside this one did."""
-    if "ops_added" not in span:
+    if span.ops_added is None:
         return {}
-    delta = Counter[str]()
-    for each, sign in [(span, 1), *((inner, -1) for inner in _inner_passes(run, span))]:
-        for key, direction in zip(_DELTAS, (sign, -sign), strict=True):
-            delta.update({op: direction * count for op, count in each.get(key, {}).items()})
+    delta = Counter(span.ops_added)
+    delta.subtract(span.ops_removed or {})
+    for inner in _inner_passes(run, span):
+        delta.subtract(inner.ops_added or {})
+        delta.update(inner.ops_removed or {})
     return {op: change for op, change in delta.items() if change}
 
 
-def pass_row(run: Run, spans: list[Record]) -> dict[str, Any]:
+def pass_row(run: Run, spans: list[Span]) -> Row:
     """One row for these runs of one pass. Time in a pass's hidden work is that pass's own."""
     added, removed = Counter[str](), Counter[str]()
     for span in spans:
         for op, change in own_delta(run, span).items():
             (added if change > 0 else removed)[op] += abs(change)
-    duration = sum(span["duration_ns"] for span in spans)
-    inner = sum(each["duration_ns"] for span in spans for each in _inner_passes(run, span))
-    changed = sum(bool(span.get("changed")) for span in spans)
+    duration = sum(span.duration_ns for span in spans)
+    inner = sum(each.duration_ns for span in spans for each in _inner_passes(run, span))
+    changed = sum(1 for span in spans if span.changed)
     return {
-        **{key: spans[0].get(key) for key in ("name", *_WHERE, "nodes_before", "nodes_after")},
+        "name": spans[0].name,
+        **_where(spans[0]),
+        "nodes_before": spans[0].nodes_before,
+        "nodes_after": spans[0].nodes_after,
         "calls": len(spans),
         "duration_ns": duration,
         "self_ns": duration - inner,
@@ -55,7 +64,7 @@ def pass_row(run: Run, spans: list[Record]) -> dict[str, Any]:
 
 def passes_table(run: Run, each: bool = False) -> Table:
     spans = model_passes(run)
-    hidden = sum(span["kind"] == "pass" for span in run.spans) - len(spans)
+    hidden = sum(span.kind == "pass" for span in run.spans) - len(spans)
     notes = [] if spans else [how_to_record("pass spans", "pass")]
     if hidden:
         notes.append(
@@ -76,7 +85,7 @@ def passes_table(run: Run, each: bool = False) -> Table:
         return Table([*columns, *_DELTAS], rows, shown, notes=notes)
     by_name = defaultdict(list)
     for span in spans:
-        by_name[span["name"]].append(span)
+        by_name[span.name].append(span)
     rows = sorted((pass_row(run, runs) for runs in by_name.values()), key=lambda r: -r["self_ns"])
     columns = ["name", "calls", "duration_ns", "self_ns", "changed", "changed_calls", *_DELTAS]
     shown = ["name", "calls", "self_ns", "changed_calls", *_DELTAS]
@@ -85,24 +94,24 @@ def passes_table(run: Run, each: bool = False) -> Table:
 
 def op_history(run: Run, op: str) -> Table:
     """The stages and passes that brought an op in or took it out, in running order."""
-    steps = [(span, own_delta(run, span)) for span in run.spans if not span.get("internal")]
+    steps = [(span, own_delta(run, span)) for span in run.spans if not span.internal]
     known = {name for _, delta in steps for name in delta}
     if not known:
         raise InputError(how_to_record("pass spans", "pass"))
     wanted = {name for name in known if op in (name, name.rpartition(".")[0])}
     if not wanted:
         raise InputError(f"no graph of this run had {op}; did you mean {nearest(op, known)}?")
-    merged: dict[tuple[Any, ...], dict[str, Any]] = {}
+    merged: dict[Hashable, Row] = {}
     for span, delta in steps:
         for name in sorted(wanted & delta.keys()):
-            about = {key: span.get(key) for key in ("name", "kind", *_WHERE)} | {"op": name}
+            about = {"name": span.name, "kind": span.kind, **_where(span), "op": name}
             # A backend runs its passes once a partition, and those make one row.
-            key = (*about.values(), None if span.get("backend") else span["span_id"])
+            key = (*about.values(), None if span.backend else span.span_id)
             row = merged.setdefault(key, about | {"added": 0, "removed": 0})
             row["added" if delta[name] > 0 else "removed"] += abs(delta[name])
     rows = list(merged.values())
-    notes = ["to_backend removes an op by delegating it."] * any(
-        r["name"] == "to_backend" for r in rows
-    )
+    notes = []
+    if any(row["name"] == "to_backend" for row in rows):
+        notes.append("to_backend removes an op by delegating it.")
     lead = [f"{op} changed in {text.plural(len(rows), 'step')}."]
     return Table(["name", "kind", *_WHERE, "op", "added", "removed"], rows, lead=lead, notes=notes)

@@ -2,45 +2,57 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
-from passlight import schema
-from passlight.store.runs import Record, Run, start_ns
+from passlight.events import CheckFailure, Event, Failure, Fallback, GraphDumped, RunWarning, Span
+from passlight.events.common import JsonObject
+from passlight.events.fields import ENVELOPE
+from passlight.store import layout
+from passlight.store.runs import Run
+from passlight.store.spans import start_ns
 from passlight_exporters.lines import parse_time
 
-_FACTS = ("failure", "warning", "op.fallback", "check.failed", "graph.dumped")
+_FACTS: tuple[type[Event], ...] = (Failure, RunWarning, Fallback, CheckFailure, GraphDumped)
 
 
-def _arguments(record: Record) -> dict[str, Any]:
-    return {key: value for key, value in record.items() if key not in schema.ENVELOPE}
+class _Slice(NamedTuple):
+    end_ns: int
+    span_id: str
+
+
+def _track_for(span: Span, stacks: list[list[_Slice]]) -> int:
+    """Its parent's track if it fits there, else the first free one, else a new one."""
+    end = parse_time(span.time)
+    for track, stack in enumerate(stacks):
+        if stack and stack[-1].span_id == span.parent_span_id and stack[-1].end_ns >= end:
+            return track
+    return next((track for track, stack in enumerate(stacks) if not stack), len(stacks))
 
 
 def _tracks(run: Run) -> dict[str, int]:
     """A track must nest strictly, so spans that overlap their siblings get another."""
     tracks: dict[str, int] = {}
-    open_ends: dict[str, list[list[tuple[int, str]]]] = defaultdict(list)
-    for span in sorted(run.spans, key=lambda each: (start_ns(each), -each["duration_ns"])):
-        start, end, stacks = start_ns(span), parse_time(span["time"]), open_ends[span["process"]]
+    by_process: dict[str, list[list[_Slice]]] = defaultdict(list)
+    for span in sorted(run.spans, key=lambda each: (start_ns(each), -each.duration_ns)):
+        start, stacks = start_ns(span), by_process[span.process]
         for stack in stacks:
-            while stack and stack[-1][0] <= start:
+            while stack and stack[-1].end_ns <= start:
                 stack.pop()
-        parent = span.get("parent_span_id")
-        under = (i for i, s in enumerate(stacks) if s and s[-1][1] == parent and s[-1][0] >= end)
-        free = (index for index, stack in enumerate(stacks) if not stack)
-        track = tracks[span["span_id"]] = next(under, next(free, len(stacks)))
-        stacks += [[]] * (track == len(stacks))
-        stacks[track].append((end, span["span_id"]))
+        track = tracks[span.span_id] = _track_for(span, stacks)
+        if track == len(stacks):
+            stacks.append([])
+        stacks[track].append(_Slice(parse_time(span.time), span.span_id))
     return tracks
 
 
-def _events(run: Run) -> Iterator[dict[str, Any]]:
+def _trace_events(run: Run) -> Iterator[JsonObject]:
     # Times are floats of microseconds, and only small ones keep their nanoseconds.
-    origin, tracks = min(map(start_ns, run.spans), default=0), _tracks(run)
-    facts = [fact for name in _FACTS for fact in run.events(name)]
-    files = dict.fromkeys(record["process"] for record in [*run.spans, *facts])
+    zero_ns, tracks = min(map(start_ns, run.spans), default=0), _tracks(run)
+    events = [*run.spans, *(fact for event_class in _FACTS for fact in run.events(event_class))]
+    files = dict.fromkeys(event.process for event in events)
     processes = {name: number for number, name in enumerate(files, 1)}
     for name, number in processes.items():
-        title = run.root.get("name", name) if name == "events.jsonl" else name
+        title = run.root.name if run.root and name == layout.OWNER_EVENTS else name
         yield {
             "ph": "M",
             "name": "process_name",
@@ -49,19 +61,21 @@ def _events(run: Run) -> Iterator[dict[str, Any]]:
             "ts": 0,
             "args": {"name": title},
         }
-    for record in [*run.spans, *facts]:
-        where = {"pid": processes[record["process"]], "tid": tracks.get(record["span_id"], 0) + 1}
-        event = {"ts": (start_ns(record) - origin) / 1e3, **where, "args": _arguments(record)}
-        if "duration_ns" in record:
-            yield event | {
-                "ph": "X",
-                "name": record["name"],
-                "cat": record["kind"],
-                "dur": record["duration_ns"] / 1e3,
-            }
+    for event in events:
+        at = start_ns(event) if isinstance(event, Span) else parse_time(event.time)
+        common = {
+            "ts": (at - zero_ns) / 1e3,
+            "pid": processes[event.process],
+            "tid": tracks.get(event.span_id, 0) + 1,
+            "args": {k: v for k, v in run.saved_line(event).items() if k not in ENVELOPE},
+        }
+        if isinstance(event, Span):
+            length = event.duration_ns / 1e3
+            yield common | {"ph": "X", "name": event.name, "cat": event.kind, "dur": length}
         else:
-            yield event | {"ph": "i", "s": "t", "name": record["event"], "cat": "event"}
+            yield common | {"ph": "i", "s": "t", "name": event.NAME, "cat": "event"}
 
 
-def chrome_trace(run: Run) -> dict[str, Any]:
-    return {"displayTimeUnit": "ns", "traceEvents": list(_events(run))}
+def chrome_trace(run: Run) -> JsonObject:
+    """Spans as slices and facts as instants, with all their fields. The run must keep its lines."""
+    return {"displayTimeUnit": "ns", "traceEvents": list(_trace_events(run))}

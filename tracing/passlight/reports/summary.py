@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from passlight import text
+from passlight.events import Failure, Fallback, MethodTiming, OpTiming, Span
 from passlight.reports import why
-from passlight.reports.fallbacks import grouped
+from passlight.reports.fallbacks import FallbackGroup
 from passlight.reports.ops import Delegation
 from passlight.reports.page import line
 from passlight.reports.passes import passes_table
@@ -31,13 +32,11 @@ def time_by_stage(run: Run) -> Counter[str]:
     """Each stage's time outside the stages within it, so that the figures add up."""
     times = Counter[str]()
     for span in run.spans:
-        if span["kind"] in ("stage", "partition", "preprocess", "load") and not span.get(
-            "internal"
-        ):
-            outer = [s for s in run.ancestry(span)[:-1] if s["kind"] not in ("run", "user", "pass")]
-            times[span["name"]] += span["duration_ns"]
+        if span.kind in ("stage", "partition", "preprocess", "load") and not span.internal:
+            outer = [s for s in run.ancestry(span)[:-1] if s.kind not in ("run", "user", "pass")]
+            times[span.name] += span.duration_ns
             if outer:
-                times[outer[-1]["name"]] -= span["duration_ns"]
+                times[outer[-1].name] -= span.duration_ns
     return +times
 
 
@@ -54,22 +53,23 @@ def _timed(pairs: Sequence[tuple[str, int]]) -> list[str]:
 
 
 def _fallback_rows(run: Run) -> list[str]:
-    records = run.events("op.fallback")
-    rows = [why.headline(records)] if records else []
-    for group in grouped(records, "cause")[:4]:
-        top = grouped(group.records, "reason", "origin")[0].first
-        such_as = "e.g." * (len(grouped(group.records, "reason", "origin", "model_line")) > 1)
-        example = " ".join(filter(None, [such_as, text.place(top) or top.get("origin")]))
-        rows.append(f"{len(group.records):>4} {group.first['cause']:<15}{example}: {top['reason']}")
+    fallbacks = FallbackGroup.untimed(run.events(Fallback))
+    rows = [why.headline(fallbacks)] if fallbacks else []
+    for group in fallbacks.split(lambda each: each.cause)[:4]:
+        top = group.split(lambda each: (each.reason, each.origin))[0].first
+        sorts = {(each.reason, each.origin, each.place.model_line) for each in group.fallbacks}
+        such_as = "e.g." if len(sorts) > 1 else ""
+        example = " ".join(filter(None, [such_as, text.model_line(top.place) or top.origin]))
+        rows.append(f"{len(group):>4} {group.first.cause:<15}{example}: {top.reason}")
     return rows
 
 
 def _runtime_rows(run: Run) -> tuple[list[str], list[str]]:
-    timings = run.events("op.timing")
-    methods = sorted(run.events("method.timing"), key=lambda each: -each["total_ns"])
+    timings = run.events(OpTiming)
+    methods = sorted(run.events(MethodTiming), key=lambda each: -each.total_ns)
     executed = [
-        f"{each.get('method', 'a method')}: {text.plural(each['calls'], 'call')}, "
-        f"median {text.duration(each['p50_ns'])}"
+        f"{each.method or 'a method'}: {text.plural(each.calls, 'call')}, "
+        f"median {text.duration(each.p50_ns)}"
         for each in methods[:2]
     ]
     if executed and (share := delegated_share(timings)) is not None:
@@ -81,29 +81,42 @@ def _runtime_rows(run: Run) -> tuple[list[str], list[str]]:
     return executed, slowest
 
 
+def _title(root: Span | None) -> Text:
+    failed = root is not None and root.exception_type is not None
+    outcome = ("failed", "bold red") if failed else ("done", "bold green")
+    took = f" in {text.duration(root.duration_ns if root else 0)}"
+    own = f" (passlight's own share: {text.duration(root.own_ns)})" if root and root.own_ns else ""
+    name = root.name if root else "the run"
+    return line("passlight: ", (name, "bold"), " ", outcome, took, (own, "dim"))
+
+
 def summary(run: Run, kept: bool = True, lost: int = 0) -> list[Text]:
-    root, failures, delegation = run.root, run.events("failure"), Delegation.of(run)
-    outcome = ("failed", "bold red") if "exception.type" in root else ("done", "bold green")
-    took = f" in {text.duration(root.get('duration_ns', 0))}"
-    own = f" (passlight's own share: {text.duration(root['own_ns'])})" if root.get("own_ns") else ""
+    """The lines of the summary. A section with nothing to say is left out.
+
+    `kept` is whether the run folder stays, and `lost` how many records could not be written to it.
+    """
+    failed_in = dict.fromkeys(failure.failed_in for failure in run.events(Failure))
     passes = [(row["name"], row["self_ns"]) for row in passes_table(run).rows[:4]]
     fallback_rows, (executed, slowest) = _fallback_rows(run), _runtime_rows(run)
-    commands = ["why"] * bool(failures or fallback_rows) + ["profile --by line"] * bool(slowest)
-    commands += ["passes"] * bool(passes and not slowest) + ["report -o report.html"]
-    loss = f" ({text.plural(lost, 'record')} could not be written)" if lost else ""
-    lines = [
-        line("passlight: ", (root.get("name", "the run"), "bold"), " ", outcome, took, (own, "dim"))
-    ]
-    lines += _section(
-        "failed in", [", ".join(dict.fromkeys(f["failed_in"] for f in failures))] * bool(failures)
-    )
+    lines = [_title(run.root)]
+    if failed_in:
+        lines += _section("failed in", [", ".join(failed_in)])
     lines += _section("stages", _timed(time_by_stage(run).most_common(6)))
     lines += _section("passes", _timed(passes))
-    lines += _section("delegated", [str(delegation)] * bool(delegation))
+    if delegation := Delegation.of(run):
+        lines += _section("delegated", [str(delegation)])
     lines += _section("fallbacks", fallback_rows)
     lines += _section("executed", executed)
     lines += _section("slowest", slowest)
-    if kept:
-        lines.append(line((f"  {'run':<11}", "bold"), text.path(run.folder) + loss, width=None))
-        lines += _section("next", ["  |  ".join(f"passlight {each}" for each in commands)])
-    return lines
+    if not kept:
+        return lines
+
+    commands = ["why"] if failed_in or fallback_rows else []
+    if slowest:
+        commands.append("profile --by line")
+    elif passes:
+        commands.append("passes")
+    commands.append("report -o report.html")
+    loss = f" ({text.plural(lost, 'record')} could not be written)" if lost else ""
+    lines.append(line((f"  {'run':<11}", "bold"), text.path(run.folder) + loss, width=None))
+    return lines + _section("next", ["  |  ".join(f"passlight {each}" for each in commands)])

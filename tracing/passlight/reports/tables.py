@@ -10,6 +10,7 @@ from typing import Any
 
 import orjson
 import rich.table
+from rich.console import RenderableType
 from rich.text import Text
 
 from passlight import text
@@ -17,6 +18,9 @@ from passlight.reports import page
 from passlight_exporters.terminal import printable
 
 SHOWN_ROWS = 25
+
+Row = dict[str, Any]
+"""A row of a table, by column. A column that it lacks is empty."""
 
 
 class Format(enum.StrEnum):
@@ -30,12 +34,12 @@ class Format(enum.StrEnum):
 @dataclass(frozen=True)
 class Table:
     columns: Sequence[str]
-    rows: Sequence[Mapping[str, Any]]
+    rows: Sequence[Row]
     for_people: Sequence[str] = ()
     """The columns of the `table` and `markdown` forms; `line` joins the model file and line."""
     lead: Sequence[str] = ()
     notes: Sequence[str] = ()
-    cells: Mapping[str, Callable[[Mapping[str, Any]], str]] = field(default_factory=dict)
+    cells: Mapping[str, Callable[[Row], str]] = field(default_factory=dict)
     """Columns that are worded for people in a way of their own."""
 
     @property
@@ -44,7 +48,7 @@ class Table:
         names = self.for_people or self.columns
         return [name for name in names if any(self.cell(row, name) for row in self.rows)]
 
-    def cell(self, row: Mapping[str, Any], column: str) -> str:
+    def cell(self, row: Row, column: str) -> str:
         if column in self.cells:
             return self.cells[column](row)
         value = row.get(column)
@@ -68,7 +72,7 @@ def heading(column: str) -> str:
     return column.removesuffix("_ns").replace("_", " ")
 
 
-def _spreadsheet_cell(value: Any) -> Any:
+def _spreadsheet_cell(value: object) -> object:
     if isinstance(value, dict):
         value = " ".join(f"{name}:{count}" for name, count in value.items())
     elif isinstance(value, list | bool):
@@ -78,7 +82,9 @@ def _spreadsheet_cell(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     # A spreadsheet would take these for the start of a formula.
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+    if value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + printable(value)
+    return printable(value)
 
 
 def markdown_text(value: str) -> str:
@@ -103,7 +109,7 @@ def _markdown(table: Table) -> str:
     )
 
 
-def _aligned(table: Table, everything: bool) -> list[Any]:
+def _aligned(table: Table, everything: bool) -> list[RenderableType]:
     grid = rich.table.Table(box=None, pad_edge=False, header_style="bold")
     columns, rows = table.shown_columns, table.rows if everything else table.rows[:SHOWN_ROWS]
     for column in columns:
@@ -119,8 +125,10 @@ def _aligned(table: Table, everything: bool) -> list[Any]:
     notes = list(table.notes)
     if hidden := len(table.rows) - len(rows):
         notes.insert(0, f"{text.plural(hidden, 'more row')}; --all shows them.")
-    lead = [page.line((each, "bold"), width=None) for each in table.lead]
-    return [*lead, *[grid] * bool(rows), *(page.line((each, "dim"), width=None) for each in notes)]
+    shown: list[RenderableType] = [page.line((each, "bold"), width=None) for each in table.lead]
+    if rows:
+        shown.append(grid)
+    return [*shown, *(page.line((each, "dim"), width=None) for each in notes)]
 
 
 def write(table: Table, form: Format, everything: bool = False) -> None:

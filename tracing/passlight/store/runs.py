@@ -1,199 +1,166 @@
-"""Finds run folders and reads them, whole or cut short."""
+"""A saved run, whole or cut short, as typed events.
 
-import codecs
+All files are read once, when the `Run` is made. Some records replace earlier ones: statistics are
+cumulative, so the last of each wins, and a program that is lowered again gets new fallbacks. That
+is settled here, so that no report can count a thing twice.
+"""
+
 import functools
-import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypeVar, cast
 
-import orjson
-
-from passlight import schema, text
 from passlight.errors import InputError
-from passlight_exporters.lines import FORMAT_VERSION, SPAN_END, SPAN_START, parse_time
+from passlight.events import Event, Fallback, MethodTiming, OpsCounted, OpTiming, Span, SpanStart
+from passlight.store import layout, records
+from passlight.store.records import Record
+from passlight.store.spans import OpenSpans, start_ns
+from passlight_exporters.lines import SPAN_END, SPAN_START, Line
 
-MAX_LINE = 16 << 20
+E = TypeVar("E", bound=Event)
 
-Record = dict[str, Any]
-
-_TIMING_KEY = ("event", "process", "fingerprint", "method", "instruction", "position", "kind")
-_TIMING_KEY_TAIL = ("name", "op", "detail", "global_workgroup", "local_workgroup")
-
-
-def event_files(folder: Path) -> list[Path]:
-    """The owner's file first, then its children's."""
-    return [*folder.glob("events.jsonl"), *sorted(folder.glob("events.*.jsonl"))]
+OP_KINDS = ("op", "delegate", "kernel")
+"""The kinds of span inside an execution. They can be most of a run, and few reports need them."""
+_MAX_DEPTH = 1000
 
 
-def parse(line: bytes) -> Record | None:
-    """The record on a line, or None if it holds none."""
-    try:
-        record = orjson.loads(line.removeprefix(codecs.BOM_UTF8))
-    except orjson.JSONDecodeError:
-        return None
-    if not isinstance(record, dict):
-        return None
-    if isinstance(record.get("v"), int) and record["v"] > FORMAT_VERSION:
-        raise InputError(f"this run has format version {record['v']}; upgrade passlight to read it")
-    return None if schema.violation(record) else record
+class MethodKey(NamedTuple):
+    """Tells one method of one lowering from every other in a run."""
+
+    process: str
+    program: int | None
+    method: str | None
 
 
-def lines_of(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while line := file.readline(MAX_LINE):
-            if len(line) == MAX_LINE:
-                raise InputError(f"{path} has a line of over {text.size(MAX_LINE)}")
-            if line.strip():
-                yield line
+def method_key(event: Event) -> MethodKey:
+    """The method that an event is about."""
+    return MethodKey(event.process, event.program, event.method)
 
 
-def _first_fault(path: Path) -> str:
-    first = next(lines_of(path), None)
-    try:
-        record = orjson.loads((first or b"").removeprefix(codecs.BOM_UTF8))
-    except orjson.JSONDecodeError:
-        record = None
-    if isinstance(record, dict):
-        return f"in the first line of {path.name}, {schema.violation(record)}"
-    return (
-        f"{path.name} is not UTF-8 with one JSON object a line"
-        if first
-        else f"{path.name} is empty"
-    )
+def _what_is_timed(timing: OpTiming | MethodTiming) -> Hashable:
+    method = timing.process, timing.fingerprint, timing.method
+    if isinstance(timing, MethodTiming):
+        return method
+    op = timing.instruction, timing.position, timing.kind, timing.name, timing.place.op
+    return method, op, timing.detail, timing.global_workgroup, timing.local_workgroup
 
 
-def _began(folder: Path) -> str:
-    try:
-        first = next(filter(None, map(parse, lines_of(event_files(folder)[0]))), None)
-    except (InputError, OSError):
-        return ""
-    return first["time"] if first else ""
-
-
-def find(path: Path) -> Path:
-    """`path` if it is a run, and otherwise the newest run in it."""
-    if path.is_file() and path in event_files(path.parent):
-        return path.parent
-    if not path.is_dir():
-        if path.exists():
-            raise InputError(f"{path} is a file, not a run folder")
-        raise InputError(f"{path} does not exist; record a run with PASSLIGHT_VERBOSE=1")
-    if event_files(path):
-        return path
-    runs = [folder for folder in path.iterdir() if folder.is_dir() and event_files(folder)]
-    if not runs:
-        raise InputError(f"{path} holds no run; record one with PASSLIGHT_VERBOSE=1")
-    return max(runs, key=lambda folder: (_began(folder), folder.name))
-
-
-def start_ns(span: Record) -> int:
-    return parse_time(span["time"]) - int(span.get("duration_ns", 0))
-
-
-def close_unfinished(start: Record, last_time: str) -> Record:
-    """The `span.end` that stands in for a span that was still open at `last_time`."""
-    return start | {
-        "event": SPAN_END,
-        "time": last_time,
-        "duration_ns": max(0, parse_time(last_time) - parse_time(start["time"])),
-        "status": "error",
-        "unfinished": True,
-    }
+def _is_span_of(line: Line, kinds: Collection[str]) -> bool:
+    return line.get("event") in (SPAN_START, SPAN_END) and line.get("kind") in kinds
 
 
 class Run:
-    """A run's records. Each also has `process`, the name of the file that it was read from."""
+    """The events of one run folder. Raises InputError if it holds none.
 
-    def __init__(self, folder: Path, skip_kinds: tuple[str, ...] = ()) -> None:
-        """`skip_kinds` names the kinds of span that the caller has no use for."""
+    Args:
+        folder: A run's folder, as `finding.find` gives it.
+        skip_kinds: The kinds of span that the caller has no use for.
+        keep_lines: Whether `saved_line` will be called.
+    """
+
+    def __init__(
+        self, folder: Path, skip_kinds: tuple[str, ...] = (), keep_lines: bool = False
+    ) -> None:
         self.folder = folder
         self.skipped_lines = 0
-        self._events: dict[str, list[Record]] = defaultdict(list)
-        self._open: dict[str, Record] = {}
-        self._timings: dict[tuple[Any, ...], Record] = {}
-        self._lowerings: dict[tuple[Any, ...], list[Record]] = defaultdict(list)
-        self.last_time = ""
-        kinds = "|".join(skip_kinds).encode()
-        unwanted = re.compile(rb'[^{]*\{[^{]{0,90}"event":"span\.[^{]*"kind":"(%s)"' % kinds)
-        for path in event_files(folder):
-            for line in lines_of(path):
-                if skip_kinds and self.last_time and unwanted.match(line):
-                    continue
-                record = parse(line)
-                if record is None:
-                    self.skipped_lines += 1
-                    continue
-                self.last_time = max(self.last_time, record["time"])
-                record["process"] = path.name
-                self._add(record)
-        if not self.last_time:
-            raise InputError(f"{folder} holds no records: {_first_fault(event_files(folder)[0])}")
+        """How many lines held no whole record."""
+        self._events: dict[type[Event], list[Event]] = defaultdict(list)
+        self._timings: dict[Hashable, Event] = {}
+        self._fallbacks: dict[MethodKey, list[Event]] = defaultdict(list)
+        self._kept: dict[int, Record] | None = {} if keep_lines else None
+        open_spans, paths = OpenSpans(), layout.event_files(folder)
+        for path in paths:
+            self._read(path, skip_kinds, open_spans)
+        if not open_spans.last_time:
+            raise InputError(f"{folder} holds no records: {records.first_fault(paths[0])}")
+        for record in open_spans.unfinished():
+            self._add(record)
+        self.last_time = open_spans.last_time
+
+    def _read(self, path: Path, skip_kinds: tuple[str, ...], open_spans: OpenSpans) -> None:
+        process = path.name
+        for data in records.read_lines(path):
+            line = records.decode(data)
+            # The first record is never skipped, since it shows that this is a run.
+            if line and skip_kinds and open_spans.last_time and _is_span_of(line, skip_kinds):
+                continue
+            record = records.to_record(line, process)
+            if record is None:
+                self.skipped_lines += 1
+                continue
+            record.line["process"] = process
+            open_spans.see(record)
+            self._add(record)
 
     def _add(self, record: Record) -> None:
-        event = record["event"]
-        if event == SPAN_START:
-            self._open[record["span_id"]] = record
-        elif event.endswith(".timing") and event in schema.EVENTS:
-            self._timings[tuple(map(record.get, _TIMING_KEY + _TIMING_KEY_TAIL))] = record
-        elif event == "op.fallback":
-            self._lowerings[method_key(record)].append(record)
+        event = record.event
+        if type(event) is SpanStart:
+            return
+        if self._kept is not None:
+            self._kept[id(event)] = record
+        if isinstance(event, (OpTiming, MethodTiming)):
+            self._timings[_what_is_timed(event)] = event
+        elif isinstance(event, Fallback):
+            self._fallbacks[method_key(event)].append(event)
         else:
-            self._events[event].append(record)
-            if event == SPAN_END:
-                self._open.pop(record["span_id"], None)
-            elif event == "ops.counted" and record["stage"] == "lowered":
+            self._events[type(event)].append(event)
+            if isinstance(event, OpsCounted) and event.stage == "lowered":
                 # A program that is lowered further gets new counts and new fallbacks.
-                self._lowerings.pop(method_key(record), None)
+                self._fallbacks.pop(method_key(event), None)
 
-    def events(self, name: str) -> list[Record]:
-        """The records of one event that are about the model, and that no later one replaced."""
-        if name == "op.fallback":
-            return [record for records in self._lowerings.values() for record in records]
-        if name.endswith(".timing"):
-            return [record for record in self._timings.values() if record["event"] == name]
-        return [record for record in self._events.get(name, ()) if not record.get("internal")]
+    def events(self, event_class: type[E]) -> list[E]:
+        """The events of one class that are about the model, and that no later one replaced."""
+        if event_class is Fallback:
+            found = [event for events in self._fallbacks.values() for event in events]
+        elif event_class in (OpTiming, MethodTiming):
+            found = [event for event in self._timings.values() if type(event) is event_class]
+        else:
+            found = [event for event in self._events.get(event_class, ()) if not event.internal]
+        return cast(list[E], found)
 
     @functools.cached_property
-    def spans(self) -> list[Record]:
+    def spans(self) -> list[Span]:
         """Every span in order of its start, internal and unfinished ones included."""
-        unfinished = [close_unfinished(start, self.last_time) for start in self._open.values()]
-        return sorted([*self._events.get(SPAN_END, ()), *unfinished], key=start_ns)
+        return sorted(cast(list[Span], self._events[Span]), key=start_ns)
 
     @functools.cached_property
-    def by_id(self) -> dict[str, Record]:
-        return {span["span_id"]: span for span in self.spans}
+    def _spans_by_id(self) -> dict[str | None, Span]:
+        return {span.span_id: span for span in self.spans}
 
     @functools.cached_property
-    def children(self) -> dict[str | None, list[Record]]:
+    def _spans_by_parent(self) -> dict[str | None, list[Span]]:
         children = defaultdict(list)
         for span in self.spans:
-            children[span.get("parent_span_id")].append(span)
+            children[span.parent_span_id].append(span)
         return children
 
     @property
-    def root(self) -> Record:
-        return next((span for span in self.spans if span["kind"] == "run"), {})
+    def root(self) -> Span | None:
+        """The span of the whole script. A run that was edited may have none."""
+        return next((span for span in self.spans if span.kind == "run"), None)
 
-    def ancestry(self, span: Record) -> list[Record]:
+    def children(self, span: Span) -> list[Span]:
+        """The spans directly inside `span`, in order of their start."""
+        return self._spans_by_parent.get(span.span_id, [])
+
+    def ancestry(self, span: Span) -> list[Span]:
         """The spans from the root down to `span`."""
         path = [span]
-        while (parent := self.by_id.get(path[0].get("parent_span_id", ""))) and len(path) < 1000:
+        while (parent := self._spans_by_id.get(path[0].parent_span_id)) and len(path) < _MAX_DEPTH:
             path.insert(0, parent)
         return path
 
     def recorded(self, topic: str) -> bool:
-        return topic in self.root.get("verbose", [topic])
+        """Whether this verbosity word was on. True if the run does not say."""
+        root = self.root
+        return root is None or root.verbose is None or topic in root.verbose
+
+    def saved_line(self, event: Event) -> Line:
+        """Every field of the line of one of this run's events, and `process`, its file's name."""
+        assert self._kept is not None, "the run was opened without keep_lines"
+        return self._kept[id(event)].line
 
     def file(self, relative: str) -> Path:
-        """A file that a record points to. A shared run cannot point outside itself."""
-        path = (self.folder / relative).resolve()
-        if not path.is_relative_to(self.folder.resolve()) or not path.is_file():
-            raise InputError(f"{relative} is not a file in {self.folder}")
-        return path
-
-
-def method_key(record: Record) -> tuple[Any, ...]:
-    """Tells one method of one lowering from every other in a run."""
-    return record.get("process"), record.get("program"), record.get("method")
+        """The file that a record points to. Raises InputError unless it lies inside the run."""
+        return layout.file_inside(self.folder, relative)

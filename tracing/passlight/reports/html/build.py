@@ -1,83 +1,100 @@
 """Gathers what the page shows, and fills the template."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import jinja2
 
 from passlight import text
-from passlight.reports import fallbacks, graphs, memory, tables, why
+from passlight.events import (
+    Failure,
+    Fallback,
+    GraphDumped,
+    MemoryPlanned,
+    MethodTiming,
+    OpTiming,
+    RunWarning,
+    Span,
+)
+from passlight.reports import graphs, memory, tables, why
+from passlight.reports.fallbacks import compile_run, timed_fallbacks
 from passlight.reports.html import drawing
 from passlight.reports.ops import Delegation, ops_table
 from passlight.reports.passes import model_passes, pass_row, passes_table
 from passlight.reports.profile import delegated_share, own_ns, profile_table
-from passlight.store.runs import Record, Run, method_key, start_ns
+from passlight.reports.stops import stops
+from passlight.reports.tables import Row
+from passlight.store import layout
+from passlight.store.runs import Run, method_key
+from passlight.store.spans import start_ns
 
 MAX_SPANS = 8000
 MAX_CHANGES = 1000
 _DIFF_LINES, _DIFF_LINE_WIDTH, _DIFF_BUDGET = 120, 240, 2_000_000
 
 
-def _timeline(run: Run) -> dict[str, Any]:
-    """The longest spans, as [start ms, length ms, depth, name, kind, details]."""
-    spans = sorted(run.spans, key=lambda span: -span["duration_ns"])[:MAX_SPANS]
-    origin, bars = min(map(start_ns, spans), default=0), []
+def _bar_style(span: Span) -> str:
+    if span.status == "error":
+        return "error"
+    return "internal" if span.internal else span.kind
+
+
+def _timeline(run: Run) -> Row:
+    """The longest spans, as [start ms, length ms, depth, name, style, details]."""
+    spans = sorted(run.spans, key=lambda span: -span.duration_ns)[:MAX_SPANS]
+    zero_ns, bars = min(map(start_ns, spans), default=0), []
     for span in sorted(spans, key=start_ns):
-        kind = (
-            "error"
-            if span["status"] == "error"
-            else "internal"
-            if span.get("internal")
-            else span["kind"]
-        )
-        about = [span.get("op"), span.get("method"), text.place(span), span.get("exception.type")]
-        times = [round(ns / 1e6, 4) for ns in (start_ns(span) - origin, span["duration_ns"])]
-        details = " · ".join(filter(None, [text.duration(span["duration_ns"]), kind, *about]))
-        bars.append([*times, len(run.ancestry(span)) - 1, span["name"], kind, details])
+        style = _bar_style(span)
+        about = [span.place.op, span.method, text.model_line(span.place), span.exception_type]
+        times = [round(ns / 1e6, 4) for ns in (start_ns(span) - zero_ns, span.duration_ns)]
+        details = " · ".join(filter(None, [text.duration(span.duration_ns), style, *about]))
+        bars.append([*times, len(run.ancestry(span)) - 1, span.name, style, details])
     return {"bars": bars, "left_out": len(run.spans) - len(bars)}
 
 
-def _dumps_at_hand(run: Run) -> list[Record]:
+def _dumps_at_hand(run: Run) -> list[GraphDumped]:
     """A run may have been shared without its dumps."""
-    return graphs.dumps(run) if (run.folder / "graphs").is_dir() else []
+    return graphs.dumps(run) if (run.folder / layout.GRAPHS).is_dir() else []
 
 
-def _changes(run: Run) -> Iterator[dict[str, Any]]:
-    dumps = {dump["span_id"]: dump for dump in _dumps_at_hand(run) if dump.get("before")}
+def _changes(run: Run) -> Iterator[Row]:
+    dumps = {dump.span_id: dump for dump in _dumps_at_hand(run) if dump.before}
     budget = _DIFF_BUDGET
-    for span in [each for each in model_passes(run) if each.get("changed")][:MAX_CHANGES]:
-        dump = dumps.get(span["span_id"])
+    for span in [each for each in model_passes(run) if each.changed][:MAX_CHANGES]:
+        dump = dumps.get(span.span_id)
         lines = graphs.diff_lines(run, dump)[2:] if dump and budget > 0 else []
         shown = [text.shorten(each, _DIFF_LINE_WIDTH) for each in lines[:_DIFF_LINES]]
         budget -= sum(len(each) + 40 for each in shown)
         cut = dump is not None and (len(lines) > len(shown) or budget <= 0)
         yield pass_row(run, [span]) | {
             "diff": shown,
-            "more": dump["path"] if dump and cut else None,
+            "more": dump.path if dump and cut else None,
         }
 
 
-def _drawings(run: Run, records: list[Record]) -> Iterator[tuple[str, drawing.Drawing | None]]:
-    lowered = (
-        d for d in _dumps_at_hand(run) if d["format"] == "fx-json" and d.get("name") == "lowered"
-    )
+def _drawings(run: Run, fallbacks: list[Fallback]) -> Iterator[tuple[str, drawing.Drawing | None]]:
+    lowered = (d for d in _dumps_at_hand(run) if d.format == "fx-json" and d.name == "lowered")
     for key, dump in {method_key(dump): dump for dump in lowered}.items():
-        reasons = {each["node"]: each["reason"] for each in records if method_key(each) == key}
-        yield dump.get("method", ""), drawing.draw(graphs.as_data(run, dump)["nodes"], reasons)
+        reasons = {f.place.node or "": f.reason for f in fallbacks if method_key(f) == key}
+        yield dump.method or "", drawing.draw(graphs.as_data(run, dump)["nodes"], reasons)
 
 
-def _plan(plan: Record) -> dict[str, Any]:
-    """The plan, with the outline of its bytes over time in a box of 1000 by 100."""
-    live, top = plan.get("live_bytes") or [0], max(sum(plan["arenas"]), plan["peak_bytes"], 1)
-    steps = (
+@dataclass(frozen=True)
+class _MemoryChart:
+    headline: str
+    steps: int | None
+    top: int
+    outline: str
+    """The SVG path of the live bytes over time, in a box of 1000 by 100."""
+
+
+def _memory_chart(plan: MemoryPlanned) -> _MemoryChart:
+    live, top = plan.live_bytes or [0], max(sum(plan.arenas), plan.peak_bytes, 1)
+    edges = (
         f"V{100 - 100 * size / top:.1f}H{1000 * (i + 1) / len(live):.1f}"
         for i, size in enumerate(live)
     )
-    return plan | {
-        "headline": memory.headline(plan),
-        "top": top,
-        "outline": f"M0,100{''.join(steps)}V100Z",
-    }
+    return _MemoryChart(memory.headline(plan), plan.steps, top, f"M0,100{''.join(edges)}V100Z")
 
 
 def render(run: Run) -> str:
@@ -87,32 +104,36 @@ def render(run: Run) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"duration": text.duration, "size": text.size, "place": text.place}
+    environment.filters |= {
+        "duration": text.duration,
+        "size": text.size,
+        "model_line": text.model_line,
+    }
     environment.filters |= {"heading": tables.heading, "plural": text.plural}
-    compiled, timings = fallbacks.compile_run(run), run.events("op.timing")
-    records = fallbacks.timed_fallbacks(compiled, timings)
+    compiled, timings = compile_run(run), run.events(OpTiming)
+    fallbacks = timed_fallbacks(compiled, timings)
     return environment.get_template("report.html").render(
         run=run,
-        stops=why.stops(run),
-        failures=run.events("failure")[:20],
-        warnings=run.events("warning")[:20],
+        stops=stops(run),
+        failures=run.events(Failure)[:20],
+        warnings=run.events(RunWarning)[:20],
         delegation=Delegation.of(compiled),
         time_share=delegated_share(timings),
         run_ns=sum(map(own_ns, timings)),
-        methods=run.events("method.timing")[:4],
+        methods=run.events(MethodTiming)[:4],
         checked=compiled.recorded("check"),
-        headline=why.headline(records) if records else None,
-        fallbacks=fallbacks.fallbacks_table_rows(records),
+        headline=why.headline(fallbacks) if fallbacks else None,
+        fallbacks=fallbacks.by_origin_and_line(),
         timeline=_timeline(run),
         passes=passes_table(compiled),
         changes=list(_changes(compiled)),
         ops=ops_table(compiled),
-        drawings=list(_drawings(compiled, records)),
+        drawings=list(_drawings(compiled, fallbacks.fallbacks)),
         box=(drawing.WIDTH, drawing.HEIGHT),
         profiles={by: profile_table(timings, by) for by in ("line", "module", "op")}
         if timings
         else {},
-        plans=list(map(_plan, compiled.events("memory.planned"))),
+        plans=list(map(_memory_chart, compiled.events(MemoryPlanned))),
         memory=memory.memory_table(compiled),
         how_to_record=tables.how_to_record,
     )

@@ -8,6 +8,7 @@ import networkx as nx
 
 from passlight import text
 from passlight.graphs.ops import DELEGATE_CALL
+from passlight.reports.backend_dumps import Json
 
 MAX_NODES = 3000
 WIDTH, HEIGHT = 230, 36
@@ -34,7 +35,7 @@ class Drawing:
     """SVG paths."""
 
 
-def _graph(nodes: list[dict[str, Any]]) -> Any:
+def _graph(nodes: list[Json]) -> Any:
     """Ops and delegates, joined through the getitems between them."""
     graph, sources = nx.DiGraph(), dict[str, list[str]]()
     for node in nodes:
@@ -74,7 +75,7 @@ def _edge(start: tuple[float, float], end: tuple[float, float]) -> str:
     return f"M{start[0]},{y1} C{bow},{y1} {bow},{y2} {end[0]},{y2}"
 
 
-def draw(nodes: list[dict[str, Any]], reasons: dict[str, str]) -> Drawing | None:
+def draw(nodes: list[Json], reasons: dict[str, str]) -> Drawing | None:
     """`reasons` has each fallback's, by node name. None if the graph is too large to draw."""
     graph = _graph(nodes)
     if len(graph) > MAX_NODES:

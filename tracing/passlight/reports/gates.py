@@ -1,0 +1,54 @@
+"""The gates of `passlight diff --fail-on`: what may grow, and by how much."""
+
+import re
+from dataclasses import dataclass
+
+from passlight.errors import InputError, nearest
+
+_BYTES = {"": 1, "b": 1, "kib": 2**10, "mib": 2**20, "kb": 1e3, "mb": 1e6}
+_UNITS = {"latency": {"us": 1e3, "ms": 1e6, "s": 1e9}, "size": _BYTES, "memory": _BYTES}
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """How much growth is allowed: an amount, or a fraction of the old value."""
+
+    amount: float = 0
+    relative: bool = False
+
+    def is_exceeded(self, old: float, new: float) -> bool:
+        """Whether the growth from `old` to `new` is more than is allowed."""
+        return new - old > (self.amount * old if self.relative else self.amount)
+
+
+GATES = {
+    "fallback": Threshold(),
+    "partitions": Threshold(),
+    "size": Threshold(0.01, relative=True),
+    "memory": Threshold(0.01, relative=True),
+    "latency": Threshold(0.25, relative=True),
+}
+
+
+def _threshold(gate: str, limit: str) -> Threshold:
+    units = {"%": 0.01, **_UNITS.get(gate, {"": 1})}
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(%|[a-z]*)", limit)
+    if found is None or found[2] not in units:
+        allowed = ", ".join(filter(None, units))
+        raise InputError(
+            f"--fail-on: {limit!r} is no threshold for {gate}; its units are {allowed}"
+        )
+    return Threshold(float(found[1]) * units[found[2]], relative=found[2] == "%")
+
+
+def parse_gates(spec: str) -> dict[str, Threshold]:
+    """The gates in `fallback,size=5%,memory=64KiB,latency=2ms`. A bare name has its default."""
+    gates = {}
+    for item in filter(None, map(str.strip, spec.lower().split(","))):
+        name, *limit = map(str.strip, re.split(r"[=:]", item, maxsplit=1))
+        if name not in GATES:
+            raise InputError(
+                f"--fail-on: unknown word {name!r}; did you mean {nearest(name, GATES)!r}?"
+            )
+        gates[name] = _threshold(name, limit[0]) if limit else GATES[name]
+    return gates

@@ -1,0 +1,41 @@
+"""Finds the run that a path stands for."""
+
+from collections.abc import Container
+from pathlib import Path
+
+from passlight.errors import InputError
+from passlight.store.layout import event_files
+from passlight.store.records import first_event
+
+
+def runs_in(parent: Path, names: Container[str | None] | None = None) -> list[Path]:
+    """The run folders directly inside `parent`, in no order: all, or those with these names."""
+    folders = (folder for folder in parent.iterdir() if names is None or folder.name in names)
+    return [folder for folder in folders if folder.is_dir() and event_files(folder)]
+
+
+def _start_time(folder: Path) -> str:
+    try:
+        first = first_event(folder)
+    except (InputError, OSError):
+        return ""
+    return first.time if first else ""
+
+
+def find(path: Path) -> Path:
+    """The folder of a run, from that folder, one of its event files, or a folder of runs.
+
+    In a folder of runs it is the one that began last, by its records: copying changes file times.
+    """
+    if path.is_file() and path in event_files(path.parent):
+        return path.parent
+    if not path.is_dir():
+        if path.exists():
+            raise InputError(f"{path} is a file, not a run folder")
+        raise InputError(f"{path} does not exist; record a run with PASSLIGHT_VERBOSE=1")
+    if event_files(path):
+        return path
+    runs = runs_in(path)
+    if not runs:
+        raise InputError(f"{path} holds no run; record one with PASSLIGHT_VERBOSE=1")
+    return max(runs, key=lambda folder: (_start_time(folder), folder.name))
