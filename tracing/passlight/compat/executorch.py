@@ -1,0 +1,127 @@
+"""The private names of ExecuTorch that passlight reads, other than the targets that it patches."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Collection, Iterator
+from types import FrameType
+from typing import Any
+
+from passlight.compat.contracts import PrivateName
+
+PROGRAM_MODULE = "executorch.exir.program._program"
+BINDINGS = "executorch.extension.pybindings.portable_lib"
+_METHOD_VARIABLE = "name"
+_CATCHING_VERIFIER = "is_valid"
+_KEPT_WHOLE = "EDGE_DO_NOT_DECOMP"
+_VIEW_SPEC = "_ViewSpec"
+
+
+def _stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def method_on_stack(methods: Collection[str]) -> str | None:
+    """Which of these methods is being lowered. Upstream loops over them, and tells no pass."""
+    for frame in _stack():
+        in_lowering = frame.f_globals.get("__name__") == PROGRAM_MODULE
+        if in_lowering and _METHOD_VARIABLE in frame.f_code.co_varnames:
+            name = frame.f_locals.get(_METHOD_VARIABLE)
+            if isinstance(name, str) and name in methods:
+                return name
+    return None
+
+
+def verifier_error_will_be_caught() -> bool:
+    """Whether the running verifier was only asked for a yes or a no."""
+    return any(frame.f_code.co_name == _CATCHING_VERIFIER for frame in _stack())
+
+
+def edge_programs(manager: Any) -> dict[str, Any] | None:
+    """An `EdgeProgramManager`'s programs by method, in order. None for anything else."""
+    return getattr(manager, "_edge_programs", None)
+
+
+def op_kept_whole(target: Any, schema_name: str) -> Any:
+    """The op behind `target`. Lowering renames those that a partitioner wants undecomposed."""
+    if not schema_name.startswith(_KEPT_WHOLE):
+        return target
+    return sys.modules[PROGRAM_MODULE].transform_op_to_aten_op.get(str(target), target)
+
+
+def is_view_spec(spec: Any) -> bool:
+    """Whether a `TensorSpec` only forwards to that of the tensor which it is a view of."""
+    return type(spec).__name__ == _VIEW_SPEC
+
+
+def registered_names() -> tuple[list[str], list[str]]:
+    """The operators and the backends of the runtime. This loads it, if the script has not."""
+    bindings = importlib.import_module(BINDINGS)
+    return bindings._get_operator_names(), bindings._get_registered_backend_names()
+
+
+def _small_export() -> Any:
+    torch = importlib.import_module("torch")
+    return torch.export.export(torch.nn.ReLU(), (torch.ones(2),))
+
+
+def _small_manager() -> Any:
+    return importlib.import_module(PROGRAM_MODULE).to_edge({"small": _small_export()})
+
+
+def _finds_the_method() -> bool:
+    found = []
+    _small_manager().transform([lambda _: found.append(method_on_stack(["small"]))])
+    return found == ["small"]
+
+
+def _sees_a_catching_verifier() -> bool:
+    found = []
+    verifiers = importlib.import_module("executorch.exir.verification.verifier")
+    verifier = verifiers.EXIRATenDialectVerifier()
+    verifier.check_additional = lambda _: found.append(verifier_error_will_be_caught())
+    edge_verifier = verifiers.EXIREdgeDialectVerifier()
+    edge_verifier.check_additional = verifier.check_additional
+    verifier(_small_export().graph_module)
+    edge_verifier.is_valid(_small_manager().exported_program("small").graph_module)
+    return found == [False, True]
+
+
+def _renames_whole_ops() -> bool:
+    lowering = importlib.import_module(PROGRAM_MODULE)
+    has_prefix = _KEPT_WHOLE in inspect.getsource(lowering)
+    return has_prefix and isinstance(lowering.transform_op_to_aten_op, dict)
+
+
+def _has_view_spec() -> bool:
+    views = importlib.import_module("executorch.exir.passes.replace_view_copy_with_view_pass")
+    return inspect.isclass(getattr(views, _VIEW_SPEC))
+
+
+PRIVATE_NAMES = (
+    PrivateName(
+        f"the local `{_METHOD_VARIABLE}` in exir.program._program",
+        "which method a pass runs on",
+        _finds_the_method,
+    ),
+    PrivateName(
+        f"the frame `{_CATCHING_VERIFIER}` of a verifier",
+        "telling a failure from a question",
+        _sees_a_catching_verifier,
+    ),
+    PrivateName(
+        "EdgeProgramManager._edge_programs",
+        "op counts, fallbacks and dumps",
+        lambda: list(edge_programs(_small_manager()) or ()) == ["small"],
+    ),
+    PrivateName(_KEPT_WHOLE, "the names of ops that a partitioner keeps whole", _renames_whole_ops),
+    PrivateName(_VIEW_SPEC, "counting a view's memory once", _has_view_spec),
+    PrivateName(
+        "_get_operator_names, _get_registered_backend_names",
+        "which kernels and backends the runtime has",
+        lambda: "aten::relu.out" in registered_names()[0],
+    ),
+)
