@@ -29,12 +29,12 @@ print(time.process_time() - began)
 """
 _OURS = """
 import pathlib, sys, time
-from passlight.events import OpTiming, codec
+from passlight.backends.registry import DEVICES
+from passlight.profiling.etdumps import KnownProgram
 from passlight.profiling.files import open_capture
 from passlight.reports.profile import profile_table
 began = time.process_time()
-timings = open_capture(pathlib.Path(sys.argv[1])).timings()
-profile_table([codec.read_part(OpTiming, fields) for fields in timings])
+profile_table(open_capture(pathlib.Path(sys.argv[1]), KnownProgram(DEVICES)).timings())
 print(time.process_time() - began)
 """
 

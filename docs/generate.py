@@ -1,13 +1,22 @@
-"""Fills the generated blocks of the pages, from the schema and the settings."""
+"""Fills the generated blocks of the pages, from the declared events and settings."""
 
+import dataclasses
 import re
-from collections.abc import Iterable
+import typing
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from passlight import schema, settings
+from passlight import events, settings
+from passlight.events.fields import ENVELOPE, Field, declared_fields
 
 DOCS = Path(__file__).parent
-_TYPES = {str: "string", int: "integer", bool: "boolean", dict: "map", list: "list"}
+_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_COMMON = [key for key in declared_fields(events.Event) if key not in ENVELOPE]
+_WRITTEN_BY_EXPORTERS = (
+    ("`v`", "integer", "The format version"),
+    ("`level`", "string", "`info`, `warning` or `error`"),
+    ("`event`", "string", "The event's name"),
+)
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
@@ -19,33 +28,50 @@ def _names(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
+def _event_row(event: type[events.Event]) -> list[str]:
+    fields = declared_fields(event)
+    always = [key for key, field in fields.items() if field.required]
+    others = [key for key in fields if key not in (*always, *ENVELOPE, *_COMMON)]
+    when = " ".join(str(event.__doc__).split())
+    return [f"`{event.NAME}`", f"`{event.TOPIC}`", when, _names(always), _names(others)]
+
+
 def _events() -> str:
-    rows = (
-        [
-            f"`{name}`",
-            f"`{event.topic}`",
-            event.when,
-            _names(event.required),
-            _names(field for field in event.fields if field not in event.required),
-        ]
-        for name, event in schema.EVENTS.items()
-    )
-    common = f"Every record has {_names(schema.ENVELOPE)}, and may have {_names(schema.CONTEXT)}."
+    rows = map(_event_row, events.EVENTS.values())
+    common = f"Every record has {_names(ENVELOPE)}, and may have {_names(_COMMON)}."
     return f"{common}\n\n{_table(['Event', 'Word', 'When', 'Always', 'Where known'], rows)}"
 
 
+def _type_of(field: Field) -> str:
+    if field.type in _TYPES:
+        return _TYPES[field.type]
+    if typing.get_origin(field.type) is not Sequence:
+        return "map"
+    (item,) = typing.get_args(field.type)
+    if dataclasses.is_dataclass(item):
+        return (
+            f"list of maps of {_names(k for k, f in declared_fields(item).items() if f.required)}"
+        )
+    return f"list of {_TYPES.get(item, 'map')}s"
+
+
 def _fields() -> str:
-    rows = (
-        [f"`{name}`", _TYPES[field.type] + (field.items and f" ({field.items})"), field.meaning]
-        for name, field in schema.FIELDS.items()
-    )
-    return _table(["Field", "Type", "Meaning"], rows)
+    """A field that means something else in some event has a second row, which names the event."""
+    users: dict[tuple[str, str, str], list[str]] = {}
+    for event in events.EVENTS.values():
+        for key, field in declared_fields(event).items():
+            users.setdefault((key, _type_of(field), field.meaning), []).append(event.NAME)
+    rows, seen = [], set()
+    for (key, kind, meaning), names in sorted(users.items(), key=lambda item: item[0][0]):
+        rows.append([f"`{key}` in {_names(names)}" if key in seen else f"`{key}`", kind, meaning])
+        seen.add(key)
+    return _table(["Field", "Type", "Meaning"], [*_WRITTEN_BY_EXPORTERS, *rows])
 
 
 BLOCKS = {
     "events": _events(),
     "fields": _fields(),
-    "causes": _table(["`cause`", "Meaning"], ([f"`{k}`", v] for k, v in schema.CAUSES.items())),
+    "causes": _table(["`cause`", "Meaning"], ([f"`{k}`", v] for k, v in events.CAUSES.items())),
     "words": _table(["Word", "Records"], ([f"`{k}`", v] for k, v in settings.VERBOSE_HELP.items())),
     "variables": _table(
         ["Variable", "Meaning", "Default"],

@@ -127,17 +127,17 @@ def test_uninstrument_restores_every_patched_object():
 
 
 def test_a_fault_turns_one_probe_off_and_is_said_once(monkeypatch, capsys):
-    monkeypatch.setattr("passlight.probes.compile.passes.record_change", lambda *_: 1 / 0)
+    monkeypatch.setattr("passlight.observers.changes._change", lambda *_: 1 / 0)
     plain = models.compiled(Calls(lambda m, x: x.erf()), ROWS)
     with tracing(PASSLIGHT_STRICT="0") as run:
         assert models.compiled(Calls(lambda m, x: x.erf()), ROWS) == plain
-    assert "ZeroDivisionError" in run.one("probe.unavailable", probe="passes")["reason"]
-    assert capsys.readouterr().err.count("probe passes is unavailable") == 1
+    assert "ZeroDivisionError" in run.one("probe.unavailable", probe="graph_changes")["reason"]
+    assert capsys.readouterr().err.count("probe graph_changes is unavailable") == 1
     assert run.one("op.fallback")
 
 
 def test_a_missing_target_is_reported(monkeypatch):
-    from passlight.probes.core.patching import Patch
+    from passlight.probes.core.calls import Patch
 
     patches = [*table.patches(), Patch("future", "torch.export", "no_such_function", None)]
     monkeypatch.setattr(table, "patches", lambda: patches)

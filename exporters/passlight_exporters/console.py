@@ -17,7 +17,7 @@ def print_line(line: Line, lead: str = "") -> bool:
     # The renderer gives these keys a meaning of its own, and a user's value may bear them.
     special = ("timestamp", "logger", "logger_name", "stack", "exception", "exc_info")
     shown = {
-        printable(key) + "_" * (key in special): printable(value)
+        f"{key}_" if key in special else printable(key): printable(value)
         for key, value in line.items()
         if key not in _NOT_SHOWN
     }

@@ -10,12 +10,13 @@ from executorch.exir import EdgeCompileConfig
 from executorch.exir.dialects._ops import ops
 from torch import nn
 
+from passlight.backends.registry import BACKENDS
 from passlight.explain.hints import HINTS
-from tests.support import models
+from tests.support import arm, models
 from tests.support.models import IMAGE, ROWS, Calls, coreml, vulkan
 from tests.support.runs import DATA, only_run, script, tracing
 
-TEXTS = {hint.key: hint.text for hint in HINTS}
+TEXTS = {hint.key: hint.text for hints in (HINTS, *(b.hints for b in BACKENDS)) for hint in hints}
 SIN, RELU = ops.edge.aten.sin.default, ops.edge.aten.relu.default
 _library = torch.library.Library("hinted", "DEF")
 _library.define("twice(Tensor x) -> Tensor")
@@ -67,9 +68,11 @@ REMEDIES = {
     "precisions": (sine(lambda: XnnpackPartitioner(config_precisions=ConfigPrecisionType.DYNAMIC_QUANT)), sine(XnnpackPartitioner)),
     "blocklist": (sine(lambda: coreml(skip_ops_for_coreml_delegation=["aten.sin.default"])), sine(coreml)),
     "allowlist": (sine(lambda: vulkan(operator_allowlist=[RELU])), sine(lambda: vulkan(operator_allowlist=[RELU, SIN]))),
+    "int64": (lower(lambda m, x: x + x, (ROWS[0].long(),), arm.tosa_integer), lower(lambda m, x: x + x, (ROWS[0].int(),), arm.tosa_integer)),
+    "double": (sine(arm.tosa, (ROWS[0].double(),)), sine(arm.tosa)),
     "no_partitioner": (lambda: models.lowered(nn.ReLU(), ROWS, []), lambda: models.lowered(nn.ReLU(), ROWS)),
-    "out_variant": (emit(lambda m, x: torch.ops.hinted.twice(x)), emit(lambda m, x: torch.ops.hinted.double(x))),
-    "core_aten": (lower(lambda m, x: x.cummax(0).values), lower(lambda m, x: x.cummax(0).values, compile_config=EXEMPT)),
+    "missing_out_variant": (emit(lambda m, x: torch.ops.hinted.twice(x)), emit(lambda m, x: torch.ops.hinted.double(x))),
+    "not_core_aten": (lower(lambda m, x: x.cummax(0).values), lower(lambda m, x: x.cummax(0).values, compile_config=EXEMPT)),
     "data_dependent": (lower(lambda m, x: x if x.sum() > 0 else -x), lower(lambda m, x: torch.where(x.sum() > 0, x, -x))),
     "static_shape": (feed(NINE), feed(NINE, most=9)),
     "upper_bound": (feed(NINE, most=6), feed(NINE, most=9)),
@@ -79,7 +82,13 @@ REMEDIES = {
 
 
 def test_no_hint_is_left_untested():
-    assert set(TEXTS) == {*REMEDIES, "quantized_out_variants", "kernel"}
+    # The last of these is followed in tests/backends/test_arm.py.
+    assert set(TEXTS) == {
+        *REMEDIES,
+        "missing_quantized_out_variant",
+        "missing_kernel",
+        "not_quantized",
+    }
 
 
 @pytest.mark.parametrize("key", REMEDIES)
@@ -109,4 +118,4 @@ def test_registering_the_quantized_kernels_gives_their_out_variants():
             runpy.run_path({str(DATA / "cases" / "missing_out_variant.py")!r})
     """)
     assert done.returncode == 0, done.stderr
-    assert only_run().one("failure")["hint"] == TEXTS["quantized_out_variants"]
+    assert only_run().one("failure")["hint"] == TEXTS["missing_quantized_out_variant"]

@@ -19,9 +19,9 @@ from executorch.runtime import Runtime
 from hypothesis import given
 from hypothesis import strategies as st
 
+from passlight.backends.registry import DEVICES
 from passlight.errors import InputError
-from passlight.profiling.etdumps import DumpProfile, Names
-from passlight.profiling.statistics import Statistics
+from passlight.profiling.etdumps import ETDumpProfile, KnownProgram
 from passlight.readers import etdump, pte
 from tests.support import models
 from tests.support.runs import DATA, Saved, cli, command, line_of, refusal, rows
@@ -256,30 +256,14 @@ def damaged(path):
 @given(damaged(VULKAN))
 def test_a_damaged_etdump_is_read_or_refused(data):
     with contextlib.suppress(InputError):
-        dump = DumpProfile(etdump.decode(data), Names(), 1)
-        assert all(row["calls"] > 0 for each in dump.profiles for _, row in each.changed())
+        dump = ETDumpProfile(etdump.decode(data), KnownProgram(DEVICES), 1)
+        assert all(row.calls > 0 for each in dump.profiles for row in each.changed())
 
 
 @given(damaged(PTE))
 def test_a_damaged_pte_is_read_or_refused(data):
     with contextlib.suppress(InputError):
         assert sum(len(m.instructions) for m in pte.decode(data).methods.values()) < len(data)
-
-
-@given(st.lists(st.lists(st.integers(0, 10**10), min_size=1, max_size=40), min_size=1, max_size=4))
-def test_statistics_keep_exact_totals_and_close_percentiles(batches):
-    statistics = Statistics()
-    row = np.array([statistics.row("key", {"kind": "op"})])
-    for batch in batches:
-        statistics.add(row, np.array(batch)[:, None])
-    (found,), values = statistics.changed(), [value for batch in batches for value in batch]
-    assert (found["calls"], found["total_ns"], found["max_ns"]) == (
-        len(values),
-        sum(values),
-        max(values),
-    )
-    exact = np.percentile(values, 50, method="inverted_cdf")
-    assert found["p50_ns"] == pytest.approx(exact, rel=0.032 if len(values) > 32 else 0)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from unittest import mock
 import pytest
 
 import passlight
-from passlight import schema
+from passlight.events import codec
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests" / "data"
@@ -32,7 +32,8 @@ class Saved:
         for path in sorted(self.folder.glob("events*.jsonl"), reverse=True):
             self.records += map(json.loads, path.read_text().splitlines())
         for record in self.records:
-            assert schema.violation(record, declared_only=True) is None, record
+            codec.read_event(record)
+            assert not codec.undeclared_keys(record), record
 
     def events(self, event, /, **wanted):
         found = (record for record in self.records if record["event"] == event)

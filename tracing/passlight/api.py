@@ -8,8 +8,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar, cast
 
-from passlight import schema, session, settings, text
+from passlight import session, settings, text
+from passlight.events import EVENTS, SpanDetails
 from passlight.recorder import active
+from passlight.recorder.spans import OpenSpan, Visit
 from passlight.session import TracedRun
 
 __all__ = ["TracedRun", "event", "instrument", "span", "trace", "uninstrument"]
@@ -61,7 +63,8 @@ def trace(verbose: str | None = None, *, tracer_provider: Any = None) -> Iterato
     with _lock:
         shared = _blocks > 0 or session.current() is None
         run = instrument(verbose, tracer_provider=tracer_provider)
-        _blocks += shared
+        if shared:
+            _blocks += 1
     error = None
     try:
         yield run
@@ -70,9 +73,10 @@ def trace(verbose: str | None = None, *, tracer_provider: Any = None) -> Iterato
         raise
     finally:
         with _lock:
-            _blocks -= shared
-            if shared and _blocks == 0:
-                session.stop(error)
+            if shared:
+                _blocks -= 1
+                if _blocks == 0:
+                    session.stop(error)
 
 
 class span:
@@ -80,14 +84,16 @@ class span:
 
     def __init__(self, name: str, /, **values: Any) -> None:
         self._name, self._values = name, values
-        self._open: list[Any] = []
+        self._open: list[tuple[OpenSpan, Visit] | None] = []
 
     def __enter__(self) -> None:
         recorder, entered = active.for_users_code(), None
         if recorder is not None:
             with recorder.guard("spans"):
-                begun = recorder.start(str(self._name), "user", {"values": self._values or None})
-                entered = begun, recorder.inside(begun, {})
+                begun = recorder.start(
+                    str(self._name), "user", SpanDetails(values=self._values or None)
+                )
+                entered = begun, recorder.inside(begun)
                 entered[1].__enter__()
         self._open.append(entered)
 
@@ -117,4 +123,4 @@ def event(name: str, /, **values: Any) -> None:
     if (recorder := active.for_users_code()) is not None:
         with recorder.guard("events"):
             name = recorder.clean({"name": str(name)})["name"] or "unnamed"
-            recorder.event(f"user.{name}" if name in schema.EVENTS else name, {"values": values})
+            recorder.emit_users(f"user.{name}" if name in EVENTS else name, values)

@@ -1,9 +1,11 @@
 """One form of check for authors of passes and backends: it tests, says why, and returns."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
-from passlight.graphs.places import node_fields
+from passlight.events import CheckFailure, Place
+from passlight.graphs.places import node_place
 from passlight.graphs.tensors import input_tensors, is_tensor, tensors_in
 from passlight.recorder import active
 
@@ -23,7 +25,14 @@ class CheckFailed(Exception):
 
 
 class Checker:
-    """`if not check(rank >= 1, "invalid_shape", "rank must be at least 1", rank=rank): return`"""
+    """Checks for one component, such as a pass. A check that passes costs under a microsecond.
+
+        check = Checker("fuse_sines")
+        if not check(rank >= 1, "invalid_shape", "rank must be at least 1", node=node, rank=rank):
+            return
+
+    A failed one is recorded with its values, its own source line, and the node's model line.
+    """
 
     __slots__ = ("component",)
 
@@ -53,19 +62,19 @@ class Checker:
             return
         caller = sys._getframe(2)
         with recorder.guard("checker"):
-            fields = {
-                "component": str(self.component),
-                "check": str(code),
-                "reason": str(message),
-                "values": {name: _described(value) for name, value in values.items()},
-                "code.file.path": caller.f_code.co_filename,
-                "code.line.number": caller.f_lineno,
-            }
+            check = CheckFailure(
+                component=str(self.component),
+                check=str(code),
+                reason=str(message),
+                values={name: _described(value) for name, value in values.items()},
+                file=caller.f_code.co_filename,
+                line=caller.f_lineno,
+            )
             if hasattr(node, "all_input_nodes"):
-                fields |= node_fields(node) | {"tensors": input_tensors(node)}
+                check = replace(check, place=node_place(node), tensors=input_tensors(node))
             elif node is not None:
-                fields["node"] = str(node)
-            recorder.event("check.failed", fields)
+                check = replace(check, place=Place(node=str(node)))
+            recorder.emit(check)
 
 
 def _described(value: Any) -> Any:

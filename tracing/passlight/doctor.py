@@ -16,6 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from passlight import session, settings, text
+from passlight.compat import executorch, otel, pytorch
+from passlight.compat.contracts import PrivateName
 from passlight.delivery import courier, destinations
 from passlight.events import OpTiming
 from passlight.probes import table
@@ -59,6 +61,19 @@ def _probes() -> Iterator[Row]:
     for probe, count in Counter(patch.probe for patch in patches).items():
         status = "unavailable" if probe in problems else "ok"
         yield _row(f"probe {probe}", status, problems.get(probe, text.plural(count, "target")))
+
+
+def _private_name(private: PrivateName) -> Row:
+    try:
+        holds = private.holds()
+    except Exception as error:
+        return _row(private.name, "unavailable", f"for {private.used_for}: {error!r}")
+    return _row(private.name, "ok" if holds else "unavailable", f"for {private.used_for}")
+
+
+def _private_names() -> list[Row]:
+    names = (*executorch.PRIVATE_NAMES, *pytorch.PRIVATE_NAMES, *otel.PRIVATE_NAMES)
+    return list(map(_private_name, names))
 
 
 def _run_a_model() -> None:
@@ -107,6 +122,7 @@ def _collectors(found: settings.Settings, folder: str) -> Iterator[Row]:
 
 
 def examine(found: settings.Settings) -> list[Row]:
+    """A row for each package, probe, private name and collector, with its status."""
     logging.disable()
     os.environ.pop(settings.PARENT, None)
     with (
@@ -115,4 +131,5 @@ def examine(found: settings.Settings) -> list[Row]:
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.redirect_stderr(io.StringIO()),
     ):
-        return [*_installation(), *_tracing(found, folder), *_collectors(found, folder)]
+        rows = [*_installation(), *_tracing(found, folder)]
+        return [*rows, *_private_names(), *_collectors(found, folder)]

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from passlight.delivery.courier import FORWARDS, Courier
 from passlight.delivery.outcome import Outcome, report_outcome
+from passlight.events import SpanDetails
+from passlight.observers.table import OBSERVERS
 from passlight.probes import table
-from passlight.probes.compile import failures
 from passlight.probes.core.patching import Patcher
-from passlight.probes.core.steps import Tracing
+from passlight.probes.core.tracing import Tracing
 from passlight.probes.runtime import loading
 from passlight.recorder import active, identity
 from passlight.recorder.core import Recorder
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TracedRun:
-    """Both are None if tracing is off."""
+    """A run's folder and trace id. Both are None if tracing is off."""
 
     folder: Path | None
     trace_id: str | None
@@ -54,7 +55,13 @@ def _import_rich() -> None:
         random.setstate(state)
 
 
+def _events_file(own: identity.Identity) -> Path:
+    return layout.events_file(own.folder, os.getpid() if own.joined else None)
+
+
 class Session:
+    """One process's part of a run. Nothing is opened until its first record."""
+
     def __init__(
         self,
         settings: Settings,
@@ -70,7 +77,7 @@ class Session:
         own = joining or identity.fresh(name, settings, os.environ)
         own = own if joining or self._keep else own.in_temporary_folder()
         self.recorder = Recorder(name, settings, own, self._connect)
-        self.tracing = Tracing(self.recorder, failures.on_error)
+        self.tracing = Tracing(self.recorder, OBSERVERS)
         self.explicit = False
         self._file: LineFile | None = None
         self._host: HostForwarder | None = None
@@ -79,16 +86,19 @@ class Session:
 
     @property
     def handle(self) -> TracedRun:
+        """What the script is told of the run. Asking opens it."""
         with self.recorder.guard("recorder"):
             return TracedRun(self.recorder.folder, f"{self.recorder.identity.trace_id:032x}")
         return TracedRun(None, None)
 
     def adopt(self, tracer_provider: Any) -> None:
+        """Takes a host's provider that is named late, unless one has been."""
         self.provider = self.provider or tracer_provider
         if self._host is not None:
             self._host.given = self.provider
 
     def invite_children(self) -> None:
+        """Sets the variable by which child processes join the run."""
         if not self.recorder.identity.joined:
             words = self.settings.verbose.text
             os.environ[PARENT] = self.recorder.identity.for_children(words, os.environ)
@@ -97,13 +107,13 @@ class Session:
         from passlight_exporters.jsonl import LineFile
 
         def lost(error: OSError) -> None:
-            recorder.cannot_write(recorder.identity.events_file, error)
+            recorder.cannot_write(_events_file(recorder.identity), error)
 
         recorder = self.recorder
         for own in (recorder.identity, recorder.identity.in_temporary_folder()):
             try:
                 own.folder.mkdir(parents=True, exist_ok=True)
-                file = LineFile(own.events_file, lost)
+                file = LineFile(_events_file(own), lost)
             except OSError as error:
                 refusal = error
             else:
@@ -123,7 +133,8 @@ class Session:
         from passlight_exporters.sinks import Sink, SinkLogExporter, SinkSpanExporter, both
 
         recorder, resource = self.recorder, make_resource()
-        recorder.root_fields["resource"] = dict(resource.attributes)
+        attributes = dict(resource.attributes)
+        recorder.root_details = dataclasses.replace(recorder.root_details, resource=attributes)
         pipeline = Pipeline(resource, [recorder.prepare])
         recorder.host = self._host = HostForwarder(self.provider, recorder.root, _exit_first)
         self._host.attach(pipeline)
@@ -161,14 +172,12 @@ class Session:
         if self._closed:
             return True
         self._closed = True
-        for part in list(self.tracing.parts.values()):
-            with recorder.guard("exit"), recorder.at_root():
-                part.close(exiting)
+        self.tracing.close(exiting)
         if not recorder.is_open and (own.joined or not layout.event_files(own.folder)):
             return True
         folder = recorder.folder
         recorder.root.fail(error)
-        recorder.root.fields["own_ns"] = self.tracing.own_ns
+        recorder.root.add(SpanDetails(own_ns=self.tracing.own_ns))
         assert self._host is not None and self._file is not None
         self._host.finish()
         if own.joined:
@@ -197,6 +206,7 @@ _outer_parent: str | None = None
 
 
 def current() -> Session | None:
+    """The session, or None while tracing is off. Asking starts one that is waiting to."""
     active.current()
     return _session
 
@@ -213,12 +223,14 @@ def start(settings: Settings, tracer_provider: Any = None, explicit: bool = Fals
     active.recorder = _session.recorder
     if explicit:
         _exit_first()
-    _patcher = Patcher(_session.tracing)
-    _patcher.install(p for p in table.patches() if any(map(settings.verbose.wants, p.topics)))
+    wanted = [patch for patch in table.patches() if any(map(settings.verbose.wants, patch.topics))]
+    _patcher = Patcher()
+    _patcher.install(wanted, _session.tracing)
     return _session
 
 
 def stop(error: BaseException | None = None) -> None:
+    """Restores every patched object and ends the run, as failed if `error` is given."""
     global _session, _patcher
     if _session is None or _patcher is None:
         return
@@ -229,11 +241,12 @@ def stop(error: BaseException | None = None) -> None:
         _session = _patcher = active.recorder = None
         atexit.unregister(at_exit)
         os.environ.pop(PARENT, None)
-        os.environ.update({PARENT: _outer_parent} if _outer_parent else {})
+        if _outer_parent:
+            os.environ[PARENT] = _outer_parent
 
 
 def at_exit() -> None:
-    # The patches stay: later exit handlers may still execute, or write the script's own ETDump.
+    """Ends the run. The patches stay: later exit handlers may still execute a program."""
     if _session is not None:
         interactive = hasattr(sys, "ps1") or "pytest" in sys.modules
         with _session.recorder.guard("exit"):
@@ -256,7 +269,8 @@ def _after_fork() -> None:
         parent._courier.let_go()
     joining = dataclasses.replace(parent.recorder.identity, joined=True)
     _session = Session(parent.settings, parent.recorder.name, parent.provider, joining)
-    _patcher.owner, active.recorder = _session.tracing, _session.recorder
+    _patcher.hand_over(_session.tracing)
+    active.recorder = _session.recorder
     loading.after_fork()
 
 

@@ -28,7 +28,8 @@ def _is_our_command() -> bool:
 
 def _report(found: settings.Settings) -> None:
     messages = "".join(f"passlight: {problem}\n" for problem in found.problems)
-    messages += settings.help_text() * found.verbose.help
+    if found.verbose.help:
+        messages += settings.help_text()
     if messages and os.environ.get(settings.REPORTED) != messages:
         os.environ[settings.REPORTED] = messages
         text.say_block(messages)

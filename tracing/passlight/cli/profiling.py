@@ -16,7 +16,7 @@ from passlight.cli.options import (
     progress_bar,
 )
 from passlight.errors import InputError
-from passlight.events import OpTiming, codec
+from passlight.events import OpTiming
 from passlight.readers import pte
 from passlight.reports import tables
 from passlight.reports.tables import Format
@@ -40,7 +40,8 @@ Tick = Annotated[
 def _capture(
     file: Path, program_path: Path | None, map_path: Path | None, method: str | None, tick: str
 ) -> "Capture":
-    from passlight.profiling.etdumps import Names
+    from passlight.backends.registry import DEVICES, LOG_FORMATS
+    from passlight.profiling.etdumps import KnownProgram
     from passlight.profiling.files import open_capture, parse_tick
 
     program = pte.read(program_path) if program_path else None
@@ -49,8 +50,9 @@ def _capture(
         source_map = sourcemap.named(map_path, program.fingerprint if program else None)
     elif program is not None:
         source_map = sourcemap.find(program.fingerprint, Path(load_settings().dir))
+    known = KnownProgram(DEVICES, program, source_map, method)
     with progress_bar("Reading") as progress:
-        return open_capture(file, Names(program, source_map, method), parse_tick(tick), progress)
+        return open_capture(file, known, LOG_FORMATS, parse_tick(tick), progress)
 
 
 def _saved_timings(
@@ -80,7 +82,7 @@ def profile(
     source: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[RUN or FILE]", help="A run, an ETDump, a QueryPool report or a oneDNN log."
+            metavar="[RUN or FILE]", help="A run, an ETDump, or a backend's or oneDNN's log."
         ),
     ] = None,
     by: Annotated[
@@ -97,15 +99,14 @@ def profile(
     from passlight.reports.profile import profile_table
 
     if source is not None and not source.is_dir() and source.suffix != ".jsonl":
-        capture = _capture(source, program, source_map, method, tick_unit)
-        timings = [codec.read_part(OpTiming, fields) for fields in capture.timings()]
+        timings = _capture(source, program, source_map, method, tick_unit).timings()
     else:
         timings = _saved_timings(source, program, source_map, method)
     tables.write(profile_table(timings, by), form, everything)
 
 
 def ingest(
-    file: Annotated[Path, typer.Argument(help="An ETDump, a QueryPool report or a oneDNN log.")],
+    file: Annotated[Path, typer.Argument(help="An ETDump, or a backend's or oneDNN's log.")],
     program: Pte = None,
     source_map: Map = None,
     method: Method = None,

@@ -13,6 +13,7 @@ from typing import Any
 import requests
 
 from passlight import text
+from passlight.compat import otel
 from passlight.store import layout
 
 SIGNALS = ("traces", "logs", "metrics")
@@ -109,7 +110,8 @@ class Route:
     def observe_grpc(self) -> None:
         import grpc
 
-        send = self.exporter._client.Export
+        stub = otel.grpc_stub(self.exporter)
+        send = stub.Export
 
         def observed(**arguments: Any) -> None:
             try:
@@ -121,7 +123,7 @@ class Route:
                 self._attempt = Attempt(result, f"gRPC {code}")
                 raise _Declined from error
 
-        self.exporter._client.Export = observed
+        stub.Export = observed
 
 
 def _variable(signal: str, name: str) -> str:

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from opentelemetry import context as context_api
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from passlight import text
-from passlight.recorder.core import Span
+from passlight.compat import otel
+from passlight.events import SpanDetails
 from passlight.recorder.pipeline import Ids, Pipeline, context_under
+from passlight.recorder.spans import OpenSpan
 from passlight_exporters._sdk import logs_sdk
 from passlight_exporters.mirror import SpanEventMirror, copy_span
 
@@ -23,14 +24,14 @@ class _ToHost(SpanProcessor):
         resource = span.resource.merge(self._provider.resource)
         attributes = {k: v for k, v in (span.attributes or {}).items() if k != "passlight.resource"}
         hosted = copy_span(span, resource=resource, attributes=attributes)
-        self._provider._active_span_processor.on_end(hosted)
+        otel.span_processor(self._provider).on_end(hosted)
 
 
 class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
     """Our spans are made by our own provider, so that the run folder gets them all. Those that
     the host's sampler wants then go through its processors too, with the same ids."""
 
-    def __init__(self, given: Any, root: Span, on_found: Callable[[], None]) -> None:
+    def __init__(self, given: Any, root: OpenSpan, on_found: Callable[[], None]) -> None:
         self.given = given
         self._root = root
         self._on_found = on_found
@@ -39,9 +40,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         self._sampled: dict[int, bool] = {}
         """For each of our open spans, whether the host gets it."""
         self._root_wanted = False
-        # Every execution asks, and the variable itself answers with no Python call.
-        variable = getattr(context_api._RUNTIME_CONTEXT, "_current_context", None)
-        self.context: Callable[[], object] = variable.get if variable else context_api.get_current
+        self.context = otel.context_getter()
 
     def attach(self, pipeline: Pipeline) -> None:
         pipeline.spans.add_span_processor(self)
@@ -50,8 +49,8 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
     def _find(self) -> Any:
         provider: Any = self.given or trace.get_tracer_provider()
         if provider is not self._provider:
-            if not hasattr(provider, "_active_span_processor") or provider._disabled:
-                if self.given is not None and not hasattr(provider, "_disabled"):
+            if otel.span_processor(provider) is None or otel.is_disabled(provider):
+                if self.given is not None and otel.is_disabled(provider) is None:
                     text.say(
                         f"{type(provider).__name__} is no SDK TracerProvider, and gets no spans"
                     )
@@ -93,7 +92,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         if sampled:
             self._root_wanted |= bool(span.parent and span.parent.span_id == self._root.ids[1])
             with self._root.recorder.guard("host"):
-                provider._active_span_processor.on_start(span, parent_context)
+                otel.span_processor(provider).on_start(span, parent_context)
 
     def on_emit(self, log_record: Any) -> None:
         span_id = log_record.log_record.span_id
@@ -110,7 +109,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         root_id = self._root.ids[1]
         if self._mirror is not None and root_id not in self._sampled:
             self._sampled[root_id] = self._root_wanted
-            self._root.fields["hosted"] = self._root_wanted or None
+            self._root.add(SpanDetails(hosted=self._root_wanted or None))
             if not self._root_wanted:
                 self._mirror.forget(root_id)
         self._root.end()

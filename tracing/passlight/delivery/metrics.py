@@ -8,6 +8,7 @@ from typing import Any
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
+from passlight.compat import otel
 from passlight.delivery.replay import RunHeader
 from passlight.events import Fallback, MethodTiming, OpsCounted, Span
 from passlight.recorder.pipeline import SCOPE
@@ -25,9 +26,7 @@ def _labels(values: Mapping[str, str | None]) -> dict[str, Any]:
 
 class MetricEncoder:
     def __init__(self, header: RunHeader, exporter: Any) -> None:
-        self._reader = InMemoryMetricReader(
-            exporter._preferred_temporality, exporter._preferred_aggregation
-        )
+        self._reader = InMemoryMetricReader(*otel.metric_preferences(exporter))
         self._provider = MeterProvider(
             [self._reader], header.resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False
         )

@@ -1,4 +1,13 @@
-"""Finds the condition that made a check say no, and words it with its values."""
+"""Finds the condition that made a check say no, and words it with its values.
+
+Most of a partitioner's checks return False and say nothing. While one runs, every function that
+returns False is noted with its frame. Afterwards the source of that `return` is parsed, to find the
+test that led to it. The test is split at `and`, `or` and `not`, and the frame's variables show
+which part decided. If that part is a call which itself returned False, the search goes on inside
+it.
+
+No code of the check is run again, so reading a condition can have no effect.
+"""
 
 import ast
 import functools
@@ -10,7 +19,6 @@ from types import CodeType, FrameType
 from typing import Any
 
 from passlight.explain.expressions import evaluate, is_op, show, truth
-from passlight.explain.returns import Return
 
 Atom = tuple[ast.expr, bool]
 """An expression with no `and`, `or` or `not` at its top, and the truth value that it had."""
@@ -34,15 +42,49 @@ _DULL_NAMES = frozenset(("self", "cls", "node", "ep", "submodules"))
 
 
 @dataclass(frozen=True)
+class Return:
+    """A function, or a generator's item, that gave False while a check ran."""
+
+    frame: FrameType
+    line: int
+    caller: FrameType | None
+    caller_line: int
+    snapshot: Mapping[str, Any] | None
+    """A generator's variables, which change after it yields. A function's stay in its frame."""
+
+    @property
+    def variables(self) -> Mapping[str, Any]:
+        """Every name that the returning code could see."""
+        return {**self.frame.f_globals, **(self.snapshot or self.frame.f_locals)}
+
+
+@dataclass(frozen=True)
 class Condition:
+    """The condition in a check's source that made it say no."""
+
     phrase: str
     """Such as `stride is 2, must be 1`."""
+    source: str
+    """The check's own expressions that the phrase is about, such as `stride != 1`."""
     values: dict[str, str]
+    """The value of each part of those, by its source."""
+    dtype: str | None
+    """The dtype of the op's input or output, if that is what the check objected to."""
     file: str
     line: int
     is_comparison: bool
     about_op: bool
     """Whether all it asks is which op the node is."""
+
+
+@dataclass(frozen=True)
+class _Clause:
+    """One atom in words."""
+
+    words: str
+    source: str
+    is_comparison: bool
+    dtype: str | None = None
 
 
 @dataclass(frozen=True)
@@ -158,22 +200,24 @@ def _values(expression: ast.expr, names: Mapping[str, Any]) -> dict[str, str]:
     return {name: value for part in parts for name, value in _values(part, names).items()}
 
 
-def _phrase(atom: Atom, names: Mapping[str, Any], side: str | None) -> tuple[str, bool]:
-    """The atom in words, and whether it could be worded as a comparison."""
+def _clause(atom: Atom, names: Mapping[str, Any], side: str | None) -> _Clause:
+    """`side` is `input` or `output`, if the check's name says which tensor it is about."""
     expression, held = atom
+    source = ast.unparse(expression)
     if isinstance(expression, ast.Compare) and len(expression.ops) == 1:
         left, right = expression.left, expression.comparators[0]
         subject, actual = ast.unparse(left), show(evaluate(left, names))
         if actual is not None and not isinstance(left, ast.Constant):
-            subject = side if side and subject.endswith("dtype") else subject
             wanted = show(evaluate(right, names)) or ast.unparse(right)
             demand = _DEMANDS[type(expression.ops[0])][held]
-            return f"{subject} is {actual}, {demand} {wanted}", True
+            if side and subject.endswith("dtype"):
+                return _Clause(f"{side} is {actual}, {demand} {wanted}", source, True, actual)
+            return _Clause(f"{subject} is {actual}, {demand} {wanted}", source, True)
     if isinstance(expression, ast.Name | ast.Attribute):
         actual = show(evaluate(expression, names)) or str(held)
-        return f"{ast.unparse(expression)} is {actual}, must be {not held}", True
+        return _Clause(f"{source} is {actual}, must be {not held}", source, True)
     values = ", ".join(f"{name} is {shown}" for name, shown in _values(expression, names).items())
-    return f"`{ast.unparse(expression)}` is {held}" + (f" ({values})" if values else ""), False
+    return _Clause(f"`{source}` is {held}" + (f" ({values})" if values else ""), source, False)
 
 
 def _asks_which_op(atom: Atom, names: Mapping[str, Any]) -> bool:
@@ -198,16 +242,19 @@ def deciding_condition(
         side = side or next(iter(re.findall("input|output", code.co_name)), None)
         names = at.variables
         atoms = _atoms(*site.tests[-1], site, names)
-        phrases = [_phrase(atom, names, side) for atom in atoms]
+        clauses = [_clause(atom, names, side) for atom in atoms]
         # Conditions that only pick out the op are no news beside one that is about its arguments.
-        telling = [p for p, a in zip(phrases, atoms, strict=True) if not _asks_which_op(a, names)]
-        worded = [phrase for phrase in telling if phrase[1]] or telling or phrases
+        telling = [c for c, a in zip(clauses, atoms, strict=True) if not _asks_which_op(a, names)]
+        worded = [clause for clause in telling if clause.is_comparison] or telling or clauses
+        shown = worded[-2:]
         found = Condition(
-            phrase="; or ".join(phrase for phrase, _ in worded[-2:]),
+            phrase="; or ".join(clause.words for clause in shown),
+            source="; ".join(clause.source for clause in shown),
+            dtype=next((clause.dtype for clause in shown if clause.dtype), None),
             values={k: v for expression, _ in atoms for k, v in _values(expression, names).items()},
             file=code.co_filename,
             line=atoms[0][0].lineno,
-            is_comparison=worded[0][1],
+            is_comparison=worded[0].is_comparison,
             about_op=not telling,
         )
         # A frame that gave a reason has the last word, unless it only wraps another check.

@@ -38,10 +38,12 @@ _FUNCTIONS: dict[str, Any] = {
 
 
 def is_node(value: Any) -> bool:
+    """Whether it is an fx node."""
     return type(value).__name__ == "Node" and hasattr(value, "users")
 
 
 def is_op(value: Any) -> bool:
+    """Whether it is one of torch's or ExecuTorch's ops, with or without an overload."""
     return type(value).__name__.endswith(("OpOverload", "OpOverloadPacket"))
 
 
@@ -120,6 +122,7 @@ def evaluate(expression: ast.expr, names: Mapping[str, Any]) -> Any:
 
 
 def truth(expression: ast.expr, names: Mapping[str, Any]) -> bool | None:
+    """Whether the expression is true. None where that cannot be found without effect."""
     if isinstance(expression, ast.UnaryOp) and isinstance(expression.op, ast.Not):
         inner = truth(expression.operand, names)
         return None if inner is None else not inner

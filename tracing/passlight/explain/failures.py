@@ -4,27 +4,43 @@ import linecache
 import re
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
 from passlight import text
+from passlight.compat.pytorch import dispatched_in
+from passlight.events import Place
+from passlight.events.common import NOWHERE
 from passlight.explain.expressions import is_node, is_op
+from passlight.explain.hints import Problem
 from passlight.graphs.ops import functional_name, node_op, target_name
-from passlight.graphs.places import innermost, node_fields, place_in_trace, place_of
+from passlight.graphs.places import innermost, line_of, node_place, place_in_trace
 from passlight.graphs.snapshot import Snapshot
-from passlight.recorder.core import exception_fields
+from passlight.recorder.spans import message_of
 
 _MAX_CHAIN = 32
 _MAX_REASON = 600
 _NAMED_OP = re.compile(r"(\w+)(?:::|\.)(\w+)(?:\.(\w+))?")
 _REWRAPPED = "An error occurred when running the"
+# Upstream's exceptions have no codes, so these are known by their words. The first match wins.
+_KNOWN_ERRORS = (
+    (r"Missing out variants.*quantized_decomposed", "missing_quantized_out_variant"),
+    (r"Missing out variants", "missing_out_variant"),
+    (r"is not in Core ATen opset", "not_core_aten"),
+    (r"Could not guard on data-dependent|Data-dependent (branching|jump)", "data_dependent"),
+)
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """Why a call failed, and where in the model."""
+
     reason: str
-    fields: dict[str, Any] = field(default_factory=dict)
+    place: Place = NOWHERE
+    problem: Problem | None = None
+    """Its kind, where that is one that may have a hint."""
+    error_code: str | None = None
 
 
 def causes_of(error: BaseException) -> list[BaseException]:
@@ -51,12 +67,20 @@ def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
 
 
 def summary_of(error: BaseException) -> str:
-    message = exception_fields(error)["exception.message"].strip()
+    """The exception's class and the first paragraph of its text, on one line."""
+    message = message_of(error).strip()
     # What follows these is advice, or a dump of the graph. The full text is kept beside it.
     head = re.split(r"\n\s*\n|\n(?=While executing|There are a few|stack trace:)", message)
     lead = " ".join(head[:2]) if head[0].endswith(":") else head[0]
     lead = text.shorten(" ".join(lead.split()), _MAX_REASON)
     return f"{type(error).__name__}: {lead}" if lead else type(error).__name__
+
+
+def _problem(error: BaseException) -> Problem | None:
+    for pattern, code in _KNOWN_ERRORS:
+        if re.search(pattern, message_of(error), re.S):
+            return Problem(code)
+    return None
 
 
 def _nodes_in_hand(error: BaseException) -> Iterator[Any]:
@@ -85,10 +109,11 @@ def _named_nodes(message: str, graph: Snapshot) -> list[Any]:
         )
         return all(name.startswith(("b_", "p_", "c_")) for name in names)
 
-    return sorted(found, key=lambda node: (not place_of(node).model_file, on_constants(node)))
+    return sorted(found, key=lambda node: (not line_of(node).model_file, on_constants(node)))
 
 
 def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation:
+    """Blames the node that the raising code held, or one of `graph` that its message names."""
     real = real_exception(error)
     reason = summary_of(real)
     in_hand = list(_nodes_in_hand(real))
@@ -97,9 +122,10 @@ def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation
     named_ops = {node_op(node) for node in named}
     candidates = [node for node in in_hand if node_op(node) in named_ops] or named or in_hand
     if not candidates:
-        return Explanation(reason)
-    node = next((each for each in candidates if place_of(each).model_file), candidates[0])
-    return Explanation(reason, node_fields(node) | {"op": functional_name(node.target)})
+        return Explanation(reason, problem=_problem(real))
+    node = next((each for each in candidates if line_of(each).model_file), candidates[0])
+    place = replace(node_place(node), op=functional_name(node.target))
+    return Explanation(reason, place, _problem(real))
 
 
 def explain_export(error: BaseException) -> Explanation:
@@ -110,7 +136,7 @@ def explain_export(error: BaseException) -> Explanation:
         for frame, line in frames
     )
     if place.model_file is None:
-        place = place_in_trace(exception_fields(error)["exception.message"])
-    ops = (frame.f_locals.get("func") for frame, _ in frames)
+        place = place_in_trace(message_of(error))
+    ops = (dispatched_in(frame) for frame, _ in frames)
     op = next((target_name(each) for each in ops if is_op(each)), None)
-    return Explanation(summary_of(error), {"op": op, **place.fields()})
+    return Explanation(summary_of(error), replace(place, op=op), _problem(error))

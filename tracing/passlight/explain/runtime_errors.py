@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from passlight import text
+from passlight.events import Place
+from passlight.events.common import NOWHERE
 from passlight.explain.failures import Explanation, summary_of
+from passlight.explain.hints import Problem
 from passlight.graphs.ops import kernel_name
 from passlight.graphs.tensors import dtype_name, is_tensor
-from passlight.readers.pte import Method
+from passlight.readers.pte import Input, Method
 from passlight.store.sourcemap import InstructionSource
 
 CODES = {
@@ -52,12 +55,37 @@ class Registry:
 
     @classmethod
     def of(cls, operators: Sequence[str], backends: Sequence[str]) -> "Registry":
+        """From the names as the bindings give them, such as `aten::add.out`."""
         kernels = {kernel_name(*name.partition(".")[::2]) for name in operators}
         return cls(kernels, set(backends))
 
 
 @dataclass(frozen=True)
+class Gap:
+    """A backend or a kernel that a method needs and a runtime lacks."""
+
+    code: Literal["missing_backend", "missing_kernel"]
+    name: str
+    backends_present: Sequence[str] = ()
+    place: Place = NOWHERE
+
+    @property
+    def problem(self) -> Problem:
+        """What a hint for it is keyed on."""
+        return Problem(self.code, backend=self.name if self.code == "missing_backend" else None)
+
+    def reason(self, runtime: str) -> str:
+        """The gap in words, where `runtime` is what to call the runtime."""
+        if self.code == "missing_kernel":
+            return f"{runtime} has no kernel for {self.name}"
+        present = ", ".join(self.backends_present) or "none"
+        return f"the program needs the backend {self.name}; {runtime} has {present}"
+
+
+@dataclass(frozen=True)
 class KernelCheck:
+    """A check in the runtime's C++ that failed."""
+
     file: str
     line: int
     condition: str
@@ -65,6 +93,7 @@ class KernelCheck:
 
 
 def kernel_checks(log: str) -> list[KernelCheck]:
+    """The failed checks in what the runtime logged."""
     return [
         KernelCheck(file, int(line), check[1], (check[2] or "").strip())
         for file, line, message in _LOG_LINE.findall(log)
@@ -72,54 +101,67 @@ def kernel_checks(log: str) -> list[KernelCheck]:
     ]
 
 
-def _step_fields(index: int, name: str, steps: Sequence[InstructionSource]) -> dict[str, Any]:
-    fields = dict(steps[index].fields) if index < len(steps) else {}
-    return fields | {"op": fields.pop("edge_op", name)}
+def _kernel_place(index: int, kernel: str, sources: Sequence[InstructionSource]) -> Place:
+    if index >= len(sources):
+        return Place(op=kernel)
+    return replace(sources[index].place, op=sources[index].edge_op or kernel)
 
 
 def missing_from(
-    registry: Registry, method: Method, steps: Sequence[InstructionSource]
-) -> Iterator[Explanation]:
+    registry: Registry, method: Method, sources: Sequence[InstructionSource]
+) -> Iterator[Gap]:
     """Each backend and kernel that the method needs and the runtime lacks."""
     for backend in sorted(method.delegates().keys() - registry.backends):
-        present = ", ".join(sorted(registry.backends)) or "none"
-        yield Explanation(f"the program needs the backend {backend}; this runtime has {present}")
+        yield Gap("missing_backend", backend, sorted(registry.backends))
     seen = set(registry.kernels)
     for index, instruction in enumerate(method.instructions):
         if instruction.name and instruction.delegate_index is None and instruction.name not in seen:
             seen.add(instruction.name)
-            reason = f"this runtime has no kernel for {instruction.name}"
-            yield Explanation(reason, _step_fields(index, instruction.name, steps))
+            place = _kernel_place(index, instruction.name, sources)
+            yield Gap("missing_kernel", instruction.name, place=place)
 
 
-def _wrong_input(method: Method, inputs: Sequence[Any]) -> str | None:
+def _wrong_tensor(spec: Input, shape: tuple[int, ...], dtype: str) -> tuple[str, str] | None:
+    """The reason code, and what the method wants instead."""
+    if spec.dtype and dtype != spec.dtype:
+        return "input_dtype", f"the dtype {spec.dtype} and shape {spec.sizes}"
+    if not spec.dynamic and shape != spec.sizes:
+        return "static_shape", f"the static shape {spec.sizes} and dtype {spec.dtype}"
+    if len(shape) != len(spec.sizes):
+        return "input_rank", f"the rank {len(spec.sizes)} and dtype {spec.dtype}"
+    if any(size > bound for size, bound in zip(shape, spec.sizes, strict=True)):
+        return "upper_bound", f"the upper bound {spec.sizes} and dtype {spec.dtype}"
+    return None
+
+
+def _wrong_input(method: Method, inputs: Sequence[Any]) -> Explanation | None:
     if len(inputs) != len(method.inputs):
-        return f"the method takes {text.plural(len(method.inputs), 'input')}, but got {len(inputs)}"
+        takes = text.plural(len(method.inputs), "input")
+        return Explanation(f"the method takes {takes}, but got {len(inputs)}")
     for index, (spec, given) in enumerate(zip(method.inputs, inputs, strict=True)):
         if spec is None:
             continue
         if not is_tensor(given):
-            return f"input {index} must be a tensor, but got {type(given).__name__}"
+            return Explanation(f"input {index} must be a tensor, but got {type(given).__name__}")
         shape, dtype = tuple(given.shape), dtype_name(given.dtype)
-        if spec.dtype and dtype != spec.dtype:
-            wanted = f"the dtype {spec.dtype} and shape {spec.sizes}"
-        elif not spec.dynamic and shape != spec.sizes:
-            wanted = f"the static shape {spec.sizes} and dtype {spec.dtype}"
-        elif len(shape) != len(spec.sizes):
-            wanted = f"the rank {len(spec.sizes)} and dtype {spec.dtype}"
-        elif any(size > bound for size, bound in zip(shape, spec.sizes, strict=True)):
-            wanted = f"the upper bound {spec.sizes} and dtype {spec.dtype}"
-        else:
-            continue
-        return f"input {index} has {wanted}, but got {shape} {dtype}"
+        if wrong := _wrong_tensor(spec, shape, dtype):
+            code, wanted = wrong
+            reason = f"input {index} has {wanted}, but got {shape} {dtype}"
+            return Explanation(reason, problem=Problem(code))
     return None
 
 
-def failed_instruction(log: str, steps: Sequence[InstructionSource]) -> dict[str, Any] | None:
-    """The op and the model line of the instruction that the log blames."""
+def failed_instruction(log: str, sources: Sequence[InstructionSource]) -> Place | None:
+    """The op and the model line of the instruction that the log blames. None if none had run."""
     if kernel := _KERNEL_FAILED.search(log):
-        return _step_fields(int(kernel[1]), kernel_name(kernel[2], kernel[3]), steps)
-    return {} if _DELEGATE_FAILED.search(log) else None
+        return _kernel_place(int(kernel[1]), kernel_name(kernel[2], kernel[3]), sources)
+    return NOWHERE if _DELEGATE_FAILED.search(log) else None
+
+
+def _logged_reason(log: str) -> str:
+    checks = [f"{check.message} (check: {check.condition})" for check in kernel_checks(log)]
+    logged = [line[2].strip() for line in _LOG_LINE.findall(log) if "cpuinfo" not in line[0]]
+    return "; ".join(checks[:2] or logged[:2]).strip()
 
 
 def explain_runtime(
@@ -127,21 +169,20 @@ def explain_runtime(
     log: str,
     registry: Registry,
     method: Method | None,
-    steps: Sequence[InstructionSource],
+    sources: Sequence[InstructionSource],
     inputs: Sequence[Any] | None,
 ) -> Explanation:
-    found = _CODE.search(str(error))
-    code = CODES.get(int(found[1], 16)) if found else None
-    lead = f"{code} (0x{found[1]}): " if found and code else ""
-    fields = failed_instruction(log, steps)
-    missing = list(missing_from(registry, method, steps)) if method else []
-    checks = [f"{check.message} (check: {check.condition})" for check in kernel_checks(log)]
-    logged = [line[2].strip() for line in _LOG_LINE.findall(log) if "cpuinfo" not in line[0]]
+    """Explains a failed load or call: by what the runtime lacks, by the inputs, or by its log."""
+    place = failed_instruction(log, sources)
+    gaps = list(missing_from(registry, method, sources)) if method and place is None else []
     wrong_input = _wrong_input(method, inputs) if method and inputs is not None else None
-    if missing and fields is None:
-        reason, fields = "; ".join(each.reason for each in missing[:5]), missing[0].fields
-    elif wrong_input:
-        reason = wrong_input
+    if gaps:
+        reason = "; ".join(gap.reason("this runtime") for gap in gaps[:5])
+        found = Explanation(reason, gaps[0].place, gaps[0].problem)
     else:
-        reason = "; ".join(checks[:2] or logged[:2]).strip() or summary_of(error)
-    return Explanation(lead + reason, {"error_code": code, **(fields or {})})
+        found = wrong_input or Explanation(_logged_reason(log) or summary_of(error))
+        found = replace(found, place=place or NOWHERE)
+    number = _CODE.search(str(error))
+    if number is None or (code := CODES.get(int(number[1], 16))) is None:
+        return found
+    return replace(found, reason=f"{code} (0x{number[1]}): {found.reason}", error_code=code)

@@ -1,4 +1,8 @@
-"""A graph written out: as text that diffs well, and as JSON."""
+"""A graph written out: as text that diffs well, and as JSON.
+
+fx numbers its nodes afresh in every pass, so one removed node would rename all that follow. Here a
+node is named after the exported node that it descends from, and keeps that name from dump to dump.
+"""
 
 import re
 import zlib
@@ -6,8 +10,10 @@ from collections import Counter
 from typing import Any
 
 from passlight import text
+from passlight.events import Place
+from passlight.events.codec import fields_of
 from passlight.graphs.ops import DELEGATE_CALL, is_edge_op, node_op, target_name
-from passlight.graphs.places import first_ancestor, place_of
+from passlight.graphs.places import first_ancestor, line_of
 from passlight.graphs.snapshot import Row, Snapshot, argument_text, attribute_of
 from passlight.graphs.tensors import tensors_in, type_text
 from passlight_exporters.terminal import printable
@@ -19,6 +25,10 @@ _LINE = re.compile(r"%([\w.]+)(?:: (.*?))? = ([^\s(]+)(?:\((.*?)\))?(?:  # (.*))
 
 def _operation(row: Row) -> str:
     return target_name(row.target) if row.node.op == "call_function" else str(row.node.op)
+
+
+def _line(row: Row) -> Place:
+    return Place() if row.node.op == "output" else line_of(row.node)
 
 
 def _stem(row: Row, inputs: list[str]) -> str:
@@ -62,6 +72,7 @@ def _arguments(row: Row, names: dict[Any, str]) -> str:
 
 
 def as_text(snapshot: Snapshot) -> str:
+    """One line a node, with its type, arguments and model line. Branches follow the main graph."""
     edge = any(is_edge_op(row.target) for row in snapshot.rows)
     lines = [f"# {'Edge' if edge else 'ATen'} dialect"]
     for path, rows in snapshot.graphs.items():
@@ -72,8 +83,8 @@ def as_text(snapshot: Snapshot) -> str:
             is_input = row.node.op in ("placeholder", "get_attr")
             line = f"  %{names[row.node]}{kind and ': ' + kind} = {_operation(row)}"
             if not is_input:
-                place = place_of(row.node).fields() if row.node.op != "output" else {}
-                comment = f"{text.place(place)} {place.get('module', '')}".strip()
+                place = _line(row)
+                comment = f"{text.model_line(place)} {place.module or ''}".strip()
                 line += f"({_arguments(row, names)}){comment and '  # ' + comment}"
             lines.append(printable(line))
     return "\n".join([*lines, ""])
@@ -86,6 +97,7 @@ def _delegate(row: Row) -> dict[str, Any]:
 
 
 def as_json(snapshot: Snapshot) -> dict[str, Any]:
+    """The document of an `fx-json` dump. A delegate call also lists the ops inside it."""
     nodes = []
     for path, rows in snapshot.graphs.items():
         names, inputs = _named(rows)
@@ -100,7 +112,7 @@ def as_json(snapshot: Snapshot) -> dict[str, Any]:
                     "arguments": _arguments(row, names),
                     "type": type_text(row.value),
                     "tensors": tensors_in(row.value),
-                    **(place_of(row.node).fields() if row.node.op != "output" else {}),
+                    **fields_of(_line(row)),
                     **(_delegate(row) if operation == DELEGATE_CALL else {}),
                 }
             )
@@ -121,6 +133,7 @@ def parse_text(listing: str) -> dict[str, Any]:
             assert where is not None
             if where[1]:
                 node |= {"model_file": where[1], "model_line": int(where[2])}
-            node |= {"module": where[3]} if where[3] else {}
+            if where[3]:
+                node["module"] = where[3]
             nodes.append(node | {"arguments": arguments, "type": kind})
     return {"format": "fx", "nodes": nodes}

@@ -1,10 +1,14 @@
 """The memory plan that planning left on a graph's nodes."""
 
 import itertools
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from passlight.compat.executorch import is_view_spec
+from passlight.events import MemoryPlanned, PlannedTensor
 from passlight.graphs.ops import is_delegate_call, node_op, target_name
-from passlight.graphs.places import place_of
+from passlight.graphs.places import line_of
 from passlight.graphs.snapshot import attribute_of
 from passlight.graphs.tensors import dtype_name
 
@@ -19,12 +23,12 @@ def _specs(node: Any) -> list[Any]:
 
 def _is_planned(spec: Any) -> bool:
     # A view's spec forwards to its base's, which is counted already.
-    if spec is None or not hasattr(spec, "mem_offset") or type(spec).__name__ == "_ViewSpec":
+    if spec is None or not hasattr(spec, "mem_offset") or is_view_spec(spec):
         return False
     return spec.mem_id is not None and spec.mem_offset is not None and None not in spec.lifetime
 
 
-def _describe(module: Any, node: Any, index: int, spec: Any) -> dict[str, Any]:
+def _describe(module: Any, node: Any, index: int, spec: Any) -> PlannedTensor:
     maker = node
     if is_delegate_call(node):
         inner = attribute_of(module, node.args[0]).original_module.graph
@@ -32,21 +36,20 @@ def _describe(module: Any, node: Any, index: int, spec: Any) -> dict[str, Any]:
         maker = outputs[index] if len(outputs) == len(_specs(node)) else node
     if maker.op == "call_function" and target_name(maker.target) == "getitem":
         maker = maker.args[0]
-    return {
-        "node": node.name,
-        "op": node_op(maker) or ("input" if maker.op == "placeholder" else "delegate"),
-        "nbytes": spec.allocated_memory,
-        "sizes": [int(size) for size in spec.shape],
-        "dtype": dtype_name(spec.dtype),
-        "arena": spec.mem_id,
-        "offset": spec.mem_offset,
-        "first_step": spec.lifetime[0],
-        "last_step": spec.lifetime[1],
-        **place_of(maker).fields(),
-    }
+    op = node_op(maker) or ("input" if maker.op == "placeholder" else "delegate")
+    return PlannedTensor(
+        place=replace(line_of(maker), op=op, node=node.name),
+        nbytes=spec.allocated_memory,
+        sizes=[int(size) for size in spec.shape],
+        dtype=dtype_name(spec.dtype),
+        arena=spec.mem_id,
+        offset=spec.mem_offset,
+        first_step=spec.lifetime[0],
+        last_step=spec.lifetime[1],
+    )
 
 
-def memory_plan(module: Any) -> dict[str, Any]:
+def memory_plan(method: str, module: Any, arenas: Sequence[int]) -> MemoryPlanned:
     """The peak, the largest tensors live at it, and the bytes live over time."""
     nodes = list(module.graph.nodes)
     planned: dict[int, tuple[Any, int, Any]] = {}
@@ -75,10 +78,12 @@ def memory_plan(module: Any) -> dict[str, Any]:
     at_peak.sort(key=lambda entry: -entry[2].allocated_memory)
     slices = min(len(totals), MAX_SLICES)
     edges = [len(totals) * index // slices for index in range(slices + 1)]
-    return {
-        "peak_bytes": peak,
-        "peak_step": totals.index(peak),
-        "steps": len(totals),
-        "live_bytes": [max(totals[start:end]) for start, end in itertools.pairwise(edges)],
-        "tensors": [_describe(module, *entry) for entry in at_peak[:MAX_TENSORS]],
-    }
+    return MemoryPlanned(
+        method=method,
+        arenas=arenas,
+        peak_bytes=peak,
+        peak_step=totals.index(peak),
+        steps=len(totals),
+        live_bytes=[max(totals[start:end]) for start, end in itertools.pairwise(edges)],
+        tensors=[_describe(module, *entry) for entry in at_peak[:MAX_TENSORS]],
+    )

@@ -1,12 +1,13 @@
 """What counts as an op, and its name."""
 
 import functools
-import sys
 from typing import Any
+
+from passlight.compat.executorch import op_kept_whole
+from passlight.compat.pytorch import packet_name, schema_of
 
 DELEGATE_CALL = "executorch_call_delegate"
 _MEMORY_MODULE = "executorch.exir.memory"
-_KEPT_WHOLE = "EDGE_DO_NOT_DECOMP"
 _QUANTIZE_WORDS = ("quantize_per", "quantize_affine", "choose_qparams")
 
 
@@ -18,17 +19,13 @@ def kernel_name(name: str, overload: str) -> str:
 @functools.lru_cache(maxsize=8192)
 def target_name(target: Any) -> str:
     """The name of any node target, with its overload where it has one."""
-    schema = getattr(target, "_schema", None)
-    if schema is not None:
-        if schema.name.startswith(_KEPT_WHOLE):
-            # Lowering renames the ops that a partitioner wants whole while it decomposes the rest.
-            renamed = sys.modules["executorch.exir.program._program"].transform_op_to_aten_op
-            schema = renamed.get(str(target), target)._schema
+    if (schema := schema_of(target)) is not None:
+        schema = schema_of(op_kept_whole(target, schema.name))
         return kernel_name(schema.name, schema.overload_name)
     if isinstance(target, str):
         return target
-    if hasattr(target, "_qualified_op_name"):
-        return str(target._qualified_op_name).replace("::", ".")
+    if (packet := packet_name(target)) is not None:
+        return str(packet).replace("::", ".")
     name = getattr(target, "__name__", type(target).__name__)
     module = str(getattr(target, "__module__", "")).removeprefix("torch.ops.").lstrip("_")
     if name in ("getitem", DELEGATE_CALL):
@@ -44,18 +41,22 @@ def op_name(target: Any) -> str | None:
 
 
 def node_op(node: Any) -> str | None:
+    """The op that a node calls. None for inputs, outputs, and whatever `op_name` leaves out."""
     return op_name(node.target) if node.op == "call_function" else None
 
 
 def is_delegate_call(node: Any) -> bool:
+    """Whether the node hands a partition to a backend."""
     return bool(node.op == "call_function" and target_name(node.target) == DELEGATE_CALL)
 
 
 def is_edge_op(target: Any) -> bool:
+    """Whether a target belongs to the Edge dialect, as opposed to ATen."""
     return type(target).__name__ in ("EdgeOpOverload", "BackendOpOverload")
 
 
 def is_quantize_op(op: str | None) -> bool:
+    """Whether the op quantizes, dequantizes, or chooses the parameters for that."""
     return op is not None and any(word in op for word in _QUANTIZE_WORDS)
 
 
@@ -64,10 +65,10 @@ def functional_name(target: Any) -> str:
     """The op behind an out variant: `aten.sort.default` for `aten.sort.values`."""
 
     def inputs(op: Any) -> list[tuple[str, str]]:
-        return [(arg.name, str(arg.type)) for arg in op._schema.arguments if not arg.is_out]
+        return [(arg.name, str(arg.type)) for arg in schema_of(op).arguments if not arg.is_out]
 
     def has_out(op: Any) -> bool:
-        return any(arg.is_out for arg in op._schema.arguments)
+        return any(arg.is_out for arg in schema_of(op).arguments)
 
     if not hasattr(target, "overloadpacket") or not has_out(target):
         return target_name(target)

@@ -3,9 +3,10 @@
 import functools
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from passlight.events import Place
 from passlight.graphs.ops import is_quantize_op, node_op
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n {2,}(?!\s*File ")(.+))?')
@@ -20,19 +21,8 @@ _FRAMEWORK = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Place:
-    model_file: str | None = None
-    model_line: int | None = None
-    model_code: str | None = None
-    module: str | None = None
-    line_from: str | None = None
-
-    def fields(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if value is not None}
-
-
 def is_framework(path: str) -> bool:
+    """Whether a file is torch's, ExecuTorch's or Python's own, and so no part of the model."""
     return bool(_FRAMEWORK.search(path.replace("\\", "/")))
 
 
@@ -40,12 +30,13 @@ def innermost(frames: Iterable[tuple[str, int | None, str | None]]) -> Place:
     """The last of these (file, line, code) frames that is not torch's own."""
     for path, line, code in reversed(list(frames)):
         if not is_framework(path):
-            return Place(path, line, (code or "").strip() or None)
+            return Place(model_file=path, model_line=line, model_code=(code or "").strip() or None)
     return Place()
 
 
 @functools.lru_cache(maxsize=16384)
 def place_in_trace(stack_trace: str) -> Place:
+    """The model line in a stack trace as Python prints it."""
     return innermost((path, int(line), code) for path, line, code in _FRAME.findall(stack_trace))
 
 
@@ -73,7 +64,8 @@ def quantized_neighbours(node: Any) -> list[Any]:
     return found
 
 
-def place_of(node: Any) -> Place:
+def line_of(node: Any) -> Place:
+    """A node's model line and module. A quantize op has none, and takes its neighbour's."""
     place = _own_place(node)
     if place.model_file is None and is_quantize_op(node_op(node)):
         for neighbour in quantized_neighbours(node):
@@ -82,9 +74,9 @@ def place_of(node: Any) -> Place:
     return place
 
 
-def node_fields(node: Any) -> dict[str, Any]:
-    """What any record about a node carries."""
-    return {"op": node_op(node), "node": node.name, **place_of(node).fields()}
+def node_place(node: Any) -> Place:
+    """What any record about a node carries: its op, its name, its model line and its module."""
+    return replace(line_of(node), op=node_op(node), node=node.name)
 
 
 def first_ancestor(node: Any) -> Any:

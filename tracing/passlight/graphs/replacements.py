@@ -1,4 +1,9 @@
-"""Model lines for the nodes that a backend's passes made without one, such as fused ops."""
+"""Model lines for the nodes that a backend's passes made without one, such as fused ops.
+
+A new node's neighbours can usually be found again in the graph that went in. Seen from each of
+them, some op on that side has vanished. If most of them point to one line, the new node took that
+op's place. Otherwise it gets no line.
+"""
 
 import functools
 import re
@@ -7,8 +12,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from passlight.events import Place
 from passlight.graphs.ops import is_quantize_op, node_op
-from passlight.graphs.places import Place, ancestor_key, node_fields, origin_of, place_of
+from passlight.graphs.places import ancestor_key, line_of, node_place, origin_of
 from passlight.graphs.snapshot import Snapshot
 
 _REACH = 6
@@ -72,7 +78,7 @@ class Replacements:
             alike |= {each for each in near if _words(op) & _words(node_op(each), origin_of(each))}
             frontier = near - alike - others
             others |= frontier
-        return set(map(place_of, alike or filter(node_op, others)))
+        return set(map(line_of, alike or filter(node_op, others)))
 
     def _place(self, node: Any, op: str) -> Place | None:
         """The one place that most of the neighbours point to."""
@@ -88,12 +94,12 @@ class Replacements:
         decided = votes and (len(votes) == 1 or votes[0][1] > votes[1][1])
         return votes[0][0] if decided and 2 * votes[0][1] > len(pointed) else None
 
-    def node_fields(self, node: Any) -> dict[str, Any]:
-        """`node_fields`, with the line of the op that the node replaced where that can be told."""
-        fields, op = node_fields(node), node_op(node)
-        if op is None or _is_inserted(op) or place_of(node) != Place():
-            return fields
-        place = self._place(node, op) or Place()
-        return (
-            fields if place == Place() else fields | replace(place, line_from="replaced").fields()
-        )
+    def node_place(self, node: Any) -> Place:
+        """The node's place, with the line of the op that it replaced where that can be told."""
+        own = node_place(node)
+        if own.op is None or _is_inserted(own.op) or line_of(node) != Place():
+            return own
+        replaced = self._place(node, own.op)
+        if replaced is None or replaced == Place():
+            return own
+        return replace(replaced, op=own.op, node=own.node, line_from="replaced")

@@ -1,4 +1,9 @@
-"""A graph as it was at one moment, cheap enough to take around every pass."""
+"""A graph as it was at one moment, cheap enough to take around every pass.
+
+Nothing is copied. fx replaces a node's target, arguments and value rather than editing them, so
+holding on to the old objects preserves the old graph. Counts, the fingerprint and the listing are
+worked out only when someone asks.
+"""
 
 import functools
 import itertools
@@ -28,6 +33,7 @@ class Row(NamedTuple):
     value: Any
 
     def inputs(self) -> list[Any]:
+        """The nodes among its arguments, in order."""
         found: list[Any] = []
         pending = [self.args, self.kwargs]
         while pending:
@@ -119,6 +125,7 @@ class Snapshot:
 
     @functools.cached_property
     def rows(self) -> list[Row]:
+        """A row for each node, branches included."""
         return list(map(Row, *self._columns()))
 
     @property
@@ -136,6 +143,7 @@ class Snapshot:
 
     @functools.cached_property
     def counts(self) -> Counter[str]:
+        """How often each op occurs."""
         counts = Counter[str]()
         # Only a `call_function` has a target that is not a name.
         for target, count in Counter(self._targets).items():
@@ -145,6 +153,7 @@ class Snapshot:
 
     @property
     def inputs(self) -> list[str]:
+        """The names of the main graph's placeholders."""
         return [node.target for node in self._nodes[""] if node.op == "placeholder"]
 
     @functools.cached_property
@@ -168,6 +177,7 @@ class Snapshot:
         )
 
     def differs(self, other: "Snapshot") -> bool:
+        """Whether the graphs compute something else, as opposed to being named otherwise."""
         if self is other:
             return False
         if len(self.nodes) != len(other.nodes) or self.counts != other.counts:

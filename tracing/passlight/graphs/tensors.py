@@ -4,12 +4,17 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from passlight.compat.pytorch import expression_of
+from passlight.events.common import JsonObject
+
 Size = int | str
 """A number, or a symbolic size as text, such as `4*s77`."""
 
 
 @dataclass(frozen=True)
 class TensorInfo:
+    """A tensor's shape and layout. `dim_order` lists its dimensions from outermost in memory."""
+
     sizes: tuple[Size, ...]
     strides: tuple[Size, ...]
     numel: Size
@@ -19,8 +24,7 @@ class TensorInfo:
 
 
 def _expression(size: Any) -> Any:
-    # Comparing or converting a SymInt adds a guard. Its sympy expression is inert.
-    return size if isinstance(size, int) else size.node.expr
+    return size if isinstance(size, int) else expression_of(size)
 
 
 def _plain(expression: Any) -> Size:
@@ -28,20 +32,24 @@ def _plain(expression: Any) -> Size:
 
 
 def plain_size(size: Any) -> Size:
-    return (
-        size if isinstance(size, str) else _plain(_expression(size) if is_symbolic(size) else size)
-    )
+    """A size as a number, or as text if it is symbolic."""
+    if isinstance(size, str):
+        return size
+    return _plain(expression_of(size) if is_symbolic(size) else size)
 
 
 def is_symbolic(value: Any) -> bool:
+    """Whether it is one of torch's symbolic numbers, on which any comparison adds a guard."""
     return type(value).__name__ in ("SymInt", "SymFloat", "SymBool")
 
 
 def is_tensor(value: Any) -> bool:
+    """Whether it is a tensor, real or fake. Told without importing torch."""
     return hasattr(type(value), "stride") and hasattr(type(value), "dtype")
 
 
 def dtype_name(dtype: Any) -> str:
+    """`float32`, for `torch.float32`."""
     return str(dtype).removeprefix("torch.")
 
 
@@ -82,14 +90,14 @@ def tensor_info(node_or_tensor: Any) -> TensorInfo:
     )
 
 
-def tensors_in(value: Any) -> list[dict[str, Any]]:
+def tensors_in(value: Any) -> list[JsonObject]:
     """`tensor_info`, as plain data, for each dense tensor in a node's value."""
     values = value if isinstance(value, list | tuple) else [value]
     dense = [each for each in values if is_tensor(each) and str(each.layout) == "torch.strided"]
     return [dict(vars(tensor_info(each))) for each in dense]
 
 
-def input_tensors(node: Any) -> list[dict[str, Any]]:
+def input_tensors(node: Any) -> list[JsonObject]:
     """The tensors that a node takes, each with the name of the node that made it."""
     return [
         {"node": source.name, **tensor}
@@ -104,4 +112,6 @@ def type_text(value: Any) -> str:
         return f"{dtype_name(value.dtype)}[{', '.join(map(str, value.shape))}]"
     if isinstance(value, list | tuple):
         return f"({', '.join(map(type_text, value))})"
-    return str(value) if is_symbolic(value) else "" if value is None else type(value).__name__
+    if is_symbolic(value):
+        return str(value)
+    return "" if value is None else type(value).__name__

@@ -4,13 +4,14 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from passlight.errors import InputError, nearest
-from passlight.profiling.layout import LOAD, Entry, entries_of, fits
-from passlight.profiling.methods import Layout, MethodProfile, record_spans
+from passlight.events import CompileLink, Context, SpanDetails
+from passlight.profiling.kernels import Devices
+from passlight.profiling.layout import LOAD, Entry, MethodCode, entries_of, fits
+from passlight.profiling.methods import Layout, MethodName, MethodProfile, record_spans
 from passlight.profiling.sampling import Sampler
 from passlight.readers.etdump import Events, Ints
 from passlight.readers.pte import Program
@@ -21,18 +22,20 @@ _LONGEST_NS = 10**18
 
 
 @dataclass(frozen=True)
-class Names:
-    """What the user gave to name a dump's events."""
+class KnownProgram:
+    """What there is to name an ETDump's events by."""
 
+    devices: Devices
     program: Program | None = None
     source_map: SourceMap | None = None
     method: str | None = None
 
     def method_of(self, entries: Sequence[Entry]) -> str | None:
+        """The one method that could have made these events. Raises InputError if there is not."""
         known = {}
         if self.source_map:
             known = {
-                name: [s.name for s in steps] for name, steps in self.source_map.methods.items()
+                name: [s.name for s in sources] for name, sources in self.source_map.methods.items()
             }
         if self.program:
             known = {
@@ -59,18 +62,22 @@ class Names:
         return fitting[0]
 
     def profile(self, method: str | None) -> MethodProfile:
+        """An empty profile for that method."""
         source = self.program or self.source_map
-        return MethodProfile(
-            {"method": method, "fingerprint": source.fingerprint if source else None},
+        code = MethodCode(
+            self.devices,
             self.program.methods.get(method or "") if self.program else None,
             self.source_map.methods.get(method or "", []) if self.source_map else [],
         )
+        return MethodProfile(MethodName(method, source.fingerprint if source else None), code)
 
 
-class DumpProfile:
-    def __init__(self, events: Events, names: Names, tick_ns: float) -> None:
+class ETDumpProfile:
+    """The statistics of a whole ETDump, whose like executions are counted together."""
+
+    def __init__(self, events: Events, known: KnownProgram, tick_ns: float) -> None:
         self._events = events
-        self._names = names
+        self._known = known
         self._tick_ns = tick_ns
         self._methods: dict[str | None, MethodProfile] = {}
         self._executions: dict[int, tuple[MethodProfile, Layout]] = {}
@@ -84,6 +91,7 @@ class DumpProfile:
 
     @property
     def profiles(self) -> list[MethodProfile]:
+        """One for each method that ran."""
         return list(self._methods.values())
 
     def _nanoseconds(self, ticks: Ints, on_gpu: Ints) -> Ints:
@@ -100,9 +108,9 @@ class DumpProfile:
         entries = entries_of(self._events, blocks[0])
         if not any(entry.name.endswith(("_CALL", "::execute")) for entry in entries):
             return
-        method = self._names.method_of(entries)
+        method = self._known.method_of(entries)
         if method not in self._methods:
-            self._methods[method] = self._names.profile(method)
+            self._methods[method] = self._known.profile(method)
         profile = self._methods[method]
         layout = profile.layout(entries)
         index = self._events.bounds[blocks][:, None] + np.arange(len(entries))
@@ -122,12 +130,14 @@ class DumpProfile:
             return max(1, now - round((last - int(ticks)) * self._tick_ns))
 
         recorder.started = unix(int(events.start[host].min()))
-        source_map = self._names.source_map
-        link = source_map.link() if source_map else {}
+        source_map = self._known.source_map
+        link = source_map.link() if source_map else CompileLink()
         if LOAD in events.names:
             for event in np.flatnonzero(events.name == events.names.index(LOAD))[:100]:
-                fields = {"rebased": True, **link}
-                span = recorder.start("load_method", "load", fields, unix(events.start[event]))
+                began = unix(events.start[event])
+                span = recorder.start(
+                    "load_method", "load", SpanDetails(rebased=True), link, at=began
+                )
                 span.end(unix(events.end[event]))
         samplers: dict[int, Sampler] = defaultdict(lambda: Sampler(recorder.settings.runtime_spans))
         for block, (profile, layout) in sorted(self._executions.items(), key=lambda item: item[0]):
@@ -139,10 +149,10 @@ class DumpProfile:
             with_span, with_ops = sampler.next()
             outlier = sampler.is_outlier(ended - began)
             if with_span or outlier:
-                about: dict[str, Any] = {"execution": sampler.executions, "rebased": True}
-                with recorder.inside(None, {"method": profile.fields["method"]}):
-                    span = recorder.start("execute", "execute", about, began)
-                    span.fields["outlier"] = outlier or None
+                details = SpanDetails(execution=sampler.executions, rebased=True)
+                with recorder.inside(context=Context(method=profile.name.method)):
+                    span = recorder.start("execute", "execute", details, at=began)
+                    span.add(SpanDetails(outlier=outlier or None))
                     if with_ops or outlier:
                         times = list(map(unix, starts))
                         for event in layout.on_gpu.tolist():

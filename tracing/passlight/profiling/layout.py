@@ -1,25 +1,27 @@
-"""What each event of one execution stands for: an op, a delegate call, or a kernel in one."""
+"""What each event of one execution stands for: an op, a delegate call, or a kernel in one.
+
+The runtime logs an event when it ends, so a delegate's kernels come before the call that holds
+them. A portable op is logged twice, once under its kernel's name and once as `OPERATOR_CALL`.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
-from passlight.explain.kernels import align_xnnpack, match_shader
-from passlight.readers import shaders
+from passlight.events import Place
+from passlight.profiling.kernels import Devices, Kernel, Timed, match_kernels
 from passlight.readers.etdump import Events
-from passlight.readers.pte import Method
-from passlight.store.sourcemap import DelegateNode, InstructionSource
+from passlight.readers.pte import Instruction, Method
+from passlight.store.sourcemap import InstructionSource
 
 EXECUTE = "Method::execute"
 LOAD = "Program::load_method"
-GPU_WORK = "ETVK_COMPUTE_GRAPH_EXECUTE"
 _OPERATOR, _DELEGATE, _NATIVE = "OPERATOR_CALL", "DELEGATE_CALL", "native_call_"
-_VULKAN_PHASE = "ETVK_"
-_XNNPACK = "XnnpackBackend"
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One event of an ETDump's block, without its times."""
+
     name: str
     instruction: int
     from_delegate: bool
@@ -27,17 +29,22 @@ class Entry:
 
 @dataclass(frozen=True)
 class Slot:
+    """An event that is timed, and what it times."""
+
     event: int
     """The event's index in its block."""
-    fields: dict[str, Any]
+    timed: Timed
     parent: int | None = None
     """The event of the delegate call that it is part of."""
     counted: bool = True
     """False for a phase of a delegate call, whose time other rows hold."""
     on_gpu: bool = False
+    holds_gpu_work: bool = False
+    """True for the phase during which the GPU's kernels run."""
 
 
 def entries_of(events: Events, block: int) -> list[Entry]:
+    """The events of one block, which is one execution or one load."""
     part = slice(events.bounds[block], events.bounds[block + 1])
     names = [events.names[name] for name in events.name[part].tolist()]
     return list(
@@ -61,68 +68,77 @@ def fits(entries: Sequence[Entry], names: Sequence[str]) -> bool:
     return True
 
 
-def kernel_fields(
-    step: InstructionSource | None, kernels: Sequence[str | shaders.Shader]
-) -> list[dict[str, Any]]:
-    """The op and the model line of each kernel of one delegate call, as far as they are known."""
-    nodes: list[DelegateNode | None] = [None] * len(kernels)
-    how = "id"
-    if step is not None and step.name == _XNNPACK:
-        nodes, how = align_xnnpack(step.inner, list(map(str, kernels))), "sequence"
-    elif step is not None:
-        nodes = [None if isinstance(k, str) else match_shader(step.inner, k) for k in kernels]
-    return [node.fields | {"matched": how} if node else {} for node in nodes]
+@dataclass(frozen=True)
+class MethodCode:
+    """What a method's `.pte` and its source map, where there are any, say of its instructions."""
+
+    devices: Devices
+    method: Method | None = None
+    sources: Sequence[InstructionSource] = ()
+
+    def source(self, index: int) -> InstructionSource:
+        """What the instruction was emitted from. It has no name if that is unknown."""
+        return self.sources[index] if 0 <= index < len(self.sources) else InstructionSource("")
+
+    def instruction(self, index: int) -> Instruction:
+        """The instruction, or as much of it as the source map tells."""
+        if self.method is not None and 0 <= index < len(self.method.instructions):
+            return self.method.instructions[index]
+        return Instruction(self.source(index).name)
 
 
-def shader_fields(shader: shaders.Shader) -> dict[str, Any]:
-    return {"name": shader.kernel, "op": shader.operator, "tensors": shader.tensors or None}
+def _kernel(name: str, devices: Devices) -> Kernel:
+    # Every backend is asked, since an ETDump alone does not say whose a call is.
+    decoded = (events.decode(name) for events in devices.values())
+    return next(filter(None, decoded), Kernel(name))
 
 
-def _inside(
-    call: int,
-    inner: list[tuple[int, Entry]],
-    common: dict[str, Any],
-    step: InstructionSource | None,
-) -> Iterator[Slot]:
-    kernels = []
+def _inside(call: Slot, inner: Sequence[tuple[int, Entry]], code: MethodCode) -> Iterator[Slot]:
+    part = replace(call.timed, place=Place())
+    kernels = {}
     for index, entry in inner:
-        if entry.name.startswith(_VULKAN_PHASE):
-            yield Slot(index, {"name": entry.name, "kind": "delegate", **common}, call, False)
+        if any(events.is_phase(entry.name) for events in code.devices.values()):
+            on_gpu = any(events.gpu_phase == entry.name for events in code.devices.values())
+            phase = replace(part, name=entry.name)
+            yield Slot(index, phase, call.event, counted=False, holds_gpu_work=on_gpu)
         else:
-            kernels.append((index, shaders.decode(entry.name) or entry.name))
-    attributed = kernel_fields(step, [kernel for _, kernel in kernels])
-    for position, ((index, kernel), source) in enumerate(zip(kernels, attributed, strict=True)):
-        named = {"name": kernel} if isinstance(kernel, str) else shader_fields(kernel)
-        fields = {**named, "kind": "kernel", **common, "position": position, **source}
-        yield Slot(index, fields, call, on_gpu=not isinstance(kernel, str))
+            kernels[index] = _kernel(entry.name, code.devices)
+    source = code.source(call.timed.instruction or 0)
+    matches = match_kernels(code.devices, source.name, source.nodes, list(kernels.values()))
+    for position, (index, kernel) in enumerate(kernels.items()):
+        place, matched = matches[position] or (Place(op=kernel.op), None)
+        timed = replace(part, name=kernel.name, kind="kernel", tensors=kernel.tensors)
+        timed = replace(timed, position=position, place=place, matched=matched)
+        yield Slot(index, timed, call.event, on_gpu=kernel.on_gpu)
 
 
-def slots_of(
-    entries: Sequence[Entry], method: Method | None, steps: Sequence[InstructionSource]
-) -> list[Slot]:
-    """A call's slot comes before those inside it. An event is logged when it ends."""
+def slots_of(entries: Sequence[Entry], code: MethodCode) -> list[Slot]:
+    """The slots of one execution. A call's slot comes before those inside it."""
     slots: list[Slot] = []
     inner: list[tuple[int, Entry]] = []
     native = None
     for index, entry in enumerate(entries):
         at = entry.instruction
-        step = steps[at] if 0 <= at < len(steps) else None
-        known = method.instructions[at] if method and 0 <= at < len(method.instructions) else None
-        name = known.name if known else step.name if step else None
+        instruction, source = code.instruction(at), code.source(at)
         if entry.from_delegate:
             inner.append((index, entry))
         elif entry.name.startswith(_NATIVE):
             native = entry.name.removeprefix(_NATIVE)
         elif entry.name == _OPERATOR:
-            name = name or native or "unnamed op"
-            fields = {"name": name, "kind": "op", "instruction": at}
-            slots.append(Slot(index, fields | (step.fields if step else {}) | {"op": name}))
-            native = None
+            name, native = instruction.name or native or "unnamed op", None
+            place = replace(source.place, op=name)
+            timed = Timed(name=name, kind="op", instruction=at, place=place, edge_op=source.edge_op)
+            slots.append(Slot(index, timed))
         elif entry.name == _DELEGATE:
-            number = known.delegate_index if known else None
-            common = {"instruction": at, "backend": name, "delegate_index": number}
-            fields = {"name": name or "delegate", "kind": "delegate", **common}
-            slots.append(Slot(index, fields | (step.fields if step else {})))
-            slots += _inside(index, inner, common, step)
+            timed = Timed(
+                name=instruction.name or "delegate",
+                kind="delegate",
+                instruction=at,
+                backend=instruction.name or None,
+                delegate_index=instruction.delegate_index,
+                place=source.place,
+            )
+            slots.append(call := Slot(index, timed))
+            slots += _inside(call, inner, code)
             inner = []
     return slots

@@ -1,32 +1,41 @@
-"""Keeps the statistics of a method that is running, cheaply enough to leave on."""
+"""Keeps the statistics of methods that are running, cheaply enough to leave on.
 
+An ETDump holds a batch of executions, of any of a program's methods and in any order. Its blocks
+do not name their method, so the caller says whose each one is. A batch whose blocks all fit their
+methods' templates is read through them; any other is decoded, and teaches the templates. Either
+way each block counts once. Durations wait in lists, and are folded into the statistics in bulk.
+Nothing here takes a lock: the caller holds one around every call.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from passlight.profiling.layout import EXECUTE, LOAD, entries_of
-from passlight.profiling.methods import Layout, MethodProfile, record_spans
+from passlight.profiling.methods import Layout, MethodProfile, Timing, record_spans
 from passlight.profiling.sampling import Sampler
-from passlight.profiling.templates import SEED_EXECUTIONS, Template
+from passlight.profiling.templates import Blocks, Template
 from passlight.readers import etdump
 from passlight.readers.etdump import Ints
-from passlight.recorder.core import Recorder, Span
+from passlight.recorder.core import Recorder
+from passlight.recorder.spans import OpenSpan
 
-_BATCH_EVENTS = 16384
-_MOST_IN_BATCH = 64
-_FOLD_EVERY = 256
+_FOLD_EXECUTIONS = 256
+_FOLD_EVENTS = 1 << 17
 _MAX_LAYOUTS = 64
 
 
 @dataclass(frozen=True)
-class Execution:
+class OpTimes:
+    """When each event of one execution began, on the runtime's clock, and how long it took."""
+
     layout: Layout
     starts: Ints
     durations: Ints
 
-    def record(self, recorder: Recorder, span: Span, began: int, ended: int) -> None:
+    def record(self, recorder: Recorder, span: OpenSpan, began: int, ended: int) -> None:
         """Adds the op spans, in the middle of the call that the host timed."""
         first = self.layout.whole or [s.event for s in self.layout.slots if s.parent is None]
         if first:
@@ -38,18 +47,97 @@ class Execution:
 
 
 @dataclass
-class _Pending:
+class _Tally:
+    """The durations of one layout's executions, until they are folded into the statistics."""
+
     layout: Layout
     durations: list[Ints] = field(default_factory=list)
 
-    def count(self, starts: Ints, ends: Ints) -> Execution:
+    def add(self, starts: Ints, ends: Ints) -> OpTimes:
         """Takes a line for each execution, and gives back the last."""
         self.durations.append(ends - starts)
-        return Execution(self.layout, starts[-1], self.durations[-1][-1])
+        return OpTimes(self.layout, starts[-1], self.durations[-1][-1])
+
+
+@dataclass(frozen=True)
+class _Match:
+    """Blocks that fit one template, and their times."""
+
+    tally: _Tally
+    last_block: int
+    starts: Ints
+    ends: Ints
+
+
+class LiveProfile:
+    """One method's statistics and sampler, while the method runs."""
+
+    def __init__(self, profile: MethodProfile, span_limit: float | None) -> None:
+        self.profile = profile
+        self.sampler = Sampler(span_limit)
+        self.events_per_execution = 0
+        """As of its newest layout. It is 0 until a block has been read."""
+        self._tallies: dict[tuple[tuple[str, ...], bytes], _Tally] = {}
+        self._templates: dict[int, list[tuple[Template, _Tally]]] = {}
+        """By the size of their blocks."""
+        self._durations: list[int] = []
+
+    def add_duration(self, duration: int) -> None:
+        """Counts one execution in the method's own timing."""
+        self._durations.append(duration)
+        count = len(self._durations)
+        if count >= _FOLD_EXECUTIONS or count * self.events_per_execution >= _FOLD_EVENTS:
+            self._fold()
+
+    def add_block(self, events: etdump.Events, block: int, blocks: Blocks | None = None) -> OpTimes:
+        """Counts the ops of a decoded block. Given the ETDump's `blocks`, learns its template."""
+        part = slice(events.bounds[block], events.bounds[block + 1])
+        names = tuple(map(events.names.__getitem__, events.name[part].tolist()))
+        key = names, events.instruction[part].tobytes()
+        if key not in self._tallies:
+            if len(self._tallies) >= _MAX_LAYOUTS:
+                # Loops of varying length make new layouts without end.
+                self._fold()
+                self._tallies, self._templates = {}, {}
+            self._tallies[key] = _Tally(self.profile.layout(entries_of(events, block)))
+            self.events_per_execution = len(names)
+        tally = self._tallies[key]
+        if blocks is not None and (template := Template.of(blocks, events, block)):
+            known = self._templates.setdefault(blocks.sizes[block], [])
+            if not any(owner is tally and each.absorb(template) for each, owner in known):
+                known.append((template, tally))
+        return tally.add(events.start[None, part], events.end[None, part])
+
+    def _match(self, blocks: Blocks, numbers: list[int]) -> list[_Match] | None:
+        """Reads these blocks, which are of one size. None if any of them fits no template."""
+        words = blocks.words(numbers)
+        matches: list[_Match] = []
+        for template, tally in self._templates.get(blocks.sizes[numbers[0]], ()):
+            fits = template.fits(words)
+            if fits.all():
+                return [*matches, _Match(tally, numbers[-1], *template.times_in(words))]
+            if fits.any():
+                last = numbers[np.flatnonzero(fits)[-1]]
+                matches.append(_Match(tally, last, *template.times_in(words[fits])))
+                words, numbers = words[~fits], np.compress(~fits, numbers).tolist()
+        return None
+
+    def _fold(self) -> None:
+        durations, self._durations = self._durations, []
+        self.profile.add_whole(durations)
+        for tally in self._tallies.values():
+            if tally.durations:
+                self.profile.add(tally.layout, np.concatenate(tally.durations))
+                tally.durations = []
+
+    def changed(self) -> Iterator[Timing]:
+        """The timing events that are due."""
+        self._fold()
+        return self.profile.changed()
 
 
 def execution_blocks(events: etdump.Events) -> list[int]:
-    """The blocks that are not about loading."""
+    """The numbers of the blocks that are not about loading."""
 
     def blocks_with(name: str) -> set[int]:
         number = events.names.index(name) if name in events.names else -1
@@ -60,87 +148,47 @@ def execution_blocks(events: etdump.Events) -> list[int]:
     return [block for block in range(len(events.bounds) - 1) if block not in loads]
 
 
-class LiveProfile:
-    def __init__(self, profile: MethodProfile, span_limit: float | None) -> None:
-        self.profile = profile
-        self.sampler = Sampler(span_limit)
-        self._full_batch = 1
-        self._had_a_batch = False
-        self._templates: dict[tuple[int, int], tuple[Template, _Pending]] = {}
-        self._seed: tuple[Template, _Pending] | None = None
-        self._full: tuple[Template, _Pending] | None = None
-        self._layouts: dict[Any, _Pending] = {}
-        self._whole: list[int] = []
-
-    @property
-    def batch(self) -> int:
-        """How many executions to drain together. The first batch is decoded, so it is short."""
-        return self._full_batch if self._had_a_batch else min(self._full_batch, SEED_EXECUTIONS)
-
-    def add_whole(self, durations: Sequence[int]) -> None:
-        self._whole += durations
-        if len(self._whole) >= min(_FOLD_EVERY, 8 * self._full_batch):
-            self._fold()
-
-    def add_dump(self, data: bytes, blocks: slice, count: int) -> Execution | None:
-        """Counts the `count` executions in these blocks of a dump, and gives back the last."""
-        key, recurs = (len(data), count), count in (1, self.batch)
-        known = self._templates.get(key)
-        known = known or (self._full if count == self._full_batch else self._stretched(count))
-        if known is not None and (times := known[0].times_in(data)) is not None:
-            return known[1].count(*times)
-        events = etdump.decode(data)
-        executions = [self.add_block(events, block) for block in execution_blocks(events)[blocks]]
-        alike = len({id(execution.layout) for execution in executions}) == 1
-        whole = len(events.bounds) == count + 1
-        if alike and whole and recurs and (template := Template.of(data, events)):
-            self._templates[key] = template, self._pending(events, 0)
-            if count == SEED_EXECUTIONS:
-                self._seed = self._templates[key]
-                self._full = self._stretched(self._full_batch)
-        self._had_a_batch |= count >= SEED_EXECUTIONS
-        return executions[-1] if executions else None
-
-    def _stretched(self, count: int) -> tuple[Template, _Pending] | None:
-        if self._seed is None or (template := self._seed[0].stretched(count)) is None:
+def _count_by_templates(blocks: Blocks, profiles: Sequence[LiveProfile]) -> OpTimes | None:
+    """Counts every block and gives back the last, or else counts none."""
+    groups = defaultdict(list)
+    for block, key in enumerate(zip(profiles, blocks.sizes, strict=True)):
+        groups[key].append(block)
+    matches = []
+    for (profile, _), numbers in groups.items():
+        found = profile._match(blocks, numbers)
+        if found is None:
             return None
-        return template, self._seed[1]
-
-    def _pending(self, events: etdump.Events, block: int) -> _Pending:
-        part = slice(events.bounds[block], events.bounds[block + 1])
-        names = tuple(map(events.names.__getitem__, events.name[part].tolist()))
-        key = names, events.instruction[part].tobytes()
-        if key not in self._layouts:
-            if len(self._layouts) >= _MAX_LAYOUTS:
-                # Loops of varying length make new layouts without end.
-                self._fold()
-                self._layouts, self._templates = {}, {}
-                self._seed = self._full = None
-            self._layouts[key] = _Pending(self.profile.layout(entries_of(events, block)))
-            self._full_batch = max(1, min(_MOST_IN_BATCH, _BATCH_EVENTS // (len(names) + 1)))
-        return self._layouts[key]
-
-    def add_block(self, events: etdump.Events, block: int) -> Execution:
-        part = slice(events.bounds[block], events.bounds[block + 1])
-        return self._pending(events, block).count(events.start[None, part], events.end[None, part])
-
-    def _fold(self) -> None:
-        self.profile.add_whole(self._whole)
-        self._whole = []
-        for pending in self._layouts.values():
-            if pending.durations:
-                self.profile.add(pending.layout, np.concatenate(pending.durations))
-                pending.durations = []
-
-    def changed(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        self._fold()
-        return self.profile.changed()
+        matches += found
+    last = None
+    for match in sorted(matches, key=lambda match: match.last_block):
+        last = match.tally.add(match.starts, match.ends)
+    return last
 
 
-def write_timings(recorder: Recorder, profiles: Sequence[LiveProfile | MethodProfile]) -> int:
+def count_batch(data: bytes, profiles: Sequence[LiveProfile], at_end: bool) -> OpTimes | None:
+    """Counts the ops of a batch of executions, and gives back the last execution's.
+
+    `profiles` has the method of each execution, in running order. Their blocks are the first in the
+    ETDump `data`, or with `at_end` the last. Any other block, such as a failed call's, is ignored.
+    """
+    blocks = Blocks.of(data)
+    if blocks and len(blocks.sizes) == len(profiles):
+        last = _count_by_templates(blocks, profiles)
+        if last is not None:
+            return last
+    events, last = etdump.decode(data), None
+    numbers = execution_blocks(events)
+    if at_end:
+        numbers = numbers[-len(profiles) :]
+    for profile, block in zip(profiles, numbers, strict=False):
+        last = profile.add_block(events, block, blocks)
+    return last
+
+
+def write_timings(recorder: Recorder, profiles: Sequence[LiveProfile]) -> int:
     """Writes the statistics that have changed, and says how many records that took."""
     due = [event for profile in profiles for event in profile.changed()]
     with recorder.at_root():
-        for name, fields in due:
-            recorder.event(name, fields)
+        for timing in due:
+            recorder.emit(timing)
     return len(due)

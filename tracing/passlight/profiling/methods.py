@@ -1,19 +1,21 @@
-"""The running profile of one method: its statistics, and the spans of an execution."""
+"""The running profile of one method, and the spans of one of its executions."""
 
 import collections
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from passlight.profiling.layout import EXECUTE, GPU_WORK, Entry, Slot, slots_of
+from passlight.events import Context, MethodTiming, OpTiming, SpanDetails
+from passlight.profiling.kernels import Timed
+from passlight.profiling.layout import EXECUTE, Entry, MethodCode, Slot, slots_of
 from passlight.profiling.statistics import Statistics
 from passlight.readers.etdump import Ints
-from passlight.readers.pte import Method
-from passlight.recorder.core import Recorder, Span
-from passlight.store.sourcemap import InstructionSource
+from passlight.recorder.core import Recorder
+from passlight.recorder.spans import OpenSpan
+
+Timing = OpTiming | MethodTiming
 
 
 @dataclass(frozen=True)
@@ -32,27 +34,36 @@ class Layout:
     """The events that time a whole execution."""
 
 
+@dataclass(frozen=True)
+class MethodName:
+    """Which method of which program a timing is about, as far as that is known."""
+
+    method: str | None = None
+    fingerprint: str | None = None
+    program: int | None = None
+
+
 def _ints(values: Sequence[int]) -> Ints:
     return np.array(values, np.int64)
 
 
 class MethodProfile:
-    def __init__(
-        self, fields: dict[str, Any], method: Method | None, steps: Sequence[InstructionSource]
-    ) -> None:
-        """`fields` names the method and its program, and goes on every record."""
-        self.fields = fields
-        self.method = method
-        self.steps = steps
-        self.statistics = Statistics()
-        self._whole = _ints([self.statistics.row(EXECUTE, {"kind": "execute"})])
+    """The statistics of a method's whole executions, and of each instruction and kernel in them."""
+
+    def __init__(self, name: MethodName, code: MethodCode) -> None:
+        self.name = name
+        self.code = code
+        self.statistics = Statistics[Timed | None]()
+        self._whole = _ints([self.statistics.row(EXECUTE, None)])
 
     def layout(self, entries: Sequence[Entry]) -> Layout:
-        slots = slots_of(entries, self.method, self.steps)
+        """Works out what these events are, and gives each that counts a row."""
+        slots = slots_of(entries, self.code)
         rows = {}
         for slot in (slot for slot in slots if slot.counted):
-            key = tuple(map(slot.fields.get, ("kind", "instruction", "position", "name", "op")))
-            rows[slot.event] = self.statistics.row(key, slot.fields)
+            timed = slot.timed
+            key = timed.kind, timed.instruction, timed.position, timed.name, timed.place.op
+            rows[slot.event] = self.statistics.row(key, timed)
         inner = {s.event: rows[s.parent] for s in slots if s.counted and s.parent is not None}
         return Layout(
             slots,
@@ -70,41 +81,50 @@ class MethodProfile:
         self.statistics.add_inner(layout.delegate_rows, durations[:, layout.kernels].sum(axis=0))
 
     def add_whole(self, durations: Sequence[int] | Ints) -> None:
+        """Counts whole executions."""
         self.statistics.add(self._whole, np.asarray(durations, np.int64).reshape(-1, 1))
 
-    def changed(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The timing events that are due."""
-        for row in self.statistics.changed():
-            if row["kind"] == "execute":
-                yield "method.timing", self.fields | row | {"kind": None, "pid": os.getpid()}
+    def changed(self) -> Iterator[Timing]:
+        """The timing of each row that has had calls since it was last asked for."""
+        for timed, durations, inner_ns in self.statistics.changed():
+            fields = vars(self.name) | vars(durations)
+            if timed is None:
+                yield MethodTiming(**fields, pid=os.getpid())
+            elif timed.kind == "delegate":
+                self_ns = max(0, durations.total_ns - inner_ns)
+                yield OpTiming(**fields, **vars(timed), self_ns=self_ns)
             else:
-                yield "op.timing", self.fields | row
+                yield OpTiming(**fields, **vars(timed))
 
 
 def record_spans(
-    recorder: Recorder, parent: Span, slots: Sequence[Slot], starts: list[int], durations: list[int]
+    recorder: Recorder,
+    parent: OpenSpan,
+    slots: Sequence[Slot],
+    starts: Sequence[int],
+    durations: Sequence[int],
 ) -> None:
     """Op, delegate and kernel spans of one execution, whose `starts` are Unix times."""
     inside = collections.defaultdict(list)
     for slot in slots:
         inside[slot.parent].append(slot)
 
-    def begin(slot: Slot, under: Span, at: int) -> Span:
-        fields = slot.fields
-        return recorder.start(fields["name"], fields["kind"], fields | {"rebased": True}, at, under)
+    def begin(timed: Timed, under: OpenSpan, at: int) -> OpenSpan:
+        details = timed, Context(backend=timed.backend), SpanDetails(rebased=True)
+        return recorder.start(timed.name, timed.kind, *details, at=at, parent=under)
 
     for call in inside[None]:
         began, parts = starts[call.event], inside[call.event]
-        span = begin(call, parent, began)
+        span = begin(call.timed, parent, began)
         # A GPU, or any delegate, may keep its own clock. Such events keep their spacing.
         foreign = {
             part.event
             for part in parts
             if part.on_gpu or not began <= starts[part.event] <= began + durations[call.event]
         }
-        anchor = next((starts[p.event] for p in parts if p.fields["name"] == GPU_WORK), began)
+        anchor = next((starts[part.event] for part in parts if part.holds_gpu_work), began)
         shift = anchor - min((starts[event] for event in foreign), default=anchor)
         for part in parts:
-            at = starts[part.event] + shift * (part.event in foreign)
-            begin(part, span, at).end(at + durations[part.event])
+            at = starts[part.event] + (shift if part.event in foreign else 0)
+            begin(part.timed, span, at).end(at + durations[part.event])
         span.end(began + durations[call.event])

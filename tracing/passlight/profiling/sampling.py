@@ -1,8 +1,6 @@
 """Picks the executions of a method that get spans."""
 
 import collections
-import sys
-from collections.abc import Sequence
 
 FIRST_WITH_OPS = 3
 FIRST_WITH_SPAN = 20
@@ -11,9 +9,10 @@ _RECENT = 15
 
 
 class Sampler:
-    """Picks the executions that get spans."""
+    """Counts a method's executions, and picks the first few and the outliers for spans."""
 
     def __init__(self, limit: float | None) -> None:
+        """A `limit` gives op spans to that many executions, and to no outlier."""
         self.executions = 0
         self._limit = FIRST_WITH_OPS if limit is None else limit
         self._outliers_left = MAX_OUTLIERS if limit is None else 0
@@ -26,25 +25,19 @@ class Sampler:
         with_ops = self.executions <= self._limit
         return with_ops or self.executions <= FIRST_WITH_SPAN, with_ops
 
-    def _outlier_past(self) -> int:
-        """Three times the recent median and twice the last outlier, so that jitter earns few."""
-        if not self._outliers_left or len(self._recent) < _RECENT:
-            return sys.maxsize
-        return max(3 * sorted(self._recent)[_RECENT // 2], 2 * self._slowest)
-
     def is_outlier(self, duration: int) -> bool:
-        slow = duration > self._outlier_past()
+        """Notes an execution's duration, and says whether it is slow enough to get op spans.
+
+        That takes three times the recent median and twice the last outlier, so jitter earns few.
+        """
+        slow = (
+            self._outliers_left > 0
+            and len(self._recent) == _RECENT
+            and duration > 2 * self._slowest
+            and duration > 3 * sorted(self._recent)[_RECENT // 2]
+        )
         self._recent.append(duration)
         if slow:
             self._outliers_left -= 1
             self._slowest = duration
         return slow
-
-    def unremarkable_up_to(self) -> int | None:
-        """How long the next executions may take and get no span. None if they get one anyway."""
-        past_the_first = self.executions >= max(self._limit, FIRST_WITH_SPAN)
-        return self._outlier_past() if past_the_first else None
-
-    def passed_over(self, durations: Sequence[int]) -> None:
-        self.executions += len(durations)
-        self._recent.extend(durations)

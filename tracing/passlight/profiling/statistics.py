@@ -1,14 +1,22 @@
-"""Duration statistics in bounded memory: exact totals, and percentiles from counted values."""
+"""Duration statistics in bounded memory: exact totals, and percentiles from counted values.
+
+Every row's tally is in one sorted array, whose keys pack the row with the duration. A batch of
+executions is then counted with a few numpy calls, however many ops it has. Once a row has had many
+calls its durations are rounded, which bounds how many distinct keys there can be.
+"""
 
 import bisect
 import itertools
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from passlight.events import Durations
 from passlight.readers.etdump import Ints
+
+L = TypeVar("L")
 
 EXACT_CALLS = 32
 """Up to this many calls every duration is kept. Past it, five significant bits of each are."""
@@ -31,6 +39,7 @@ def percentile(durations: Mapping[int, int], percent: int) -> int:
 
 
 def percentiles(durations: Mapping[int, int], longest: int) -> dict[str, int]:
+    """The fields `p50_ns` to `max_ns`. Rounding never lifts one above the exact longest."""
     p50, p90, p99 = (min(longest, value) for value in _ranked(durations, 50, 90, 99))
     return {"p50_ns": p50, "p90_ns": p90, "p99_ns": p99, "max_ns": longest}
 
@@ -55,12 +64,12 @@ def _rounded_tally(rows: Ints, durations: Ints) -> tuple[Ints, Ints]:
     return rows[column] << _VALUE_BITS | _middles(bucket), counts
 
 
-class Statistics:
-    """A table of rows, each a thing that is timed."""
+class Statistics(Generic[L]):
+    """A table with a row for each thing that is timed, which has a label of the caller's."""
 
     def __init__(self) -> None:
-        self._rows: dict[Any, int] = {}
-        self._fields: list[dict[str, Any]] = []
+        self._rows: dict[Hashable, int] = {}
+        self._labels: list[L] = []
         # Calls, total, longest and time in kernels, by row.
         self._sums = np.zeros((4, 0), np.int64)
         self._written = np.zeros(0, np.int64)
@@ -69,16 +78,17 @@ class Statistics:
         self._counts = np.zeros(0, np.int64)
 
     def __len__(self) -> int:
-        return len(self._fields)
+        return len(self._labels)
 
-    def row(self, key: Any, fields: dict[str, Any]) -> int:
+    def row(self, key: Hashable, label: L) -> int:
+        """The number of the row with this key, which is added with `label` if it is new."""
         if key not in self._rows:
-            self._rows[key] = len(self._fields)
-            self._fields.append(fields)
+            self._rows[key] = len(self._labels)
+            self._labels.append(label)
         return self._rows[key]
 
     def _grow(self) -> None:
-        if more := len(self._fields) - len(self._written):
+        if more := len(self._labels) - len(self._written):
             self._sums = np.pad(self._sums, ((0, 0), (0, more)))
             self._written = np.pad(self._written, (0, more))
 
@@ -110,8 +120,8 @@ class Statistics:
         """Notes time of these delegates that their kernels' own rows account for."""
         np.add.at(self._sums[3], rows, nanoseconds)
 
-    def changed(self) -> Iterator[dict[str, Any]]:
-        """The fields and statistics of each row that has had calls since it was last listed."""
+    def changed(self) -> Iterator[tuple[L, Durations, int]]:
+        """Each row that has had calls since it was last listed, with its time in inner kernels."""
         self._grow()
         rows = np.flatnonzero(self._sums[0] != self._written)
         self._written = self._sums[0].copy()
@@ -120,12 +130,6 @@ class Statistics:
         for row, (low, high), sums in zip(rows, edges, self._sums[:, rows].T.tolist(), strict=True):
             calls, total, longest, inner = sums
             durations = dict(zip(values[low:high], counts[low:high], strict=True))
-            fields = self._fields[row]
-            yield {
-                **fields,
-                "calls": calls,
-                "total_ns": total,
-                **({"self_ns": max(0, total - inner)} if fields["kind"] == "delegate" else {}),
-                **percentiles(durations, longest),
-                "durations": {str(value): count for value, count in durations.items()},
-            }
+            ranks = percentiles(durations, longest)
+            figures = Durations(calls=calls, total_ns=total, durations=durations, **ranks)
+            yield self._labels[row], figures, inner

@@ -1,4 +1,9 @@
-"""Reads the profile events of an ETDump with numpy, many events at a time."""
+"""Reads the profile events of an ETDump with numpy, many events at a time.
+
+An ETDump is a flatbuffer with a table for each event. Following their offsets one by one is what
+makes other readers slow. Here each hop is a single gather over all the tables, and every offset is
+checked against the file's length before it is used.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,6 +47,7 @@ class _Corrupt(Exception):
 
 
 def is_etdump(head: bytes) -> bool:
+    """Whether a file's first 12 bytes are an ETDump's, with or without a size in front."""
     return MAGIC in (head[4:8], head[8:12])
 
 
@@ -169,6 +175,7 @@ class _Reader:
 def decode(
     data: bytes, name: str = "the ETDump", progress: Callable[[int, int], None] = lambda *_: None
 ) -> Events:
+    """Reads every profile event. Raises InputError, which calls the file `name`."""
     if not is_etdump(data):
         raise InputError(f"{name} is not an ETDump: it lacks the {MAGIC.decode()} mark")
     prefixed = data[4:8] != MAGIC

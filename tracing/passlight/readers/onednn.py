@@ -3,9 +3,10 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from passlight.errors import InputError
+from passlight.events import CheckFailure
 
 MARK = "onednn_verbose,"
 _LEAD = re.compile(rf"{MARK}(?:v\d+,)?(?:[\d.]+,)?(?:(primitive|graph|ukernel|common),)?")
@@ -23,6 +24,8 @@ _TEMPLATES = {
 
 @dataclass(frozen=True)
 class Execution:
+    """One run of a primitive, or of a graph partition."""
+
     op: str
     implementation: str
     problem: str
@@ -31,18 +34,7 @@ class Execution:
     """For a graph partition, the time of the primitives that it ran, which have lines too."""
 
 
-@dataclass(frozen=True)
-class FailedCheck:
-    component: str
-    check: str
-    """`create:dispatch`, `create:check` or `exec:check`."""
-    reason: str
-    file: str | None
-    line: int | None
-    values: dict[str, str] = field(default_factory=dict)
-
-
-def _failed_check(rest: str, columns: list[str]) -> FailedCheck:
+def _failed_check(rest: str, columns: list[str]) -> CheckFailure:
     location = _LOCATION.search(rest)
     check, *parts = rest[: location.start() if location else None].split(",")
     component = parts.pop(0) if parts else "onednn"
@@ -51,7 +43,9 @@ def _failed_check(rest: str, columns: list[str]) -> FailedCheck:
     values = {k: v for k, v in zip(described, parts, strict=False) if v} if long_form else {}
     reason = ",".join(parts[len(described) if long_form else 0 :])
     file, line = (location[1], int(location[2])) if location else (None, None)
-    return FailedCheck(component, check, reason, file, line, values)
+    return CheckFailure(
+        component=component, check=check, reason=reason, values=values, file=file, line=line
+    )
 
 
 def _execution(rest: str, columns: list[str], where: str) -> Execution:
@@ -67,7 +61,8 @@ def _execution(rest: str, columns: list[str], where: str) -> Execution:
     )
 
 
-def decode(lines: Iterable[str], name: str) -> Iterator[Execution | FailedCheck]:
+def decode(lines: Iterable[str], name: str) -> Iterator[Execution | CheckFailure]:
+    """Each execution and each failed check, in order. `name` is the file's, for messages."""
     templates = {api: template.split(",") for api, template in _TEMPLATES.items()}
     primitives: list[int] = []
     for number, line in enumerate(lines, 1):

@@ -32,6 +32,8 @@ class Source(Protocol):
 
 @dataclass(frozen=True)
 class Instruction:
+    """One instruction of a method."""
+
     name: str
     """The kernel, or the delegate's backend. Empty for moves and jumps."""
     delegate_index: int | None = None
@@ -39,6 +41,8 @@ class Instruction:
 
 @dataclass(frozen=True)
 class Input:
+    """A tensor that a method takes."""
+
     sizes: tuple[int, ...]
     dtype: str | None
     dynamic: bool
@@ -47,6 +51,8 @@ class Input:
 
 @dataclass(frozen=True)
 class Method:
+    """One entry point of a program. `arenas` has the bytes of each planned arena, from id 1."""
+
     name: str
     instructions: tuple[Instruction, ...]
     inputs: tuple[Input | None, ...]
@@ -54,15 +60,19 @@ class Method:
     arenas: tuple[int, ...]
 
     def ops(self) -> Counter[str]:
+        """How often each kernel is called. A view runs no kernel."""
         kernels = (each.name for each in self.instructions if each.delegate_index is None)
         return Counter(name for name in kernels if name and name != VIEW)
 
     def delegates(self) -> Counter[str]:
+        """How many calls each backend gets."""
         return Counter(each.name for each in self.instructions if each.delegate_index is not None)
 
 
 @dataclass(frozen=True)
 class Program:
+    """A `.pte` file, without its weights."""
+
     methods: dict[str, Method]
     fingerprint: str
     """A hash of the structure, then one of a few bytes of each segment, to tell twins apart."""
@@ -162,6 +172,7 @@ def _fingerprint(file: _Flatbuffer, root: int, source: Source, base: int) -> str
 
 
 def decode(source: Source, name: str = "the program") -> Program:
+    """Reads a program from its bytes. Raises InputError, which calls it `name`."""
     head = source[:32]
     if head[4:8] != MAGIC:
         raise InputError(f"{name} is not a .pte program: it lacks the {MAGIC.decode()} mark")
@@ -182,6 +193,7 @@ def decode(source: Source, name: str = "the program") -> Program:
 
 
 def read(path: Path) -> Program:
+    """Reads a program's file, and touches only the pages that it needs."""
     with path.open("rb") as file:
         if not path.stat().st_size:
             raise InputError(f"{path} is empty")
@@ -197,6 +209,7 @@ class Chunks:
         self._size = 0
 
     def write(self, data: Any) -> None:
+        """Takes the next piece of the file."""
         self._chunks.append((self._size, data))
         self._size += len(data)
 

@@ -13,6 +13,7 @@ wake: Callable[[], None] | None = None
 
 
 def current() -> "Recorder | None":
+    """The recorder, or None while tracing is off. Asking starts a session that is waiting to."""
     if recorder is None and wake is not None:
         wake()
     return recorder

@@ -1,23 +1,37 @@
-"""The one recorder: durations become spans, and facts become events on the current span."""
+"""The one recorder: durations become spans, and facts become events on the current span.
+
+Nothing is opened until the first record, because every child Python inherits the variable and most
+never touch ExecuTorch. From then on each record passes through the pipeline, and so is in the run
+folder, before the call that made it returns.
+"""
 
 import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from passlight import schema, text
+from passlight import text
+from passlight.events import (
+    CheckFailure,
+    Context,
+    Event,
+    Kind,
+    ProbeUnavailable,
+    RunWarning,
+    SpanDetails,
+    UserEvent,
+)
+from passlight.events.codec import fields_of
 from passlight.recorder.identity import Identity
+from passlight.recorder.spans import AT_ROOT, OpenSpan, SpanFields, Visit, position
 from passlight.settings import Settings
 from passlight_exporters.values import Cleaner
 
 if TYPE_CHECKING:
     from passlight.recorder.pipeline import Ids, Pipeline
-
-Fields = Mapping[str, Any]
 
 
 class Host(Protocol):
@@ -33,64 +47,9 @@ class Host(Protocol):
         """Whether it has a current span that is recording."""
 
 
-def exception_fields(error: BaseException) -> dict[str, str]:
-    try:
-        message = str(error)
-    except Exception:
-        message = "<unprintable>"
-    return {"exception.type": type(error).__name__, "exception.message": message}
-
-
-@dataclass
-class Span:
-    recorder: "Recorder"
-    ids: "Ids"
-    host_ids: "Ids | None" = None
-    """The host's span that was current when this one began."""
-    sdk_span: Any = None
-    fields: dict[str, Any] = field(default_factory=dict)
-    error: str | None = None
-
-    def fail(self, error: BaseException | None) -> None:
-        """Marks the span as failed, unless `error` is just a way of ending normally."""
-        clean_exit = isinstance(error, SystemExit) and (error.code is None or error.code == 0)
-        if error is None or clean_exit or isinstance(error, GeneratorExit):
-            return
-        self.fields |= exception_fields(error)
-        self.fields["exception.message"] = text.shorten(self.fields["exception.message"], 500)
-        self.error = type(error).__name__
-
-    def end(self, at: int | None = None) -> None:
-        # A forked child inherits its parent's open spans, and must not end them a second time.
-        if self.sdk_span is not None and not self.recorder.abandoned:
-            fields = self.recorder.clean(self.fields)
-            self.recorder.pipeline.end_span(self.sdk_span, fields, self.error, at or time.time_ns())
-            self.sdk_span = None
-
-
-class _Position(NamedTuple):
-    span: Span | None
-    context: Fields
-
-
-_NOWHERE = _Position(None, {})
-_position = ContextVar("passlight_position", default=_NOWHERE)
-
-
-class _Visit:
-    def __init__(self, position: _Position) -> None:
-        self._position = position
-
-    def __enter__(self) -> None:
-        self._outer = _position.get()
-        _position.set(self._position)
-
-    def __exit__(self, *_: object) -> None:
-        # Not `reset`: a generator may be resumed in another task's context.
-        _position.set(self._outer)
-
-
 class Recorder:
+    """Writes one process's part of a run."""
+
     def __init__(
         self, name: str, settings: Settings, identity: Identity, connect: "Callable[[], Pipeline]"
     ) -> None:
@@ -100,26 +59,29 @@ class Recorder:
         self.identity = identity
         self.wants = settings.verbose.wants
         self.host: Host | None = None
-        self.root = Span(self, (identity.trace_id, identity.root_id))
-        self.root_fields: dict[str, Any] = {"verbose": sorted(settings.verbose.topics)}
+        self.root = OpenSpan(self, (identity.trace_id, identity.root_id))
+        self.root_details = SpanDetails(verbose=sorted(settings.verbose.topics))
         self.root_parent: Ids | None = None
         if identity.remote_parent_id:
             self.root_parent = (identity.trace_id, identity.remote_parent_id)
-            self.root_fields["sampled"] = identity.sampled
+            self.root_details = replace(self.root_details, sampled=identity.sampled)
         self.abandoned = False
+        """True in a forked child, which has a recorder of its own."""
         self.started = time.time_ns()
         self._cleaner = Cleaner()
         self._connect = connect
         self._pipeline: Pipeline | None = None
-        self._said: set[str] = set()
+        self._said: set[object] = set()
         self._lock = threading.RLock()
 
     @property
     def is_open(self) -> bool:
+        """Whether anything has been recorded."""
         return self._pipeline is not None
 
     @property
     def pipeline(self) -> "Pipeline":
+        """The pipeline. Asking for it opens the run, and begins its root span."""
         return self._pipeline or self._open()
 
     def _open(self) -> "Pipeline":
@@ -127,10 +89,10 @@ class Recorder:
             if self._pipeline is None:
                 pipeline = self._connect()
                 if not self.identity.joined:
-                    fields = self.clean({"kind": "run", **self.root_fields})
-                    name = self.clean({"name": self.name})["name"]
+                    fields = {"name": self.name, "kind": "run", **fields_of(self.root_details)}
+                    fields = self.clean(fields)
                     self.root.sdk_span = pipeline.start_span(
-                        name, fields, self.root_parent, self.started, self.root.ids
+                        fields.pop("name"), fields, self.root_parent, self.started, self.root.ids
                     )
                 self._pipeline = pipeline
             return self._pipeline
@@ -140,6 +102,11 @@ class Recorder:
         """The run folder, which exists once this has been asked."""
         _ = self.pipeline
         return self.identity.folder
+
+    def _is_first_time(self, key: object) -> bool:
+        is_new = key not in self._said
+        self._said.add(key)
+        return is_new
 
     def save(self, path: Path, write: Callable[[], object]) -> bool:
         """Makes the folder of `path` and calls `write`. A full or read-only disk is no fault."""
@@ -154,8 +121,8 @@ class Recorder:
     def cannot_write(
         self, path: Path, error: OSError, outcome: str = "records are being lost"
     ) -> None:
-        if "disk" not in self._said:
-            self._said.add("disk")
+        """Tells the user of a disk's first refusal, on stderr, since the run cannot hold it."""
+        if self._is_first_time(OSError):
             text.say(f"warning: cannot write {text.path(path)} ({error.strerror}); {outcome}")
 
     def nest_under(self, parent: "Ids") -> None:
@@ -165,87 +132,100 @@ class Recorder:
         self.root.host_ids = self.root_parent = parent
 
     def under_recording_host(self) -> bool:
+        """Whether the application has a span of its own open here, and is recording it."""
         return self.host is not None and self.host.is_recording()
 
-    def clean(self, fields: Fields) -> dict[str, Any]:
-        return self._cleaner({key: value for key, value in fields.items() if value is not None})
+    def clean(self, fields: Mapping[str, object]) -> dict[str, Any]:
+        """The fields as bounded JSON data, with no tensor data and no secret."""
+        return self._cleaner(fields)
 
     def prepare(self, _: object, level: str, event: Any) -> Any:
         """The structlog processor that binds the context and cleans the values."""
-        event["fields"] = self.clean({**_position.get().context, **event["fields"]})
+        event["fields"] = self.clean(fields_of(self.context) | event["fields"])
         return event
 
     @property
-    def current(self) -> Span:
-        span = _position.get().span
-        same_run = span is not None and span.recorder.identity.root_id == self.identity.root_id
-        return span if span is not None and same_run else self.root
+    def current(self) -> OpenSpan:
+        """The span that a record made now belongs to."""
+        span = position.get().span
+        if span is None or span.recorder.identity.root_id != self.identity.root_id:
+            return self.root
+        return span
 
     @property
-    def context(self) -> Fields:
-        return _position.get().context
+    def context(self) -> Context:
+        """The context that a record made now inherits."""
+        return position.get().context
 
     def start(
         self,
         name: str,
-        kind: str,
-        fields: Fields,
+        kind: Kind,
+        *details: SpanFields,
         at: int | None = None,
-        parent: Span | None = None,
-    ) -> Span:
-        """Begins a span under `parent`, or under the innermost of ours and the host's."""
+        parent: OpenSpan | None = None,
+    ) -> OpenSpan:
+        """Begins a span under `parent`, or under the innermost of ours and the host's.
+
+        It begins now, or at the Unix time `at`, in ns. It is not current until it is visited.
+        """
         pipeline = self.pipeline
         under = parent or self.current
         host = self.host.current() if self.host and parent is None else None
         host_ids = host or under.host_ids
-        cleaned = self.clean({"name": name, "kind": kind, **self.context, **fields})
-        sdk_span = pipeline.start_span(
-            cleaned.pop("name"),
-            cleaned,
-            under.ids if host_ids == under.host_ids else host_ids,
-            at or time.time_ns(),
-            None,
-        )
-        return Span(self, (sdk_span.context.trace_id, sdk_span.context.span_id), host_ids, sdk_span)
+        fields: dict[str, object] = {"name": name, "kind": kind}
+        for group in (self.context, *details):
+            fields |= fields_of(group)
+        cleaned = self.clean(fields)
+        parent_ids = under.ids if host_ids == under.host_ids else host_ids
+        span = pipeline.start_span(cleaned.pop("name"), cleaned, parent_ids, at or time.time_ns())
+        return OpenSpan(self, (span.context.trace_id, span.context.span_id), host_ids, span)
 
-    def inside(self, span: Span | None, context: Fields) -> "_Visit":
+    def inside(self, span: OpenSpan | None = None, context: Context | None = None) -> Visit:
         """Makes `span` current, and adds `context` to every record made meanwhile."""
-        outer = _position.get()
-        return _Visit(_Position(span or outer.span, {**outer.context, **context}))
+        return Visit(position.get().further_in(span, context))
 
-    def at_root(self) -> "_Visit":
+    def at_root(self) -> Visit:
         """For facts about the whole run, whatever happens to be running."""
-        return _Visit(_NOWHERE)
+        return Visit(AT_ROOT)
 
-    def event(self, name: str, fields: Fields, at: int | None = None) -> None:
-        declared = schema.EVENTS.get(name)
-        if declared is None or self.wants(declared.topic, fields.get("component")):
-            log = getattr(self.pipeline.log, declared.level if declared else "info")
-            log(name, fields=fields, ids=self.current.ids, at=at or time.time_ns())
+    def emit(self, event: Event) -> None:
+        """Records a fact on the current span, if the verbosity asks for its kind."""
+        component = event.component if isinstance(event, CheckFailure) else None
+        if self.wants(event.TOPIC, component):
+            self._log(event.NAME, event)
 
-    def warn(self, code: str, reason: str, fields: Fields | None = None) -> None:
-        """A warning, made once for each code and reason."""
-        if f"{code} {reason}" not in self._said:
-            self._said.add(f"{code} {reason}")
-            self.event("warning", {"code": code, "reason": reason, **(fields or {})})
+    def emit_users(self, name: str, values: Mapping[str, object]) -> None:
+        """Records a fact that the user has named."""
+        self._log(name, UserEvent(values=values))
+
+    def _log(self, name: str, event: Event) -> None:
+        log = getattr(self.pipeline.log, event.LEVEL)
+        log(name, fields=fields_of(event), ids=self.current.ids, at=time.time_ns())
+
+    def warn(self, warning: RunWarning) -> None:
+        """Records a warning, unless one with the same code and reason has been."""
+        if self._is_first_time((warning.code, warning.reason)):
+            self.emit(warning)
 
     @contextlib.contextmanager
     def guard(self, probe: str) -> Iterator[None]:
-        """The one place where a fault of ours is kept from the user's program."""
+        """Keeps a fault of ours in the block from the user's program, and reports it."""
         try:
             yield
         except Exception as error:
             self.fault(probe, error)
 
     def fault(self, probe: str, error: Exception) -> None:
+        """The one place that decides what a fault of ours does: under `strict`, it raises."""
         if self.settings.strict:
             raise error
         self.unavailable(probe, f"a fault: {type(error).__name__}: {error}")
 
     def unavailable(self, probe: str, reason: str) -> None:
-        if probe not in self._said:
-            self._said.add(probe)
+        """Says, once, that a probe or an observer is off."""
+        if self._is_first_time(probe):
             try:
-                self.event("probe.unavailable", {"probe": probe, "reason": reason})
+                self.emit(ProbeUnavailable(probe=probe, reason=reason))
             except Exception:
                 text.say(f"probe {probe} is unavailable: {reason}")

@@ -15,12 +15,15 @@ _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-([0-
 
 
 def random_id(size: int) -> int:
+    """A trace or span id of `size` bytes, which is never zero."""
     # Not from `random`, whose state belongs to the user's program.
     return int.from_bytes(os.urandom(size)) or 1
 
 
 @dataclass(frozen=True)
 class Identity:
+    """A run's folder and ids, which all of its processes share."""
+
     folder: Path
     trace_id: int
     root_id: int
@@ -31,14 +34,12 @@ class Identity:
     joined: bool = False
     """True in a child of the owner."""
 
-    @property
-    def events_file(self) -> Path:
-        return self.folder / (f"events.{os.getpid()}.jsonl" if self.joined else "events.jsonl")
-
     def in_temporary_folder(self) -> "Identity":
+        """The same run, for when its folder cannot be made or is not to be kept."""
         return replace(self, folder=Path(tempfile.gettempdir(), f"passlight-{self.folder.name}"))
 
     def for_children(self, verbose: str, environ: Mapping[str, str]) -> str:
+        """The value of PASSLIGHT_PARENT, by which child processes join the run."""
         ids = [f"{self.trace_id:032x}", f"{self.root_id:016x}"]
         return json.dumps([str(self.folder), *ids, self.owner, verbose, _choices(environ)])
 
@@ -58,6 +59,7 @@ def inherited(environ: Mapping[str, str]) -> tuple[Identity | None, str]:
 
 
 def fresh(name: str, settings: Settings, environ: Mapping[str, str]) -> Identity:
+    """The identity of a new run. It continues the trace in TRACEPARENT, if that is valid."""
     root_id = random_id(8)
     stem = re.sub(r"[^A-Za-z0-9_]+", "_", Path(name).stem)[:40]
     folder = f"{time.strftime('%Y%m%d-%H%M%S')}-{stem}-{root_id & 0xFFFFFF:06x}"

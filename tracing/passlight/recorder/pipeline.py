@@ -16,6 +16,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.sdk.version import __version__ as sdk_version
 
+from passlight.compat import otel
 from passlight.recorder.identity import random_id
 from passlight.version import __version__
 from passlight_exporters._sdk import logs_api, logs_export, logs_sdk
@@ -35,10 +36,12 @@ Ids = tuple[int, int]
 
 
 def span_context(ids: Ids, sampled: bool = True, remote: bool = False) -> trace.SpanContext:
+    """The SDK's form of a pair of ids."""
     return trace.SpanContext(*ids, is_remote=remote, trace_flags=trace.TraceFlags(int(sampled)))
 
 
 def context_under(ids: Ids | None, sampled: bool = True, remote: bool = False) -> Context:
+    """A context whose current span has these ids, apart from whatever the host has current."""
     parent = (
         trace.NonRecordingSpan(span_context(ids, sampled, remote)) if ids else trace.INVALID_SPAN
     )
@@ -46,6 +49,7 @@ def context_under(ids: Ids | None, sampled: bool = True, remote: bool = False) -
 
 
 def compile_links(fields: Mapping[str, Any]) -> list[trace.Link]:
+    """The link from a load span to the span that serialized its program, if it has one."""
     if not fields.get("compile_trace_id"):
         return []
     ids = int(fields["compile_trace_id"], 16), int(fields["compile_span_id"], 16)
@@ -53,6 +57,7 @@ def compile_links(fields: Mapping[str, Any]) -> list[trace.Link]:
 
 
 def make_resource() -> Resource:
+    """This process's resource: the versions in use, and the standard variables' attributes."""
     # `Resource.create` starts a thread pool, which fails in an exit handler.
     attributes = {
         "service.name": "passlight",
@@ -92,6 +97,8 @@ class _StartAndEnd(SpanProcessor):
 
 
 class Pipeline:
+    """Makes SDK spans and log records, and hands each to the exporters at once."""
+
     def __init__(self, resource: Resource, prepare: list[Callable[..., Any]]) -> None:
         """`prepare` holds the structlog processors that run before an event becomes a record."""
         self._ids = _Ids()
@@ -109,18 +116,26 @@ class Pipeline:
             ),
         )
         # OTEL_SDK_DISABLED governs what is forwarded, and the SDK has no argument to say so.
-        self.spans._disabled = self.logs._disabled = False
+        otel.enable(self.spans)
+        otel.enable(self.logs)
         self._tracer = self.spans.get_tracer(SCOPE, __version__)
         self._logger = self.logs.get_logger(SCOPE, __version__)
         self.log: Any = structlog.BoundLogger(structlog.ReturnLogger(), [*prepare, self._emit], {})
 
     def add_exporters(self, spans: SpanExporter, logs: logs_export.LogRecordExporter) -> None:
+        """Adds a destination, which is called in the thread that makes the record."""
         self.spans.add_span_processor(_StartAndEnd(spans))
         self.logs.add_log_record_processor(logs_export.SimpleLogRecordProcessor(logs))
 
     def start_span(
-        self, name: str, fields: Mapping[str, Any], parent: Ids | None, at: int, ids: Ids | None
+        self,
+        name: str,
+        fields: Mapping[str, Any],
+        parent: Ids | None,
+        at: int,
+        ids: Ids | None = None,
     ) -> Any:
+        """Begins an SDK span. `ids` are its own, if they were settled ahead of time."""
         self._ids.reserved = ids
         return self._tracer.start_span(
             name,
@@ -132,6 +147,7 @@ class Pipeline:
 
     @staticmethod
     def end_span(span: Any, fields: Mapping[str, Any], error: str | None, at: int) -> None:
+        """Ends an SDK span with these further fields, as failed if `error` names an exception."""
         if fields:
             span.set_attributes(to_attributes(fields))
         if error is not None:

@@ -1,20 +1,30 @@
 """Gives saved timings the ops and model lines of a source map that the run did not have."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from passlight.backends.registry import DEVICES
 from passlight.errors import InputError
-from passlight.events import OpTiming, Place, codec
-from passlight.events.fields import declared_fields
-from passlight.profiling.layout import kernel_fields
-from passlight.readers.shaders import Shader
+from passlight.events import OpTiming
+from passlight.profiling.kernels import Kernel, match_kernels
 from passlight.store import sourcemap
+from passlight.store.sourcemap import InstructionSource
 
 
-def _moved(timing: OpTiming, fields: Mapping[str, object]) -> OpTiming:
-    """The timing with the map's fields, and nothing of its earlier place."""
-    line = {**codec.line_of(timing), **dict.fromkeys(declared_fields(Place)), **fields}
-    return codec.read_part(OpTiming, line, process=timing.process)
+def _placed(
+    timings: Sequence[OpTiming], source: InstructionSource
+) -> Iterator[tuple[int, OpTiming]]:
+    """Those of one instruction's timings that get a place, each under the id of the old one."""
+    inner = sorted((t for t in timings if t.kind == "kernel"), key=lambda t: t.position or 0)
+    kernels = [Kernel(timing.name, timing.place.op) for timing in inner]
+    matches = match_kernels(DEVICES, source.name, source.nodes, kernels)
+    for timing, match in zip(inner, matches, strict=True):
+        if match is not None:
+            yield id(timing), replace(timing, place=match[0], matched=match[1])
+    for timing in timings:
+        if timing.kind != "kernel":
+            yield id(timing), replace(timing, place=source.place, edge_op=source.edge_op)
 
 
 def with_map(timings: Sequence[OpTiming], source_map: sourcemap.SourceMap) -> list[OpTiming]:
@@ -29,11 +39,6 @@ def with_map(timings: Sequence[OpTiming], source_map: sourcemap.SourceMap) -> li
     moved: dict[int, OpTiming] = {}
     for (_, method, index), group in by_instruction.items():
         sources = source_map.methods.get(method or "", [])
-        source = sources[index] if index is not None and 0 <= index < len(sources) else None
-        kernels = sorted((t for t in group if t.kind == "kernel"), key=lambda t: t.position or 0)
-        is_vulkan = source is not None and source.name == "VulkanBackend"
-        names = [Shader(t.name, t.place.op) if is_vulkan else t.name for t in kernels]
-        found = list(zip(kernels, kernel_fields(source, names), strict=True))
-        found += [(t, source.fields) for t in group if t.kind != "kernel" and source]
-        moved |= {id(timing): _moved(timing, fields) for timing, fields in found if fields}
+        if index is not None and 0 <= index < len(sources):
+            moved.update(_placed(group, sources[index]))
     return [moved.get(id(timing), timing) for timing in timings]

@@ -15,6 +15,11 @@ GRAPHS = "graphs"
 MAPS = "maps"
 
 
+def events_file(folder: Path, child_pid: int | None) -> Path:
+    """The file that a child appends to, or with None, the owner."""
+    return folder / (OWNER_EVENTS if child_pid is None else CHILD_EVENTS.format(pid=child_pid))
+
+
 def event_files(folder: Path) -> list[Path]:
     """The owner's file first, then its children's. Empty if the folder is no run."""
     return [*folder.glob(OWNER_EVENTS), *sorted(folder.glob(CHILD_EVENTS.format(pid="*")))]

@@ -1,15 +1,19 @@
 """The source map: which op and model line each instruction and delegate node stands for."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import orjson
 
-from passlight import schema, text
+from passlight import text
 from passlight.errors import InputError
+from passlight.events import CompileLink, Place, TimedOp
+from passlight.events.codec import fields_of, read_part
+from passlight.events.common import NOWHERE, JsonObject
+from passlight.store.layout import MAPS
 
-FOLDER = "maps"
 VERSION = 1
 MAX_BYTES = 256 << 20
 
@@ -20,65 +24,77 @@ class DelegateNode:
 
     name: str
     """The backend's name for it, such as `FullyConnected`."""
-    fields: dict[str, Any]
-    traits: list[str] = field(default_factory=list)
-    """What helps to tie a kernel to it: `clamped`, `pointwise`, `id:3`, `output:11`."""
+    place: Place
+    traits: Sequence[str] = ()
+    """What helps the backend to tie a kernel to it, such as `clamped` or `id:3`."""
 
 
 @dataclass(frozen=True)
 class InstructionSource:
-    """One instruction."""
+    """What one instruction was emitted from."""
 
     name: str
-    fields: dict[str, Any]
-    inner: list[DelegateNode] = field(default_factory=list)
+    """The kernel, or the delegate's backend. Empty for moves and jumps."""
+    place: Place = NOWHERE
+    edge_op: str | None = None
+    """The op before it became an out variant."""
+    nodes: Sequence[DelegateNode] = ()
 
 
 @dataclass(frozen=True)
 class SourceMap:
+    """The sources of one program's instructions, by method, and the span that serialized it."""
+
     fingerprint: str
-    methods: dict[str, list[InstructionSource]]
+    methods: Mapping[str, Sequence[InstructionSource]]
     trace_id: str
     span_id: str
     run: str
     program: int | None = None
-    v: int = VERSION
 
-    def link(self) -> dict[str, str]:
+    def link(self) -> CompileLink:
         """The fields by which a span points to the trace that compiled the program."""
-        return {
-            "compile_trace_id": self.trace_id,
-            "compile_span_id": self.span_id,
-            "compile_run": self.run,
-        }
+        return CompileLink(
+            compile_trace_id=self.trace_id, compile_span_id=self.span_id, compile_run=self.run
+        )
 
     def path(self, run_folder: Path) -> Path:
-        return run_folder / FOLDER / f"{self.fingerprint}.json"
+        """Where a run keeps this map."""
+        return run_folder / MAPS / f"{self.fingerprint}.json"
 
     def save(self, run_folder: Path) -> None:
+        """Writes the map whole or not at all, since another process may be looking for it."""
+        methods = {name: list(map(_as_json, sources)) for name, sources in self.methods.items()}
         path = self.path(run_folder)
-        # Renamed into place, since another process may be looking for it.
         partial = path.with_suffix(f".{self.span_id}.part")
-        partial.write_bytes(orjson.dumps(self))
+        partial.write_bytes(orjson.dumps({**vars(self), "methods": methods, "v": VERSION}))
         partial.replace(path)
 
 
-def _fields(saved: dict[str, Any]) -> dict[str, Any]:
-    known = {key: saved[key] for key in (*schema.PLACE, "edge_op") if saved.get(key) is not None}
-    if not all(isinstance(value, schema.FIELDS[key].type) for key, value in known.items()):
-        raise TypeError("a field has the wrong type")
-    return known
+def _as_json(source: InstructionSource) -> JsonObject:
+    return {
+        "name": source.name,
+        "fields": fields_of(TimedOp(place=source.place, edge_op=source.edge_op)),
+        "inner": [
+            {"name": node.name, "fields": fields_of(node.place), "traits": list(node.traits)}
+            for node in source.nodes
+        ],
+    }
 
 
-def _instruction_source(saved: dict[str, Any]) -> InstructionSource:
-    inner = [
-        DelegateNode(str(node["name"]), _fields(node["fields"]), list(map(str, node["traits"])))
+def _from_json(saved: Mapping[str, Any]) -> InstructionSource:
+    nodes = [
+        DelegateNode(
+            str(node["name"]), read_part(Place, node["fields"]), list(map(str, node["traits"]))
+        )
         for node in saved["inner"]
     ]
-    return InstructionSource(str(saved["name"]), _fields(saved["fields"]), inner)
+    fields = read_part(TimedOp, saved["fields"])
+    return InstructionSource(str(saved["name"]), fields.place, fields.edge_op, nodes)
 
 
 def load(path: Path) -> SourceMap:
+    """Reads a saved map. Raises InputError for any other file."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than {text.size(MAX_BYTES)}, so it is no source map")
     try:
@@ -86,26 +102,26 @@ def load(path: Path) -> SourceMap:
         version = int(saved["v"])
         if version <= VERSION:
             methods = {
-                name: list(map(_instruction_source, steps))
-                for name, steps in saved["methods"].items()
+                name: list(map(_from_json, steps)) for name, steps in saved["methods"].items()
             }
             ids = f"{int(saved['trace_id'], 16):032x}", f"{int(saved['span_id'], 16):016x}"
             return SourceMap(
                 str(saved["fingerprint"]), methods, *ids, str(saved["run"]), saved["program"]
             )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        hint = f"one is a UTF-8 JSON file in a run's {FOLDER}/ folder"
+        hint = f"one is a UTF-8 JSON file in a run's {MAPS}/ folder"
         raise InputError(f"{path} is not a source map; {hint}") from error
     raise InputError(f"{path} has map version {version}; upgrade passlight to read it")
 
 
 def structure_of(fingerprint: str) -> str:
+    """The part of a fingerprint that programs share if they differ only in their weights."""
     return fingerprint.partition("-")[0]
 
 
 def find(fingerprint: str, *folders: Path) -> SourceMap | None:
     """The best map for a program in these runs, or folders of runs: exact first, then newest."""
-    name = f"{FOLDER}/{structure_of(fingerprint)}-*.json"
+    name = f"{MAPS}/{structure_of(fingerprint)}-*.json"
     paths = [
         path for folder in folders for glob in (name, f"*/{name}") for path in folder.glob(glob)
     ]
@@ -120,11 +136,11 @@ def named(path: Path, fingerprint: str | None) -> SourceMap:
         if fingerprint and structure_of(found.fingerprint) != structure_of(fingerprint):
             raise InputError(f"{path} is the source map of another program")
         return found
-    if path.name == FOLDER:
+    if path.name == MAPS:
         path = path.parent
     if fingerprint and (match := find(fingerprint, path)):
         return match
-    maps = [*path.glob(f"{FOLDER}/*.json"), *path.glob(f"*/{FOLDER}/*.json")]
+    maps = [*path.glob(f"{MAPS}/*.json"), *path.glob(f"*/{MAPS}/*.json")]
     if fingerprint or not maps:
         raise InputError(f"{path} holds no source map of this program")
     if len(maps) > 1:

@@ -1,144 +1,79 @@
-"""Watches emit and serialization: final counts, the memory plan and the source map."""
+"""Watches emit and serialization, and ties each instruction to the node that it came from.
 
-from dataclasses import dataclass, field
-from typing import Any
+That tie is what an ETRecord would give, at twice the size of the `.pte`. Here it is made as each
+instruction is appended, by the instruction's identity, since control flow moves them afterwards.
+"""
 
-from passlight.explain.hints import hint_for
-from passlight.explain.runtime_errors import missing_from
-from passlight.graphs.memory import memory_plan
-from passlight.graphs.ops import functional_name, target_name
-from passlight.graphs.places import node_fields
-from passlight.probes.compile.changes import dump_stage
+from passlight.events import Context, SpanDetails
 from passlight.probes.compile.delegates import Delegates
-from passlight.probes.compile.stages import stage
-from passlight.probes.core.patching import Call, Patch, Watch
-from passlight.probes.core.steps import Step, Tracing
-from passlight.probes.runtime.registry import installed_registry
+from passlight.probes.compile.stages import is_on_the_model
+from passlight.probes.compile.steps import (
+    Delegate,
+    EmitStep,
+    Emitted,
+    SerializeStep,
+    ToExecutorchStep,
+)
+from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Tracing
 from passlight.readers import pte
-from passlight.store import sourcemap
-
-
-@dataclass
-class _Emitted:
-    """A note, from emit to serialization."""
-
-    programs: dict[str, Any]
-    sources: dict[int, tuple[Any, Any, Any]] = field(default_factory=dict)
-    """By the id of an instruction: itself, its node, and its op or lowered module."""
-    methods: dict[str, list[sourcemap.InstructionSource]] = field(default_factory=dict)
 
 
 def _watch_instruction(tracing: Tracing, call: Call) -> Watch:
-    emitted, emitter = tracing.find(_Emitted), call.args[0]
-    if emitted is not None:
-        yield
-        if call.error is None:
-            instruction = emitter.chain.instructions[-1]
-            emitted.sources[id(instruction)] = instruction, emitter.node, call.argument(1)
-
-
-def _step(
-    tracing: Tracing, emitted: _Emitted, method: str, instruction: Any
-) -> sourcemap.InstructionSource:
-    _, node, target = emitted.sources.get(id(instruction), (None, None, None))
-    if node is None:
-        return sourcemap.InstructionSource("", {})
-    if not hasattr(target, "processed_bytes"):
-        fields = node_fields(node) | {"op": target_name(target), "edge_op": functional_name(target)}
-        return sourcemap.InstructionSource(target_name(target), fields)
-    delegate = tracing.part(Delegates).of(target.processed_bytes)
-    if delegate is not None:
-        tracing.part(Delegates).emitted(delegate, method, instruction.instr_args.delegate_index)
-    nodes = delegate.nodes if delegate else []
-    return sourcemap.InstructionSource(target.backend_id, _shared_place(nodes), nodes)
-
-
-def _shared_place(nodes: list[sourcemap.DelegateNode]) -> dict[str, Any]:
-    """A delegate has a line, or a module, of its own when all that is in it comes from one."""
-    shared: dict[str, Any] = {}
-    for keys in (("model_file", "model_line", "model_code"), ("module",)):
-        found = {tuple(map(n.fields.get, keys)) for n in nodes if n.fields.keys() > {"op", "node"}}
-        shared |= dict(zip(keys, found.pop(), strict=True)) if len(found) == 1 else {}
-    return shared
+    step, emitter, target = tracing.enclosing(EmitStep), call.args[0], call.argument(1)
+    if step is None:
+        return
+    yield
+    if call.error is not None:
+        return
+    instruction, source = emitter.chain.instructions[-1], Emitted(emitter.node, op=target)
+    if hasattr(target, "processed_bytes"):
+        known = tracing.state(Delegates).of(target.processed_bytes)
+        delegate, index = (
+            known or Delegate(target.backend_id),
+            instruction.instr_args.delegate_index,
+        )
+        source = Emitted(emitter.node, delegate=delegate, delegate_index=index)
+    step.seen[id(instruction)] = instruction, source
 
 
 def _watch_emit(tracing: Tracing, call: Call) -> Watch:
-    given, outer = call.argument(0, "methods"), tracing.step
-    emitted = _Emitted(given if isinstance(given, dict) else {"forward": given})
-    step = stage(tracing, call, "emit_program", ("to_executorch",))
-    step.notes.append(emitted)
+    name, given = "emit_program", call.argument(0, "methods")
+    if not is_on_the_model(tracing, name):
+        with tracing.running(Step(name, "stage", call, internal=True)):
+            return (yield)
+    programs = given if isinstance(given, dict) else {"forward": given}
+    step = EmitStep(name, "stage", call, context=Context(stage=name), programs=programs)
     with tracing.running(step):
-        for method, program in () if step.internal else emitted.programs.items():
-            dump_stage(tracing, "final", method, program)
         yield
-        if call.error is not None or step.internal:
+        if call.error is not None:
             return
         for plan in call.result.program.execution_plan:
-            if plan.name in emitted.programs:
-                instructions = plan.chains[0].instructions
-                emitted.methods[plan.name] = [
-                    _step(tracing, emitted, plan.name, i) for i in instructions
-                ]
-        emitted.sources.clear()
-        if outer is not None:
-            outer.notes.append(emitted)
-
-
-def _warn_of_gaps(tracing: Tracing, program: pte.Program, emitted: _Emitted) -> None:
-    registry = installed_registry()
-    for name, steps in emitted.methods.items() if registry else ():
-        assert registry is not None
-        for gap in missing_from(registry, program.methods[name], steps):
-            what = gap.reason.replace("this runtime", "the installed runtime")
-            hint = hint_for("", None, None, gap.reason)
-            tracing.recorder.warn(
-                "missing_kernel" if gap.fields else "missing_backend",
-                f"{what}, so {name} will not load here; a device's runtime may have it",
-                {"method": name, "hint": hint, **gap.fields},
-            )
-
-
-def _lines(source_map: sourcemap.SourceMap) -> list[Any]:
-    steps = [step for method in source_map.methods.values() for step in method]
-    places = [step.fields for step in steps] + [n.fields for step in steps for n in step.inner]
-    return [(place.get("model_file"), place.get("model_line")) for place in places]
-
-
-def _report(tracing: Tracing, step: Step, program: pte.Program, emitted: _Emitted) -> None:
-    recorder, span = tracing.recorder, tracing.span_for(step)
-    span.fields |= {"size_bytes": program.size, "fingerprint": program.fingerprint}
-    for name, source in emitted.programs.items() if tracing.wants("ops") else ():
-        method = program.methods[name]
-        counts = {"counts": method.ops(), "delegates": method.delegates()}
-        recorder.event("ops.counted", {"stage": "final", "method": name, **counts})
-        plan = {"method": name, "arenas": method.arenas, **memory_plan(source.graph_module)}
-        recorder.event("memory.planned", plan)
-    source_map = sourcemap.SourceMap(
-        program.fingerprint,
-        emitted.methods,
-        f"{span.ids[0]:032x}",
-        f"{span.ids[1]:016x}",
-        recorder.folder.name,
-        recorder.context.get("program"),
-    )
-    if source_map.path(recorder.folder).exists():
-        earlier = sourcemap.load(source_map.path(recorder.folder))
-        if _lines(earlier) != _lines(source_map):
-            reason = "two models compiled to the same program; timings get the later one's lines"
-            recorder.warn("source_map", reason)
-    recorder.save(source_map.path(recorder.folder), lambda: source_map.save(recorder.folder))
-    _warn_of_gaps(tracing, program, emitted)
+            if plan.name in programs:
+                seen = (step.seen.get(id(each)) for each in plan.chains[0].instructions)
+                step.instructions[plan.name] = [found[1] if found else None for found in seen]
+        step.seen.clear()
+        if isinstance(step.parent, ToExecutorchStep):
+            step.parent.emit = step
 
 
 def _watch_serialize(tracing: Tracing, call: Call) -> Watch:
-    emitted = tracing.find(_Emitted)
-    step = stage(tracing, call, "serialize", ("to_executorch",))
+    name, outer = "serialize", tracing.step
+    if not isinstance(outer, ToExecutorchStep) or outer.emit is None:
+        hidden = not is_on_the_model(tracing, name)
+        context = Context(stage=None if hidden else name)
+        with tracing.running(Step(name, "stage", call, internal=hidden, context=context)):
+            return (yield)
+    step = SerializeStep(name, "stage", call, context=Context(stage=name), emit=outer.emit)
     with tracing.running(step):
         yield
-        if call.error is None and emitted is not None and not step.internal:
+        if call.error is None:
             chunks = pte.Chunks()
             call.result[0].write_to_file(chunks)
-            _report(tracing, step, pte.decode(chunks), emitted)
+            program = step.program = pte.decode(chunks)
+            details = SpanDetails(size_bytes=program.size, fingerprint=program.fingerprint)
+            tracing.span_for(step).add(details)
 
 
 _EMIT = "executorch.exir.emit"

@@ -1,4 +1,10 @@
-"""Sees every pass run, by whichever route it is called."""
+"""Sees every pass run, by whichever route it is called.
+
+- A pass that is an object is seen through `__call__`, `call` or `run` of its class, whichever is
+  entered first.
+- A function in a manager's list is swapped for a wrapper for the length of the manager's call.
+- A function that upstream calls by name is patched where it is defined.
+"""
 
 import contextlib
 import functools
@@ -6,15 +12,21 @@ import inspect
 import sys
 from typing import Any
 
-from passlight.probes.compile.changes import record_change, snapshot
-from passlight.probes.compile.dumps import Dumps
-from passlight.probes.compile.lowerings import method_in_progress
-from passlight.probes.core.patching import Call, Patch, Watch, original, watched
-from passlight.probes.core.steps import Step, Tracing
+from passlight.backends.registry import BACKENDS
+from passlight.compat.executorch import PROGRAM_MODULE
+from passlight.compat.pytorch import has_unsolved_constraints
+from passlight.events import Context
+from passlight.graphs.snapshot import Snapshot
+from passlight.probes.compile.stages import method_in_progress
+from passlight.probes.compile.steps import PassStep
+from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.wrappers import original, wrap
 
 _BASES = {"PassBase", "ExportedProgramPassBase"}
 _MANAGERS = {"PassManager"}
-_PROGRAM = "executorch.exir.program._program"
+_ADAPTERS = [backend.pass_adapter for backend in BACKENDS if backend.pass_adapter]
 
 
 def _inherits(value: Any, names: set[str]) -> bool:
@@ -26,42 +38,43 @@ def _run_pass(tracing: Tracing, call: Call, name: str, subject: Any, given: Any)
     outer = tracing.step
     if outer is None and "executorch.exir" not in sys.modules:
         return
-    before = snapshot(tracing, given)
-    context = {"pass": name, **method_in_progress(tracing)}
-    step = Step(name, "pass", call, name, subject, context=context, graph=before)
-    if outer and outer.kind == "pass" and outer.graph and before:
-        # A pass may run others on the graph that it was given, or on patterns of its own.
-        step.internal = not _same_model(outer, before.inputs)
+    context = Context(pass_name=name, method=method_in_progress(tracing))
+    step = PassStep(
+        name, "pass", call, python_name=name, subject=subject, context=context, given=given
+    )
+    step.graph = step.snapshot(given)
+    # A pass may run others on the graph that it was given, or on patterns of its own.
+    if isinstance(outer, PassStep) and outer.graph and step.graph:
+        step.internal = outer.internal or not _is_same_model(outer.graph, step.graph)
     with tracing.running(step, tracing.wants("pass", name)):
         yield
-        dumping = tracing.wants("graph", name) and not step.internal
-        if call.error is None and (step.span is not None or dumping):
-            after = snapshot(tracing, call.result) or snapshot(tracing, given)
-            if after and record_change(tracing, step, after) and dumping:
-                tracing.part(Dumps).graph(after, name, before=before)
 
 
-def _same_model(outer: Step, inputs: list[str]) -> bool:
-    assert outer.graph is not None
-    known = set(outer.graph.inputs)
-    return 2 * len(known.intersection(inputs)) > min(len(known), len(inputs)) or not known
+def _is_same_model(outer: Snapshot, inner: Snapshot) -> bool:
+    """Whether most of their inputs have the same names."""
+    known, inputs = set(outer.inputs), inner.inputs
+    return not known or 2 * len(known.intersection(inputs)) > min(len(known), len(inputs))
+
+
+def _adapted_by(instance: Any) -> Any:
+    """The pass that a backend's adapter stands in for. None if `instance` is no adapter."""
+    attributes = getattr(instance, "__dict__", {})
+    return next((attributes[name] for name in _ADAPTERS if name in attributes), None)
 
 
 def _watch_method(tracing: Tracing, call: Call) -> Watch:
     instance, outer = call.args[0] if call.args else None, tracing.step
     if (outer and outer.subject is instance) or not _inherits(instance, _BASES):
         return
-    # Arm's adapter stands in for the pass that it holds.
-    adapted = vars(instance).get("graph_pass") if hasattr(instance, "__dict__") else None
+    adapted = _adapted_by(instance)
     if adapted is not None and _reports_itself(adapted):
         return
     name = _name_of(instance if adapted is None else adapted)
-    planning = (
-        outer and outer.name == "to_executorch" and _inherits(instance, {"MemoryPlanningPass"})
-    )
-    context = {"stage": "memory_planning", **method_in_progress(tracing)} if planning else {}
-    stage = Step("memory_planning", "stage", call, context=context)
-    with tracing.running(stage) if planning else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        if outer and outer.name == "to_executorch" and _inherits(instance, {"MemoryPlanningPass"}):
+            context = Context(stage="memory_planning", method=method_in_progress(tracing))
+            stage = Step("memory_planning", "stage", call, context=context)
+            stack.enter_context(tracing.running(stage))
         yield from _run_pass(tracing, call, name, instance, call.argument(1))
 
 
@@ -94,24 +107,30 @@ def _reports_itself(function: Any) -> bool:
 
 
 def _with_spans(passes: list[Any]) -> list[Any]:
-    def wrap(function: Any) -> Any:
-        wrapper = watched(_LISTED, function, _name_of(function))
+    def standing_in(function: Any) -> Any:
+        wrapper = wrap(_LISTED, function, _name_of(function))
         # Managers name the failing pass in their error, and the message must stay the same.
         wrapper.__name__ = (
             function.__name__ if inspect.isfunction(function) else type(function).__name__
         )
         return wrapper
 
-    return [each if not callable(each) or _reports_itself(each) else wrap(each) for each in passes]
+    return [
+        standing_in(each) if callable(each) and not _reports_itself(each) else each
+        for each in passes
+    ]
 
 
 def _watch_manager(tracing: Tracing, call: Call) -> Watch:
     manager = call.args[0]
-    if getattr(manager, "constraints", None) and not getattr(manager, "_validated", True):
+    if has_unsolved_constraints(manager):
         # Constraints compare the passes themselves. If they cannot be met, the call says so.
         with contextlib.suppress(Exception):
-            manager.validate() if hasattr(manager, "validate") else manager.solve_constraints()
-        if not manager._validated:
+            if hasattr(manager, "validate"):
+                manager.validate()
+            else:
+                manager.solve_constraints()
+        if has_unsolved_constraints(manager):
             return
     passes = manager.passes
     standing_in = _with_spans(passes)
@@ -134,7 +153,7 @@ def _watch_pass_list(tracing: Tracing, call: Call) -> Watch:
 _FX = "torch.fx.passes"
 _PASSES = "executorch.exir.passes"
 _INLINE = {
-    _PROGRAM: ["lift_constant_tensor_pass"],
+    PROGRAM_MODULE: ["lift_constant_tensor_pass"],
     _PASSES: ["dead_code_elimination_pass", "to_scratch_op_pass"],
     f"{_PASSES}.constant_prop_pass": ["constant_prop_pass"],
     f"{_PASSES}.convert_constant_dim_order_pass": ["convert_constant_dim_order_pass"],
@@ -152,8 +171,7 @@ _INLINE = {
 }
 
 
-def inline_pass(module: str, name: str) -> Patch:
-    """The patch for a pass that is a plain function, called by name."""
+def _inline_pass(module: str, name: str) -> Patch:
     return Patch(f"passes.{name}", module, name, _watch_function)
 
 
@@ -174,6 +192,7 @@ PATCHES = (
             ("executorch.exir.pass_manager", "ExportedProgramPassManager"),
         )
     ),
-    Patch("pass_managers", _PROGRAM, "edge_to_executorch_passes", _watch_pass_list),
-    *(inline_pass(module, name) for module, names in _INLINE.items() for name in names),
+    Patch("pass_managers", PROGRAM_MODULE, "edge_to_executorch_passes", _watch_pass_list),
+    *(_inline_pass(module, name) for module, names in _INLINE.items() for name in names),
+    *(_inline_pass(at.module, at.name) for backend in BACKENDS for at in backend.inline_passes),
 )

@@ -5,11 +5,11 @@ import sys
 from types import FrameType
 from typing import Any
 
-from passlight.explain.returns import Return
-from passlight.probes.core.patching import is_wrapper_frame
+from passlight.explain.conditions import Return
+from passlight.probes.core.wrappers import is_wrapper_frame
 
 
-def is_refusal(result: Any) -> bool:
+def _is_refusal(result: Any) -> bool:
     return result is False or (type(result) is tuple and len(result) > 0 and result[0] is False)
 
 
@@ -44,7 +44,7 @@ class ReturnLog:
         return self._on_call
 
     def _on_event(self, frame: FrameType, event: str, result: Any) -> None:
-        if event == "return" and is_refusal(result) and not is_wrapper_frame(frame):
+        if event == "return" and _is_refusal(result) and not is_wrapper_frame(frame):
             caller = frame.f_back
             while caller is not None and is_wrapper_frame(caller):
                 caller = caller.f_back

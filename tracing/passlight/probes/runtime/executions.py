@@ -1,77 +1,127 @@
-"""Watches methods run. Most calls take a shortcut, which only notes how long they took."""
+"""Watches methods execute.
+
+Every execution takes one path, `_watch_execute`, under the lock of its program's ETDump buffer: it
+is numbered, timed and counted. Only a few are also steps, with a span. The sampler or a host's span
+says so beforehand, and a failure or an outlier afterwards. A model's run empties the processor's
+caches, which makes all Python around it slow, so the others build no step and emit nothing. For
+the same reason, whatever can be worked out once for a method belongs in `_Target`.
+"""
 
 import contextlib
-import functools
-import sys
-import time
-from collections.abc import Callable, Iterator
+import weakref
 from dataclasses import dataclass
-from typing import Any
+from time import perf_counter_ns, time_ns
+from typing import TYPE_CHECKING, Any
 
+from passlight.compat.executorch import BINDINGS
+from passlight.events import Context, SpanDetails
 from passlight.explain.runtime_errors import failed_instruction
-from passlight.probes.core.patching import Call, Patch, Watch, hide_frame
-from passlight.probes.core.steps import Step, Tracing
-from passlight.probes.runtime import loading
-from passlight.probes.runtime.loaded import STREAKS, Executed
-from passlight.probes.runtime.native_log import LISTENING, NativeLog
-from passlight.probes.runtime.registry import BINDINGS
+from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import SessionState, Tracing
+from passlight.probes.runtime import programs
+from passlight.probes.runtime.buffers import EtdumpBuffer, OpSpanParent
+from passlight.probes.runtime.loading import explainer
+from passlight.probes.runtime.native_log import NativeLog
+from passlight.probes.runtime.programs import Contents, LoadedMethod
 from passlight.probes.runtime.timings import Timings
 
+if TYPE_CHECKING:
+    from passlight.profiling.live import LiveProfile
 
-@dataclass
-class _Timed:
-    began: int = 0
-    duration: int = 0
-    drains: int = 0
+_BY_NAME = ("run_method", "plan_execute")
 
 
-def _target(call: Call) -> tuple[Any, str, Any]:
-    """The object that holds the ETDump buffer, the method's name, and the inputs."""
+@dataclass(frozen=True, slots=True)
+class _Target:
+    """All that an execution needs to know of its method. It keeps nothing of the bindings alive."""
+
+    name: str
+    contents: Contents
+    buffer: EtdumpBuffer
+    profile: "LiveProfile"
+
+
+class _Targets(SessionState):
+    """The methods that have executed in this session, so that a call finds its own in one step."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self.timings = tracing.state(Timings)
+        self.known: dict[tuple[int, str | None], _Target] = {}
+        """By the id of the object that is called, and the method's name if the call gives one."""
+        self._watched: dict[tuple[int, str | None], weakref.ref[Any]] = {}
+
+    def add(self, key: tuple[int, str | None], call: Call) -> _Target:
+        """Looks up the method of a first call, and knows it until the called object is freed."""
+
+        def forget(_: object) -> None:
+            self.known.pop(key, None)
+            self._watched.pop(key, None)
+
+        method = _method_called(self.tracing, call)
+        contents, buffer = method.program.contents, method.program.buffer
+        with buffer.lock:
+            target = _Target(method.name, contents, buffer, self.timings.profile_of(method))
+        self._watched[key] = weakref.ref(call.args[0], forget)
+        self.known[key] = target
+        return target
+
+
+def _method_called(tracing: Tracing, call: Call) -> LoadedMethod:
     target = call.args[0]
     if hasattr(target, "set_inputs"):
-        return *loading.program_of(target), call.argument(1, "inputs")
-    if call.name in ("run_method", "plan_execute"):
-        inputs = call.argument(2, "inputs") if call.name == "run_method" else None
-        return target, str(call.argument(1, "method_name")), inputs
-    return target, "forward", call.argument(1, "inputs")
+        return programs.method_of(tracing, target)
+    name = "forward"
+    if call.name in _BY_NAME:
+        name = str(call.argument(1, "method_name"))
+    return LoadedMethod(name, programs.program_of(tracing, target), target)
 
 
-def _step(tracing: Tracing, call: Call, log: NativeLog) -> Step:
-    holder, name, inputs = _target(call)
+def _inputs(call: Call) -> Any:
+    if call.name == "plan_execute":
+        return None
+    return call.argument(2 if call.name == "run_method" else 1, "inputs")
+
+
+def _step(tracing: Tracing, call: Call, name: str, contents: Contents, log: NativeLog) -> Step:
     failed_in = "execute" if call.name in ("__call__", "call") else call.name
-    step = Step("execute", "execute", call, failed_in, context={"method": name})
-    step.explain = loading.explainer(tracing, loading.loaded_of(tracing, holder), name, log, inputs)
+    step = Step("execute", "execute", call, python_name=failed_in, context=Context(method=name))
+    step.explain = explainer(tracing, contents, name, log, _inputs(call))
     return step
 
 
-@contextlib.contextmanager
-def _counted(tracing: Tracing, call: Call, log: NativeLog) -> Iterator[_Timed]:
-    """Counts one execution, whose times the block fills in, and gives it the spans it is due."""
-    holder, name, _ = _target(call)
-    loaded, timings = loading.loaded_of(tracing, holder), tracing.part(Timings)
-    step, timed = _step(tracing, call, log), _Timed()
-    # One buffer serves all of a program's methods, so they take turns.
-    with loaded.lock:
-        live = timings.begin(loaded, holder, name)
-        with_span, with_ops = live.sampler.next()
-        step.fields["execution"], timed.drains = live.sampler.executions, loaded.drains
-        with tracing.running(step, with_span or tracing.recorder.under_recording_host()):
-            yield timed
-            step.began, ended = timed.began, timed.began + timed.duration
-            if call.error is not None:
-                ran = failed_instruction(log.text, []) is not None
-                timings.failed(loaded, holder, ran and loaded.drains == timed.drains)
-                return
-            ops_under, undisturbed = None, timed.began > timings.interrupted_until
-            if (undisturbed and live.sampler.is_outlier(timed.duration)) or with_ops:
-                ops_under = tracing.span_for(step)
-                ops_under.fields["outlier"] = not with_ops or None
-            execution = Executed(live, ops_under, timed.began, ended)
-            timings.executed(loaded, holder, execution, timed.drains)
-            if step.span is not None:
-                step.span.end(ended)
-            else:
-                timings.open_streak(loaded, holder, live, call)
+class _ExecuteSpan:
+    """An execution's step, which is the running one until `close`. That records any failure."""
+
+    def __init__(
+        self,
+        tracing: Tracing,
+        call: Call,
+        target: _Target,
+        log: NativeLog,
+        number: int,
+        began: int | None = None,
+    ) -> None:
+        """`began` is given for an execution that has already run."""
+        step = _step(tracing, call, target.name, target.contents, log)
+        step.details.append(SpanDetails(execution=number))
+        self._tracing, self._step, self._stack = tracing, step, contextlib.ExitStack()
+        self._stack.enter_context(tracing.running(step, recorded=began is None))
+        if began is not None:
+            step.began = began
+
+    def parent_of_ops(self, began: int, duration: int, as_outlier: bool) -> OpSpanParent:
+        span = self._tracing.span_for(self._step)
+        if as_outlier:
+            span.add(SpanDetails(outlier=True))
+        return OpSpanParent(span, began, began + duration)
+
+    def end(self, at: int) -> None:
+        self._tracing.span_for(self._step).end(at)
+
+    def close(self) -> None:
+        self._stack.close()
 
 
 def _watch_failures(tracing: Tracing, call: Call) -> Watch:
@@ -79,88 +129,69 @@ def _watch_failures(tracing: Tracing, call: Call) -> Watch:
     with log:
         yield
     if call.error is not None:
-        with tracing.running(_step(tracing, call, log), recorded=False):
+        method = _method_called(tracing, call)
+        step = _step(tracing, call, method.name, method.program.contents, log)
+        with tracing.running(step, recorded=False):
             pass
 
 
 def _watch_execute(tracing: Tracing, call: Call) -> Watch:
-    if not tracing.wants("runtime"):
-        return (yield from _watch_failures(tracing, call))
-    log = NativeLog()
-    with _counted(tracing, call, log) as timed, log:
-        timed.began, started = time.time_ns(), time.perf_counter_ns()
-        yield
-        timed.duration = time.perf_counter_ns() - started
-
-
-def _count_late(call: Call, started: int, duration: int, drains: int, tracing: Tracing) -> None:
-    began, log = time.time_ns() - (time.perf_counter_ns() - started), NativeLog()
-    log.take(started)
-    with _counted(tracing, call, log) as timed:
-        timed.began, timed.duration, timed.drains = began, duration, drains
-
-
-def _shortcut(name: str, function: Any, watched: Callable[..., Any]) -> Callable[..., Any]:
-    """A model's run empties the processor's caches, so a Python call here costs microseconds."""
-    by_name, clock = name == "run_method", time.perf_counter_ns
-
-    def execute(*args: Any, **kwargs: Any) -> Any:
+    targets = tracing.state(_Targets)
+    key = id(call.args[0]), str(call.argument(1, "method_name")) if call.name in _BY_NAME else None
+    target = targets.known.get(key)
+    if target is None:
+        if not tracing.wants("runtime"):
+            return (yield from _watch_failures(tracing, call))
+        target = targets.add(key, call)
+    timings, buffer, profile = targets.timings, target.buffer, target.profile
+    host, log, span = tracing.recorder.host, NativeLog(), None
+    with buffer.lock:
+        interrupted = buffer.running
+        if interrupted is not None and interrupted is not profile:
+            # A signal handler's call. The block of the call that it interrupted is not yet listed.
+            timings.drain_before_strays(buffer)
+        with_span, with_ops = profile.sampler.next()
+        number, drains = profile.sampler.executions, buffer.drains
         try:
-            streak = STREAKS.get(id(args[0])) if len(args) > by_name else None
-            if (
-                streak is None
-                or streak.function is not function
-                or (by_name and args[1] is not streak.method_name)
-                or (streak.host.context() and streak.host.is_recording())
-            ):
-                return watched(*args, **kwargs)
-            loaded = streak.loaded
-            with loaded.lock:
-                failure, tee, started, drains = None, streak.tee, clock(), loaded.drains
-                if not streak.room or (sys.stderr is not tee.stream and sys.stderr is not tee):
-                    return watched(*args, **kwargs)
-                try:
-                    # Threads switch at calls, so none can take the tee away before it is used.
-                    sys.stderr = tee
-                    return function(*args, **kwargs)
-                except BaseException as error:
-                    failure = error
-                    raise
-                finally:
-                    if sys.stderr is tee and not LISTENING:
-                        sys.stderr = tee.stream
-                    duration = clock() - started
-                    ordinary = failure is None and duration <= streak.slow
-                    if ordinary and streak.room and loaded.drains == drains:
-                        streak.room -= 1
-                        streak.durations.append(duration)
-                        if not streak.room:
-                            streak.attend(streak.renew)
-                    else:
-                        call = Call(name, function, args, kwargs)
-                        call.error = failure
-                        streak.attend(
-                            functools.partial(_count_late, call, started, duration, drains)
-                        )
-                        failure = call.error = None
-        except BaseException as error:
-            hide_frame(error)
-            raise
+            buffer.switch_to(profile)
+            if with_span or (host and host.context() and host.is_recording()):
+                span = _ExecuteSpan(tracing, call, target, log, number)
+            with log:
+                began, started = time_ns(), perf_counter_ns()
+                yield
+                duration = perf_counter_ns() - started
 
-    return execute
+            failed, held_up = call.error is not None, began <= timings.last_write_ended
+            is_outlier = not failed and not held_up and profile.sampler.is_outlier(duration)
+            if span is None and (failed or is_outlier):
+                span = _ExecuteSpan(tracing, call, target, log, number, began)
+            if failed:
+                ran = failed_instruction(log.text, []) is not None
+                timings.count_failure(buffer, left_a_block=ran and buffer.drains == drains)
+            elif span is None:
+                timings.count(buffer, profile, duration, None, drains)
+            else:
+                parent = None
+                if with_ops or is_outlier:
+                    parent = span.parent_of_ops(began, duration, as_outlier=not with_ops)
+                timings.count(buffer, profile, duration, parent, drains)
+                span.end(began + duration)
+        finally:
+            buffer.switch_to(interrupted)
+            if span is not None:
+                span.close()
 
 
 _EXECUTING = {
     "ExecuTorchMethod": ("__call__", "call", "execute"),
-    "ExecuTorchModule": ("__call__", "forward", "run_method"),
+    "ExecuTorchModule": ("__call__", "forward", "run_method", "plan_execute"),
 }
 # The probe that loads programs: an ETDump is only safe to switch on while something drains it.
 PATCHES = (
     *(
-        Patch("runtime", BINDINGS, f"{kind}.{name}", _watch_execute, shortcut=_shortcut)
+        Patch("runtime", BINDINGS, f"{kind}.{name}", _watch_execute)
         for kind, names in _EXECUTING.items()
         for name in names
     ),
-    Patch("runtime", BINDINGS, "ExecuTorchModule.plan_execute", _watch_execute),
     Patch("runtime", BINDINGS, "ExecuTorchMethod.set_inputs", _watch_failures),
 )

@@ -1,21 +1,30 @@
-"""Watches programs load, in the bindings that `executorch.runtime` calls too."""
+"""Watches programs load, in the bindings that `executorch.runtime` calls too.
+
+A load is the one chance to switch a program's ETDump on. Where the script did not ask for that, it
+must not be able to tell: `has_etdump` and writing the ETDump answer as if it were off. Where it
+did, the buffer stays the script's, and we read the file that it writes.
+"""
 
 import contextlib
 import dataclasses
 import os
-import threading
-import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from passlight.compat.executorch import BINDINGS
 from passlight.errors import InputError
+from passlight.events import CheckFailure, Context, Place, RunWarning, SpanDetails
 from passlight.explain.failures import Explanation
 from passlight.explain.runtime_errors import explain_runtime, failed_instruction, kernel_checks
-from passlight.probes.core.patching import Call, Patch, Watch
-from passlight.probes.core.steps import Part, Step, Tracing
-from passlight.probes.runtime.loaded import STREAKS, Executed, Loaded, native
-from passlight.probes.runtime.native_log import LISTENING, NativeLog
-from passlight.probes.runtime.registry import BINDINGS, loaded_registry
+from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Tracing
+from passlight.probes.runtime import native_log, programs
+from passlight.probes.runtime.buffers import EnabledBy, EtdumpBuffer, unpatched
+from passlight.probes.runtime.native_log import NativeLog
+from passlight.probes.runtime.programs import Contents, LoadedMethod, LoadedProgram
+from passlight.probes.runtime.registry import loaded_registry
 from passlight.probes.runtime.timings import Timings
 from passlight.readers import pte
 from passlight.store import sourcemap
@@ -30,74 +39,57 @@ _LOADERS = {
     "_load_for_executorch_from_data_loader": 2,
 }
 
-# Not a session's: a program keeps recording into its buffer for as long as it lives.
-_programs = weakref.WeakKeyDictionary[Any, Loaded]()
-_methods = weakref.WeakKeyDictionary[Any, tuple[Any, str]]()
-"""For each method, its program and its name. The script may let go of the program."""
-
-
-_kept: set[Any] = set()
-
-
-class _Keeper(Part):
-    """A method writes to its program's ETDump, but does not keep the program alive. Once we no
-    longer see methods being loaded, a program that has more to load must stay for good."""
-
-    def on_fault(self) -> None:
-        for holder, loaded in list(_programs.items()):
-            if loaded.owner == "passlight" and hasattr(holder, "num_methods"):
-                names = {name for program, name in list(_methods.values()) if program is holder}
-                _kept.update([holder] * (len(names) < holder.num_methods()))
-
-    def close(self, exiting: bool) -> None:
-        self.on_fault()
-
 
 def after_fork() -> None:
-    STREAKS.clear()
-    LISTENING.clear()
-    for loaded in list(_programs.values()):
-        # Another thread may have held the lock, and the parent counts its own executions.
-        loaded.lock = threading.RLock()
-        unsettled = len(loaded.streak.durations) if loaded.streak else 0
-        inherited = len(loaded.undrained) + unsettled if loaded.owner == "script" else 0
-        loaded.streak = None
-        loaded.undrained, loaded.clean = [Executed(None, None, 0, 0)] * inherited, False
+    """Call it in a forked child, which has none of the parent's other threads or their calls."""
+    native_log.after_fork()
+    programs.after_fork()
 
 
-def _identify(
-    tracing: Tracing, source: Any
-) -> tuple[pte.Program | None, sourcemap.SourceMap | None]:
+def _identify(tracing: Tracing, source: object) -> Contents:
     try:
         if not isinstance(source, str | os.PathLike | bytes):
-            return None, None
+            return Contents()
         program = pte.decode(source) if isinstance(source, bytes) else pte.read(Path(source))
     except (InputError, OSError):
-        return None, None
+        return Contents()
     folder = tracing.recorder.folder
     try:
         found = sourcemap.find(program.fingerprint, folder, Path(tracing.recorder.settings.dir))
     except (InputError, OSError) as error:
-        tracing.recorder.warn("source_map", f"ops will have no model lines: {error}")
-        return program, None
+        reason = f"ops will have no model lines: {error}"
+        tracing.recorder.warn(RunWarning(code="source_map", reason=reason))
+        return Contents(program)
     if found is not None and found.run != folder.name:
         found = dataclasses.replace(found, program=None)
-    return program, found
+    return Contents(program, found)
 
 
-def explainer(tracing: Tracing, loaded: Loaded, name: str, log: NativeLog, inputs: Any) -> Any:
+def explainer(
+    tracing: Tracing, contents: Contents, name: str, log: NativeLog, inputs: Any
+) -> Callable[[BaseException], Explanation]:
+    """Makes a step's `explain`, which also records the checks that the runtime's log shows failed.
+
+    `name` is the method's, and is empty while the program itself loads.
+    """
+
     def explain(error: BaseException) -> Explanation:
-        heard, steps = log.text or str(error), loaded.steps(name)
+        heard, sources = log.text or str(error), contents.sources(name)
         for check in kernel_checks(heard):
-            fields = {"component": "runtime", "check": check.condition}
-            fields |= {"reason": check.message or check.condition, "code.file.path": check.file}
-            place = failed_instruction(heard, steps) or {}
-            tracing.recorder.event(
-                "check.failed", {**fields, "code.line.number": check.line, **place}
+            failed = CheckFailure(
+                component="runtime",
+                check=check.condition,
+                reason=check.message or check.condition,
+                file=check.file,
+                line=check.line,
+                place=failed_instruction(heard, sources) or Place(),
             )
+            tracing.recorder.emit(failed)
         given = [inputs] if hasattr(inputs, "dtype") else inputs
         given = given if isinstance(given, list | tuple) else None
-        return explain_runtime(error, heard, loaded_registry(), loaded.method(name), steps, given)
+        return explain_runtime(
+            error, heard, loaded_registry(), contents.method(name), sources, given
+        )
 
     return explain
 
@@ -109,90 +101,85 @@ def _replace_argument(call: Call, position: int, name: str, value: Any) -> None:
         call.kwargs = {**call.kwargs, name: value}
 
 
-def _watch_load(tracing: Tracing, call: Call) -> Watch:
-    name = "load_program" if call.name.startswith("_load_program") else call.name
-    position, timing = _LOADERS[call.name], tracing.wants("runtime")
-    owner = "script" if call.argument(position, "enable_etdump") else None
-    source = call.argument(0, "path", "program_path", "buffer")
+def _enable_etdump(call: Call, source: object, wanted: bool) -> EnabledBy:
+    position = _LOADERS[call.name]
+    if call.argument(position, "enable_etdump"):
+        return EnabledBy.SCRIPT
     # With a wrong type the call fails, and its message must not list arguments of ours.
     expected = bytes if "buffer" in call.name else object if "_from_" in call.name else str
-    if owner is None and timing and isinstance(source, expected):
-        owner = "passlight"
-        _replace_argument(call, position, "enable_etdump", True)
-        _replace_argument(call, position + 1, "debug_buffer_size", 0)
-    loaded, log = Loaded(*_identify(tracing, source), owner, source), NativeLog()
-    step = Step(name, "load", call, name, explain=explainer(tracing, loaded, "", log, None))
-    step.fields["fingerprint"] = loaded.program.fingerprint if loaded.program else None
-    step.fields |= loaded.source_map.link() if loaded.source_map else {}
+    if not wanted or not isinstance(source, expected):
+        return EnabledBy.NOBODY
+    _replace_argument(call, position, "enable_etdump", True)
+    _replace_argument(call, position + 1, "debug_buffer_size", 0)
+    return EnabledBy.PASSLIGHT
+
+
+def _watch_load(tracing: Tracing, call: Call) -> Watch:
+    name = "load_program" if call.name.startswith("_load_program") else call.name
+    source, timing = call.argument(0, "path", "program_path", "buffer"), tracing.wants("runtime")
+    enabled_by = _enable_etdump(call, source, timing)
+    contents, log = _identify(tracing, source), NativeLog()
+    step = Step(name, "load", call, python_name=name)
+    step.explain = explainer(tracing, contents, "", log, None)
+    if contents.program is not None:
+        step.details.append(SpanDetails(fingerprint=contents.program.fingerprint))
+    if contents.source_map is not None:
+        step.details.append(contents.source_map.link())
     # Lets go of programs that the script has dropped, before the next one needs their memory.
-    tracing.part(Timings).collect_idle()
+    tracing.state(Timings).drain_idle()
     with tracing.running(step, timing), log:
         yield
-        if call.error is None:
-            _programs[call.result] = loaded
-            tracing.part(_Keeper)
-    if call.error is None and timing and not native(call.result, "has_etdump")():
-        loaded.owner = None
-        tracing.part(Timings).no_tracer()
-
-
-def loaded_of(tracing: Tracing, holder: Any) -> Loaded:
-    loaded = _programs.get(holder)
-    if loaded is None:
-        loaded = _programs.setdefault(holder, Loaded(None, None, None))
-        if tracing.wants("runtime"):
-            reason = "a program was loaded before tracing began; load it again for op timings"
-            tracing.recorder.warn("loaded_before_tracing", reason)
-    return loaded
-
-
-def program_of(method: Any) -> tuple[Any, str]:
-    """A method's program and name. One that was loaded before tracing stands for its program."""
-    return _methods.get(method) or (method, method.method_meta().name())
+        if call.error is not None:
+            return
+        buffer = EtdumpBuffer(call.result, enabled_by)
+        programs.add_program(tracing, call.result, LoadedProgram(contents, buffer, source))
+    if timing and not unpatched(call.result, "has_etdump")():
+        buffer.disable()
+        tracing.state(Timings).warn_of_no_tracer()
 
 
 def _watch_load_method(tracing: Tracing, call: Call) -> Watch:
-    holder, name, log = call.args[0], str(call.argument(1)), NativeLog()
-    loaded = loaded_of(tracing, holder)
-    step = Step("load_method", "load", call, context={"method": name})
-    step.explain = explainer(tracing, loaded, name, log, None)
-    with loaded.lock, tracing.running(step, tracing.wants("runtime")), log:
-        tracing.part(Timings).collect(loaded, holder)
-        loaded.clean = False
+    handle, name, log = call.args[0], str(call.argument(1)), NativeLog()
+    program = programs.program_of(tracing, handle)
+    step = Step("load_method", "load", call, context=Context(method=name))
+    step.explain = explainer(tracing, program.contents, name, log, None)
+    with program.buffer.lock, tracing.running(step, tracing.wants("runtime")), log:
+        tracing.state(Timings).drain_before_strays(program.buffer)
         yield
         if call.error is None:
-            _methods[call.result] = holder, name
+            programs.add_method(call.result, LoadedMethod(name, program, handle))
 
 
 def _refuse_write(*_: Any, **__: Any) -> None:
     raise RuntimeError("No etdump found")
 
 
+def _read_back(path: Any) -> bytes:
+    with contextlib.suppress(OSError):
+        if Path(path).is_file():
+            return Path(path).read_bytes()
+    return b""
+
+
 def _watch_write(tracing: Tracing, call: Call) -> Watch:
-    loaded, path = _programs.get(call.args[0]), call.argument(1, "path")
-    if loaded is None or loaded.owner is None:
+    buffer, path = programs.buffer_of(call.args[0]), call.argument(1, "path")
+    if buffer is None or buffer.enabled_by is EnabledBy.NOBODY:
         return
-    if loaded.owner != "script":
+    if buffer.enabled_by is EnabledBy.PASSLIGHT:
         # The script never asked for an ETDump, and this is what it would have been told.
         call.function = _refuse_write
-    elif (saved := loaded.saved) is not None:
+    elif (saved := buffer.saved) is not None:
         call.function = lambda *_, **__: Path(path).write_bytes(saved) and None
-    timings, data = tracing.part(Timings), b""
-    with loaded.lock:
-        timings.settle(loaded)
+    with buffer.lock:
         yield
-        loaded.drains += call.error is None
-        if call.error is None and loaded.owner == "script" and loaded.undrained:
-            with contextlib.suppress(OSError):
-                data = Path(path).read_bytes() if Path(path).is_file() else b""
-            with timings.lock:
-                timings.count_script_dump(loaded, data)
+        if call.error is None and (batch := buffer.take_batch()).profiles:
+            tracing.state(Timings).count_script_etdump(buffer, batch, _read_back(path))
 
 
 def _watch_has_etdump(tracing: Tracing, call: Call) -> Watch:
     yield
-    loaded = _programs.get(call.args[0])
-    if loaded is not None and loaded.owner == "passlight":
+    buffer = programs.buffer_of(call.args[0])
+    if buffer is not None and buffer.enabled_by is EnabledBy.PASSLIGHT:
         call.result = False
 
 

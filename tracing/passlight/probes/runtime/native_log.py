@@ -1,64 +1,63 @@
-"""Hears what the runtime logs during a call, which still goes on to the user's stderr."""
+"""Hears what the runtime logs during a call, which still goes on to the user's stderr.
 
-import collections
+The bindings look up `sys.stderr` as each call begins, and write the runtime's log to it. So a tee
+stands in for it while any call is running, and the last call to end puts the stream back. Threads
+share that tee with no lock: Python switches threads only at a call or a loop, so there must be
+neither between looking at `sys.stderr` and acting on what was seen.
+"""
+
 import sys
 import threading
-import time
-import weakref
 from typing import Any
 
-_heard = collections.deque[tuple[int, int, str]](maxlen=1000)
-"""The last writes, each with its thread and time."""
-LISTENING: set[int] = set()
-"""The threads that need the tee to stay in place."""
 
-
-class Tee:
-    """Stands in for `sys.stderr`, which the bindings look up as each call begins."""
-
-    def __init__(self, stream: Any) -> None:
-        self.stream = stream
+class _Tee:
+    _stream: Any
+    _logs: "list[NativeLog]"
 
     def write(self, text: str) -> Any:
-        _heard.append((threading.get_ident(), time.perf_counter_ns(), text))
-        return self.stream.write(text)
+        thread = threading.get_ident()
+        for log in self._logs.copy():
+            if log.thread == thread:
+                log.text += text
+        return self._stream.write(text)
 
     def flush(self) -> Any:
         # The bindings look this up on every call, and `__getattr__` is the slow way there.
-        return self.stream.flush()
+        return self._stream.flush()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.stream, name)
-
-
-_tees = weakref.WeakValueDictionary[int, Tee]()
-
-
-def tee_of_stderr() -> Tee:
-    """One for all threads, so that they can tell that it is in place."""
-    stream: Any = sys.stderr
-    return stream if isinstance(stream, Tee) else _tees.setdefault(id(stream), Tee(stream))
+        return getattr(self._stream, name)
 
 
 class NativeLog:
-    def __init__(self) -> None:
-        self.text = ""
+    """A context manager that gathers in `text` what its thread writes to stderr meanwhile."""
+
+    text = ""
 
     def __enter__(self) -> None:
-        self._since = time.perf_counter_ns()
-        LISTENING.add(threading.get_ident())
-        tee = tee_of_stderr()
-        if sys.stderr is tee.stream is not None:
-            sys.stderr = tee
+        self.thread, tee = threading.get_ident(), _Tee()
+        stream: Any = sys.stderr
+        if stream.__class__ is _Tee:
+            tee = stream
+        else:
+            tee._stream, tee._logs = stream, []
+            if stream is not None:
+                sys.stderr = tee
+        self._tee = tee
+        tee._logs.append(self)
 
     def __exit__(self, *_: object) -> None:
-        LISTENING.discard(threading.get_ident())
-        if isinstance(stream := sys.stderr, Tee) and not LISTENING:
-            sys.stderr = stream.stream
-        self.take(self._since)
+        tee = self._tee
+        tee._logs.remove(self)
+        if not tee._logs and sys.stderr is tee:
+            sys.stderr = tee._stream
 
-    def take(self, since: int) -> None:
-        """Sets `text` to what this thread has logged since that `perf_counter_ns`."""
-        if _heard and _heard[-1][1] >= since:
-            thread = threading.get_ident()
-            self.text = "".join(s for by, at, s in list(_heard) if by == thread and at >= since)
+
+def after_fork() -> None:
+    """Forgets the calls of the parent's other threads, which will never end in the child."""
+    tee: Any = sys.stderr
+    if isinstance(tee, _Tee):
+        tee._logs = [log for log in tee._logs if log.thread == threading.get_ident()]
+        if not tee._logs:
+            sys.stderr = tee._stream

@@ -1,4 +1,9 @@
-"""When a running program's statistics are written."""
+"""When a running program's statistics are written.
+
+A write costs time for each row, and holds up a program that is executing. So the timer's intervals
+grow, and a busy program waits until the write is a small share of the time that has passed. An idle
+one is written at the next tick. No wait is longer than the user's interval.
+"""
 
 import contextlib
 import threading
@@ -13,25 +18,32 @@ _BUSY_SECONDS_A_ROW = 0.05
 class Pacer:
     """A timer whose intervals grow. Its owner's lock must be held around each call."""
 
-    def __init__(self, longest: float, on_timer: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        longest: float,
+        on_timer: Callable[[], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """`longest` caps every wait, in seconds. `on_timer` runs on the timer's own thread."""
+        self._clock = clock
         self._longest = longest
         self._on_timer = on_timer
         self._interval = _FIRST_INTERVAL
         self._timer: threading.Timer | None = None
         self._since = 0.0
         self._executions = 0
-
-    @property
-    def is_set(self) -> bool:
-        return self._timer is not None
+        self.is_set = False
+        """Whether a write is on its way."""
 
     def set(self) -> None:
-        if self._timer is None:
-            self._since = time.monotonic()
+        """Starts the next interval, unless one is running."""
+        if not self.is_set:
+            self._since = self._clock()
             self._start(min(self._interval, self._longest))
             self._interval = min(4 * self._interval, self._longest)
 
     def _start(self, seconds: float) -> None:
+        self.is_set = True
         self._timer = threading.Timer(seconds, self._on_timer)
         self._timer.daemon = True
         # Python 3.12 starts no thread during exit, and the last write is then about to be made.
@@ -41,12 +53,13 @@ class Pacer:
     def is_due(self, executions: int, rows: int) -> bool:
         """For `on_timer` to ask. A busy program waits until it can afford a write."""
         busy, self._executions = executions != self._executions, executions
-        left = self._since + min(self._longest, rows * _BUSY_SECONDS_A_ROW) - time.monotonic()
-        self._timer = None
+        left = self._since + min(self._longest, rows * _BUSY_SECONDS_A_ROW) - self._clock()
+        self.is_set = False
         if busy and left > 0:
             self._start(min(left, _FIRST_INTERVAL))
-        return self._timer is None
+        return not self.is_set
 
     def cancel(self) -> None:
+        """Stops the timer for good."""
         if self._timer is not None:
             self._timer.cancel()

@@ -8,21 +8,20 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
+from passlight.compat.executorch import BINDINGS, registered_names
 from passlight.explain.runtime_errors import Registry
 from passlight.settings import untraced_environment
 
-BINDINGS = "executorch.extension.pybindings.portable_lib"
 _ASK = (
-    f"import json, {BINDINGS} as lib\n"
-    "print(json.dumps([lib._get_operator_names(), lib._get_registered_backend_names()]))"
+    "import json, passlight.compat.executorch as upstream\n"
+    "print(json.dumps(upstream.registered_names()))"
 )
 
 
 def loaded_registry() -> Registry:
-    bindings: Any = sys.modules[BINDINGS]
-    return Registry.of(bindings._get_operator_names(), bindings._get_registered_backend_names())
+    """What the runtime in this process has now. Importing a library of kernels adds to it."""
+    return Registry.of(*registered_names())
 
 
 @functools.cache

@@ -59,7 +59,11 @@ def _choice(value: Any, choices: dict[str, int], what: str) -> str:
 def vulkan_tensor_info(
     sizes: Iterable[Any], storage: Any = "TEXTURE_3D", layout: Any = "TENSOR_CHANNELS_PACKED"
 ) -> VulkanTensorInfo:
-    """Raises ValueError for a storage or layout that cannot be derived, such as int8 blocks."""
+    """The padding, strides and extents that the runtime gives a tensor of these sizes.
+
+    `storage` and `layout` are names, or members of the serialization schema's enums. Raises
+    ValueError for one that cannot be derived, such as int8 blocks.
+    """
     storage, layout = _choice(storage, _BLOCKS, "storage"), _choice(layout, _PACKED_DIMS, "layout")
     shape = tuple(plain_size(size) for size in sizes)
     if len(shape) > _MAX_RANK or any(isinstance(size, int) and size < 0 for size in shape):

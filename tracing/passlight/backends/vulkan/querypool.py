@@ -3,10 +3,11 @@
 import csv
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from passlight.backends.vulkan import shaders
 from passlight.errors import InputError
-from passlight.readers import shaders
+from passlight.events import Place
+from passlight.profiling.kernels import Kernel, Log, LogFormat, Sample, Timed
 
 _TITLES = ("Kernel Name", "Global Workgroup Size", "Local Workgroup Size", "Duration (ns)")
 _SIZE = r"\{\s*\d+,\s*\d+,\s*\d+\s*\}"
@@ -17,15 +18,7 @@ _DURATION = re.compile(r"[0-9]{1,15}(\.0+)?|[0-9]{1,3}(,[0-9]{3}){1,4}")
 _DELIMITER = re.compile(r'(?:Name|Size|\(ns\))"? *([\t,;])', re.I)
 
 
-@dataclass(frozen=True)
-class Dispatch:
-    shader: shaders.Shader
-    global_workgroup: str
-    local_workgroup: str
-    duration_ns: int
-
-
-def is_header(line: str) -> bool:
+def _is_header(line: str) -> bool:
     return sum(title.lower() in line.lower() for title in _TITLES) >= 3
 
 
@@ -56,7 +49,7 @@ class _Columns:
         return [cells[i] for i in self._indexes] if len(cells) > max(self._indexes) else None
 
 
-def _dispatch(line: str, columns: _Columns, where: str) -> Dispatch:
+def _dispatch(line: str, columns: _Columns, where: str) -> Sample:
     try:
         name, *sizes, duration = map(str.strip, columns.cells(line) or ["", "", ""])
     except csv.Error as error:
@@ -65,25 +58,37 @@ def _dispatch(line: str, columns: _Columns, where: str) -> Dispatch:
         raise InputError(f"{where} is a shader's row, but it is cut short or has no name")
     if not _DURATION.fullmatch(duration):
         raise InputError(f"{where} needs a whole number of ns, but has {duration!r}")
-    shader = shaders.decode(name) or shaders.Shader(name.split()[-1] if columns.prefixed else name)
+    shader = shaders.decode(name) or Kernel(name.split()[-1] if columns.prefixed else name)
     first, second = ("{" + ", ".join(re.findall(r"\d+", size)) + "}" for size in sizes)
-    return Dispatch(shader, first, second, int(duration.partition(".")[0].replace(",", "")))
+    timed = Timed(
+        name=shader.name,
+        kind="kernel",
+        place=Place(op=shader.op),
+        tensors=shader.tensors,
+        global_workgroup=first,
+        local_workgroup=second,
+    )
+    return Sample(timed, int(duration.partition(".")[0].replace(",", "")))
 
 
-def decode(lines: Iterable[str], name: str) -> list[list[Dispatch]]:
-    """One list of dispatches a table, which is one a delegate call."""
-    tables: list[list[Dispatch]] = []
+def _read(lines: Iterable[str], name: str) -> Log:
+    """Each table is one delegate call."""
+    tables: list[list[Sample]] = []
     columns = None
     for number, line in enumerate(lines, 1):
-        if is_header(line):
+        if _is_header(line):
             columns = _Columns(line.strip("\n"), f"{name} line {number}")
             tables.append([])
         elif columns is not None and _is_row(line):
             tables[-1].append(_dispatch(line.strip("\n"), columns, f"{name} line {number}"))
     if not any(tables):
         raise InputError(f"{name} has a QueryPool header, but no shader rows under it")
-    return [table for table in tables if table]
+    samples = [sample for table in tables for sample in table]
+    return Log(samples, backend=shaders.BACKEND_ID, calls=[table for table in tables if table])
 
 
 def _is_row(line: str) -> bool:
     return bool(_SHADER_ROW.search(line)) or len(re.findall(_SIZE, line)) == 2
+
+
+LOG_FORMAT = LogFormat("a QueryPool report", "QueryPool header", _is_header, _read)

@@ -1,4 +1,9 @@
-"""Ties the kernels that ran inside a delegate to the nodes of its graph."""
+"""Ties the kernels that ran inside an XNNPACK delegate to the nodes of its graph.
+
+The runtime does not say which node a kernel belongs to. Kernels run in node order, but not one to
+one: some are added and some are dropped. So the two sequences are aligned by operator family, as
+a diff aligns lines. A kernel gets a node only if every best alignment agrees on it.
+"""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +11,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from passlight.readers.shaders import Shader
 from passlight.store.sourcemap import DelegateNode
 
 MAX_CELLS = 40_000_000
@@ -66,9 +70,7 @@ def _best_scores(scores: NDArray[np.int8]) -> NDArray[np.int32]:
     return best
 
 
-def align_xnnpack(
-    nodes: Sequence[DelegateNode], kernels: Sequence[str]
-) -> list[DelegateNode | None]:
+def align(nodes: Sequence[DelegateNode], kernels: Sequence[str]) -> list[DelegateNode | None]:
     """For each kernel its node, where every best alignment of the two sequences agrees on it."""
     slots, families = _slots(nodes), [_family(kernel) for kernel in kernels]
     if not slots or len(slots) * len(kernels) > MAX_CELLS:
@@ -85,18 +87,7 @@ def align_xnnpack(
         on_best = (scores[:, j] > 0) & (before[:-1, j] + scores[:, j] + after[1:, j + 1] == best)
         candidates = [slots[i][0] for i in np.flatnonzero(on_best)]
         sources = {
-            tuple(map(n.fields.get, ("op", "model_file", "model_line", "module")))
-            for n in candidates
+            (n.place.op, n.place.model_file, n.place.model_line, n.place.module) for n in candidates
         }
         matches.append(candidates[0] if len(sources) == 1 and not may_be_extra else None)
     return matches
-
-
-def match_shader(nodes: Sequence[DelegateNode], shader: Shader) -> DelegateNode | None:
-    """The node of this operator that has the shader's node id or output, or is the only one."""
-    named = [node for node in nodes if node.name == shader.operator]
-    for trait in (f"id:{shader.node_id}", f"output:{shader.last_value}", None):
-        found = [node for node in named if trait is None or trait in node.traits]
-        if len(found) == 1:
-            return found[0]
-    return None

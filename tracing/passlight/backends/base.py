@@ -1,0 +1,121 @@
+"""What a backend can declare. Every part is optional.
+
+A backend that declares nothing still gets partition and preprocess spans, a generic graph dump, and
+reasons from ExecuTorch's and fx's own support checks. The declarations are plain data and
+functions: the probes turn them into patches, and nothing here imports the backend itself.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from passlight.events import Place
+from passlight.events.common import JsonObject
+from passlight.explain.hints import Hint
+from passlight.explain.refusals import Wording
+from passlight.profiling.kernels import DeviceEvents, LogFormat
+from passlight.store.sourcemap import DelegateNode
+
+
+class Arguments(Protocol):
+    """The arguments of one call of a backend's function. A method's first is `self`."""
+
+    def argument(self, position: int, *names: str) -> Any:
+        """The argument at `position`, or else under one of `names`."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A function or a method in a backend's package."""
+
+    module: str
+    name: str
+    """`function` or `Class.method`."""
+    subclasses: bool = False
+    """Whether subclasses' own versions of the method are meant too."""
+
+
+ReadReason = Callable[[Arguments], tuple[Any, str]]
+"""Gives the node, or None for the one that is being checked, and the message."""
+
+
+def node_and_reason(call: Arguments) -> tuple[Any, str]:
+    """Reads a call of the usual form: a method that takes a node and a reason."""
+    return call.argument(1, "node"), call.argument(2, "reason")
+
+
+@dataclass(frozen=True)
+class ReasonLog:
+    """A function through which the partitioner says why it refuses a node."""
+
+    target: Target
+    read: ReadReason = node_and_reason
+
+
+@dataclass(frozen=True)
+class NodeBuilder:
+    """The function that adds one fx node to the backend's own graph."""
+
+    target: Target
+    read: Callable[[Arguments, int, Callable[[Any], Place]], list[DelegateNode]]
+    """Called once it has returned, with how many nodes are known already and a function that gives
+    an fx node's place. Gives the nodes that it added."""
+
+
+@dataclass(frozen=True)
+class DumpedNode:
+    """One node of a dumped graph, with the ids of the values that it reads and writes."""
+
+    op: str
+    source: JsonObject
+    reads: Sequence[int]
+    writes: Sequence[int]
+
+
+@dataclass(frozen=True)
+class DumpFormat:
+    """How the backend's own graph is written as a graph dump, and read from one."""
+
+    name: str
+    serializer: Target
+    """The function whose first argument is the finished graph."""
+    write: Callable[[Any, Sequence[DelegateNode]], JsonObject]
+    read: Callable[[Mapping[str, Any]], list[DumpedNode]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """All that passlight knows of one backend."""
+
+    name: str
+    """What its probes are called."""
+    ids: tuple[str, ...]
+    """The names of its `BackendDetails` classes, which a `.pte` knows it by."""
+    wording: Wording = field(default_factory=Wording)
+    hints: tuple[Hint, ...] = ()
+    build_option: str | None = None
+    """The CMake option that builds it into a runtime."""
+    reason_log: ReasonLog | None = None
+    inline_passes: tuple[Target, ...] = ()
+    """Its passes that are plain functions, called by name."""
+    pass_adapter: str | None = None
+    """The attribute under which its adapters hold the pass that they stand in for."""
+    node_builder: NodeBuilder | None = None
+    dump: DumpFormat | None = None
+    device_events: DeviceEvents | None = None
+    logs: tuple[LogFormat, ...] = ()
+    """The text files that its runtime prints."""
+
+
+def json_data(value: Any, adapt: Callable[[Any], Any]) -> Any:
+    """A backend's dataclasses as lists and dicts. Each value goes through `adapt` first."""
+    value = adapt(value)
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {name: json_data(member, adapt) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_data(item, adapt) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

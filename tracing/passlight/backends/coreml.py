@@ -1,0 +1,29 @@
+"""Core ML, which logs each of its reasons once, and without the node."""
+
+from passlight.backends.base import Arguments, Backend, ReasonLog, Target
+from passlight.explain.refusals import KnownMessage, Wording, unsupported
+
+
+def _logged_reason(call: Arguments) -> tuple[None, str]:
+    message = str(call.argument(1)).removeprefix("Skipping op for CoreML delegation because ")
+    return None, message.partition("  Overriding")[0]
+
+
+BACKEND = Backend(
+    name="coreml",
+    ids=("CoreMLBackend",),
+    wording=Wording(
+        (
+            KnownMessage("skip_ops_for_coreml_delegation", "blocklist", "excluded"),
+            unsupported(r"^(?!.* with ).*not supported by CoreML"),
+        )
+    ),
+    build_option="EXECUTORCH_BUILD_COREML",
+    reason_log=ReasonLog(
+        Target(
+            "executorch.backends.apple.coreml.partition.coreml_partitioner",
+            "_OperatorsSupportedForCoreMLBackend.log_once",
+        ),
+        _logged_reason,
+    ),
+)

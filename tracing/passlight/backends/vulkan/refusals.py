@@ -1,0 +1,32 @@
+"""How Vulkan words its refusals, and what to do about them."""
+
+from passlight.backends.base import ReasonLog, Target
+from passlight.explain.hints import Hint
+from passlight.explain.refusals import KnownMessage, Wording, unsupported
+
+REASON_LOG = ReasonLog(
+    Target(
+        "executorch.backends.vulkan.partitioner.vulkan_partitioner",
+        "VulkanSupportedOperators.log_skip",
+    ),
+)
+
+WORDING = Wording(
+    (
+        unsupported("no operator implementation|Op is compatible"),
+        KnownMessage("allowlist", "allowlist", "excluded"),
+        KnownMessage("blocklist", "blocklist", "excluded"),
+        KnownMessage("contains bool tensor|no dynamic shape support", "options", "excluded"),
+        KnownMessage(
+            "of non compatible linear node|has an unsupported consumer", "neighbour", "neighbour"
+        ),
+    )
+)
+
+HINTS = (
+    Hint(
+        "conv_batch",
+        "Export with a batch size of 1.",
+        when=lambda problem: "batches" in problem.values,
+    ),
+)

@@ -1,0 +1,66 @@
+"""Vulkan's events in an ETDump: the phases of a call, and each shader, whose name is JSON."""
+
+import contextlib
+import json
+import re
+from collections.abc import Sequence
+
+from passlight.events.common import JsonObject
+from passlight.profiling.kernels import DeviceEvents, Kernel
+from passlight.store.sourcemap import DelegateNode
+
+BACKEND_ID = "VulkanBackend"
+
+# Found by pattern, since blits and infinite doubles make the name invalid as JSON.
+_KERNEL = re.compile(r'"kernel_name":\s*"?([^",}]+)')
+_OPERATOR = re.compile(r'"operator":\s*\{\s*"name":\s*"([^"]+)"')
+_NODE_ID = re.compile(r'"delegate_node_id":\s*(\d{1,10})')
+_VALUE_REF = re.compile(r'"value_ref":\s*(\d{1,10})')
+_TENSOR = re.compile(r'\{"type": "TENSOR",[^{}]*\}')
+# These move a delegate's inputs and outputs, and bear the name of whichever operator came before.
+_COPY = re.compile(r"nchw_to_|_to_nchw")
+
+
+def _tensors(name: str) -> list[JsonObject]:
+    tensors: list[JsonObject] = []
+    for found in _TENSOR.findall(name):
+        with contextlib.suppress(ValueError, RecursionError):
+            tensor = json.loads(found)
+            tensors.append(
+                {key: tensor.get(key) for key in ("dtype", "sizes", "storage", "packed_dim")}
+            )
+    return tensors
+
+
+def decode(name: str) -> Kernel | None:
+    """None if `name` is not in the runtime's JSON form, with or without its outer braces."""
+    kernel, operator = _KERNEL.search(name), _OPERATOR.search(name)
+    if kernel is None:
+        return None
+    if operator is None or _COPY.search(kernel[1]):
+        return Kernel(kernel[1], on_gpu=True)
+    traits = []
+    if node_id := _NODE_ID.search(name):
+        traits.append(f"id:{int(node_id[1])}")
+    if values := _VALUE_REF.findall(name):
+        traits.append(f"output:{int(values[-1])}")
+    return Kernel(kernel[1], operator[1], _tensors(name) or None, traits, on_gpu=True)
+
+
+def _node_of(shader: Kernel, nodes: Sequence[DelegateNode]) -> DelegateNode | None:
+    """The node of this operator that has the shader's node id or output, or is the only one."""
+    named = [node for node in nodes if node.name == shader.op]
+    for trait in shader.traits:
+        found = [node for node in named if trait in node.traits]
+        if len(found) == 1:
+            return found[0]
+    return named[0] if len(named) == 1 else None
+
+
+DEVICE_EVENTS = DeviceEvents(
+    match=lambda nodes, shaders: [_node_of(shader, nodes) for shader in shaders],
+    matched_by="id",
+    decode=decode,
+    is_phase=lambda name: name.startswith("ETVK_"),
+    gpu_phase="ETVK_COMPUTE_GRAPH_EXECUTE",
+)

@@ -1,0 +1,15 @@
+"""XNNPACK, the CPU backend."""
+
+from passlight.backends.base import Backend
+from passlight.backends.xnnpack import graph, kernels, refusals
+
+BACKEND = Backend(
+    name="xnnpack",
+    ids=("XnnpackBackend",),
+    wording=refusals.WORDING,
+    hints=refusals.HINTS,
+    build_option="EXECUTORCH_BUILD_XNNPACK",
+    node_builder=graph.NODE_BUILDER,
+    dump=graph.DUMP,
+    device_events=kernels.DEVICE_EVENTS,
+)

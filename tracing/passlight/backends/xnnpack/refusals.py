@@ -1,0 +1,63 @@
+"""How XNNPACK words its refusals, and what to do about them."""
+
+import sys
+
+from passlight.explain.hints import Hint, hint_for_code
+from passlight.explain.refusals import KnownMessage, Wording
+
+
+def _has_config(name: str) -> bool:
+    configs = sys.modules["executorch.backends.xnnpack.partition.config"].ALL_PARTITIONER_CONFIGS
+    return any(config.target_name == name for config in configs)
+
+
+WORDING = Wording(
+    (
+        KnownMessage("not enabled precision types", "precisions", "excluded"),
+        KnownMessage("weight to be a static param", "static_weight"),
+        KnownMessage("only supports keepdim=True", "keepdim"),
+        KnownMessage("dim must be the last dim", "softmax_dim"),
+        KnownMessage("zero-padding in the averaging", "count_include_pad"),
+        KnownMessage("only support (int powers|power == 2)", "power"),
+    ),
+    has_config=_has_config,
+)
+
+HINTS = (
+    Hint(
+        "bfloat16",
+        "Pass enable_bf16=True to XnnpackPartitioner, or convert the model with .float().",
+        when=lambda problem: problem.dtype == "bfloat16",
+    ),
+    Hint(
+        "float64",
+        "Convert the model and its inputs with .float().",
+        when=lambda problem: problem.dtype == "float64",
+    ),
+    Hint(
+        "static_weight",
+        "Give the parameter itself as the weight: F.linear(x, w) in place of x @ w.t().",
+        "static_weight",
+        when=lambda problem: problem.op.startswith(("aten.mm.", "aten.addmm.")),
+    ),
+    Hint(
+        "attention",
+        "XNNPACK takes attention written with torch.bmm and softmax on 3-D tensors.",
+        when=lambda problem: problem.origin == "scaled_dot_product_attention",
+    ),
+    hint_for_code("keepdim", "Pass keepdim=True, then flatten."),
+    hint_for_code(
+        "softmax_dim", "Transpose that dimension to the end, take softmax(-1), and transpose back."
+    ),
+    hint_for_code("count_include_pad", "Pad with F.pad first, and pool with padding=0."),
+    hint_for_code(
+        "power",
+        "Write a whole power as a product, such as x * x * x, and a power of 0.5 as x.sqrt().",
+    ),
+    hint_for_code(
+        "precisions", "Add this op's precision to `config_precisions`, or leave that argument out."
+    ),
+    hint_for_code(
+        "no_partitioner", "Pass partitioner=[XnnpackPartitioner()] to to_edge_transform_and_lower."
+    ),
+)

@@ -1,0 +1,155 @@
+"""Turns what one check said, and the condition that decided it, into a refusal with a code.
+
+A backend's messages are the only English that is ever matched. Its `Wording` gives each known one
+a reason code, and everything downstream decides on that.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from passlight.events import Cause
+from passlight.explain.conditions import Condition
+
+
+@dataclass(frozen=True)
+class KnownMessage:
+    """A message of a backend's, as a pattern that is searched for in any letter case."""
+
+    pattern: str
+    code: str
+    cause: Cause = "constraint"
+
+
+def unsupported(pattern: str) -> KnownMessage:
+    """A message which says that the backend has no such op."""
+    return KnownMessage(pattern, "unsupported_op", "unsupported_op")
+
+
+_USUAL_VAGUE = (
+    r"invalid dtype|(dtype|op args|op|node|operator) (is )?(not supported|unsupported)\.?"
+)
+_USUAL_MESSAGES = (
+    unsupported(
+        r"no operator implementation|unsupported (op|operator|target)\b(?! (arg|input))"
+        r"|no (kernel|implementation)|not (included )?in (the )?(list of )?\w*support"
+    ),
+)
+_ANY_BACKENDS_MESSAGES = (
+    KnownMessage("alpha != 1", "alpha"),
+    KnownMessage("is in blocklist", "blocklist"),
+    KnownMessage("is not in allowlist", "allowlist"),
+)
+_CHECK_CODES = (
+    (r"dtype|mixed input", "invalid_dtype"),
+    (r"shape|rank|\bdims?\b|numel|batch", "invalid_shape"),
+)
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How one backend words its refusals. The defaults suit a backend that we do not know."""
+
+    messages: tuple[KnownMessage, ...] = _USUAL_MESSAGES
+    """The first that matches wins. Any other message is a `constraint`."""
+    vague: str = _USUAL_VAGUE
+    """Messages that need the deciding condition to be of any use."""
+    needs_conditions: bool = True
+    """False if a message is all there is to say, and reading the check's source would mislead."""
+    tidy: Callable[[str], str] = lambda message: message
+    """Takes the clutter out of a message."""
+    at_boundary: str | None = None
+    """Why it leaves out a quantize op that its checks accepted, beside an op that it took."""
+    has_config: Callable[[str], bool] = lambda _: False
+    """Whether the backend ships a config of this name, whatever this partitioner was given."""
+
+    def is_vague(self, message: str) -> bool:
+        """Whether the message says no more than that the check said no."""
+        return bool(re.fullmatch(self.vague, message.strip(), re.I))
+
+    def recognize(self, message: str) -> KnownMessage | None:
+        """The known message that this is, if any."""
+        for known in (*self.messages, *_ANY_BACKENDS_MESSAGES):
+            if re.search(known.pattern, message, re.I):
+                return known
+        return None
+
+
+@dataclass(frozen=True)
+class Message:
+    """What a check logged, and from which line of its source."""
+
+    text: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a partitioner does not take one op."""
+
+    cause: Cause
+    reason: str
+    code: str = ""
+    """The reason code, which hints are keyed on. Empty where the reason is not a known one."""
+    op: str | None = None
+    """The op that was checked. The op that falls back may be a piece of it."""
+    check: str = ""
+    """The check's code in `check.failed`."""
+    dtype: str | None = None
+    values: Mapping[str, str] = field(default_factory=dict)
+    file: str | None = None
+    line: int | None = None
+
+
+def _with_condition(message: str | None, condition: Condition, wording: Wording) -> str:
+    """The reason for a failed constraint. A message that gives its values needs nothing added."""
+    if message is None:
+        return condition.phrase
+    if wording.is_vague(message):
+        return f"{message}: {condition.phrase}"
+    if re.search(r"\bgot\b|\[.*\]|\(.*\)", message):
+        return message
+    values = ", ".join(f"{name} is {value}" for name, value in condition.values.items())
+    detail = condition.phrase if condition.is_comparison else values
+    return f"{message.rstrip('.')} ({detail})" if detail else message
+
+
+def _check_code(cause: Cause, upstream_text: str) -> str:
+    if cause == "constraint":
+        for pattern, code in _CHECK_CODES:
+            if re.search(pattern, upstream_text):
+                return code
+    return cause
+
+
+def refusal(
+    op: str | None, message: Message | None, condition: Condition | None, wording: Wording
+) -> Refusal:
+    """Joins what a check said, if anything, with the condition that decided it."""
+    said = wording.tidy(message.text) if message else None
+    if said is not None and not wording.needs_conditions:
+        condition = None
+    known = wording.recognize(said or "")
+    cause = known.cause if known else "constraint"
+    reason = said or "the backend's check said no, and gave no reason"
+    upstream_text = said or ""
+    if condition is not None and cause == "constraint":
+        if condition.about_op:
+            cause, reason = "unsupported_op", said or "the backend does not support this op"
+        else:
+            reason = _with_condition(said, condition, wording)
+            if reason != said:
+                upstream_text += f" {condition.source}"
+    source = condition or message
+    return Refusal(
+        cause,
+        reason,
+        code=known.code if known else "",
+        op=op,
+        check=_check_code(cause, upstream_text),
+        dtype=condition.dtype if condition else None,
+        values=condition.values if condition else {},
+        file=source.file if source else None,
+        line=source.line if source else None,
+    )

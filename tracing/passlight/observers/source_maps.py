@@ -1,0 +1,69 @@
+"""Saves a source map for each program that is serialized."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from passlight.events import Place, RunWarning
+from passlight.graphs.ops import functional_name, target_name
+from passlight.graphs.places import node_place
+from passlight.probes.compile.steps import Emitted, SerializeStep
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Observer
+from passlight.store import sourcemap
+from passlight.store.sourcemap import DelegateNode, InstructionSource, SourceMap
+
+
+def _shared_place(nodes: Sequence[DelegateNode]) -> Place:
+    """A delegate has a line, or a module, of its own when all that is in it comes from one."""
+    places = [node.place for node in nodes if node.place.model_file or node.place.module]
+    lines = {
+        Place(model_file=each.model_file, model_line=each.model_line, model_code=each.model_code)
+        for each in places
+    }
+    modules = {each.module for each in places}
+    line = lines.pop() if len(lines) == 1 else Place()
+    return replace(line, module=modules.pop()) if len(modules) == 1 else line
+
+
+def source_of(emitted: Emitted | None) -> InstructionSource:
+    """An instruction's entry in the source map."""
+    if emitted is None:
+        return InstructionSource("")
+    if (delegate := emitted.delegate) is not None:
+        return InstructionSource(
+            delegate.backend, _shared_place(delegate.nodes), None, delegate.nodes
+        )
+    kernel = target_name(emitted.op)
+    place = replace(node_place(emitted.node), op=kernel)
+    return InstructionSource(kernel, place, functional_name(emitted.op))
+
+
+def _model_lines(source_map: SourceMap) -> list[tuple[str | None, int | None]]:
+    sources = [source for method in source_map.methods.values() for source in method]
+    places = [source.place for source in sources]
+    places += [node.place for source in sources for node in source.nodes]
+    return [(place.model_file, place.model_line) for place in places]
+
+
+class SourceMaps(Observer):
+    """The map is named after the program's fingerprint, by which any later process finds it."""
+
+    NAME = "source_maps"
+
+    def after(self, step: Step) -> None:
+        if not isinstance(step, SerializeStep) or step.program is None:
+            return
+        folder, (trace_id, span_id) = self.recorder.folder, self.tracing.span_for(step).ids
+        source_map = SourceMap(
+            step.program.fingerprint,
+            {name: list(map(source_of, each)) for name, each in step.emit.instructions.items()},
+            f"{trace_id:032x}",
+            f"{span_id:016x}",
+            folder.name,
+            self.recorder.context.program,
+        )
+        path = source_map.path(folder)
+        if path.exists() and _model_lines(sourcemap.load(path)) != _model_lines(source_map):
+            reason = "two models compiled to the same program; timings get the later one's lines"
+            self.recorder.warn(RunWarning(code="source_map", reason=reason))
+        self.recorder.save(path, lambda: source_map.save(folder))

@@ -1,0 +1,24 @@
+"""The observers, in the order in which they are told of a step."""
+
+from passlight.observers.changes import GraphChanges
+from passlight.observers.counts import OpCounts
+from passlight.observers.delegate_dumps import DelegateDumps
+from passlight.observers.dumps import GraphDumps
+from passlight.observers.failures import Failures
+from passlight.observers.fallbacks import Fallbacks
+from passlight.observers.memory import MemoryPlans
+from passlight.observers.runtime_gaps import RuntimeGaps
+from passlight.observers.source_maps import SourceMaps
+from passlight.probes.core.tracing import Observer
+
+OBSERVERS: tuple[type[Observer], ...] = (
+    Failures,
+    GraphChanges,
+    OpCounts,
+    Fallbacks,
+    GraphDumps,
+    DelegateDumps,
+    MemoryPlans,
+    SourceMaps,
+    RuntimeGaps,
+)

@@ -1,1 +1,0 @@
-"""One module a backend. Each has `PATCHES`, and may add its wording of refusals."""

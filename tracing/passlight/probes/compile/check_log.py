@@ -1,0 +1,44 @@
+"""What one partitioner's checks have said of each node."""
+
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+from passlight.backends.registry import backend_named
+from passlight.explain.refusals import Message, Refusal, Wording
+
+
+@dataclass(frozen=True)
+class Logged:
+    """A message, and the frame of the check that logged it."""
+
+    message: Message
+    frame: FrameType
+
+
+@dataclass
+class CheckLog:
+    """Filled in while a partitioner runs. A node's first verdict is the one that counts."""
+
+    backend: str
+    configs: frozenset[str] | None
+    """The names of the partitioner's configs, if it is the kind that has them."""
+    checked: dict[Any, Refusal | None] = field(default_factory=dict)
+    """By node. None means that the check accepted it."""
+    logged: dict[Any, Logged] = field(default_factory=dict)
+    """By node, the first message that no refusal has taken up yet."""
+    checking: Any = None
+    """The node whose check is running. Checks that it calls are part of it."""
+
+    @classmethod
+    def of(cls, partitioner: Any) -> "CheckLog":
+        """An empty log. A partitioner that names no backend goes by its class."""
+        spec = getattr(partitioner, "delegation_spec", None)
+        backend = getattr(spec, "backend_id", None) or type(partitioner).__name__
+        configs = getattr(partitioner, "target_partitioner_configs", None)
+        return cls(backend, None if configs is None else frozenset(configs))
+
+    @property
+    def wording(self) -> Wording:
+        """How this backend words its refusals."""
+        return backend_named(self.backend).wording

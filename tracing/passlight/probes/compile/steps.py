@@ -1,0 +1,180 @@
+"""The kinds of step that compiling has, each with what its probe knows of the call.
+
+The probes fill these in, and the observers read them. A field that says what came out is set once
+the call has returned, before the observers' `after`.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from passlight.events import Place
+from passlight.graphs.places import node_place
+from passlight.graphs.snapshot import Snapshot
+from passlight.probes.compile.check_log import CheckLog
+from passlight.probes.compile.lowerings import LoweringState, Round
+from passlight.probes.core.steps import Step
+from passlight.readers import pte
+from passlight.store.sourcemap import DelegateNode
+
+Programs = Mapping[str, Any]
+"""`ExportedProgram`s by method."""
+
+
+@dataclass(eq=False)
+class GraphStep(Step):
+    """A step that gives one graph."""
+
+    @functools.cached_property
+    def graph_after(self) -> Snapshot | None:
+        """The graph that came out."""
+        return self.snapshot(self.call.result)
+
+    @functools.cached_property
+    def changed(self) -> bool:
+        """Whether a graph came out that differs from the one that went in."""
+        if self.graph_after is None:
+            return False
+        return self.graph is None or self.graph.differs(self.graph_after)
+
+
+@dataclass(eq=False)
+class ExportStep(GraphStep):
+    """`torch.export.export`, on the model."""
+
+
+@dataclass(eq=False)
+class RewriteStep(GraphStep):
+    """Decomposition or quantization, which take a graph and give a new one."""
+
+
+@dataclass(eq=False, kw_only=True)
+class PassStep(GraphStep):
+    """One run of a pass."""
+
+    given: Any
+    """The module or program that it was given."""
+
+    @functools.cached_property
+    def graph_after(self) -> Snapshot | None:
+        """The graph that it returned, or else the one that it may have changed in place."""
+        return self.snapshot(self.call.result) or self.snapshot(self.given)
+
+
+@dataclass(eq=False)
+class VerifierStep(Step):
+    """A verifier that has raised. One that passes is no step."""
+
+
+@dataclass(eq=False, kw_only=True)
+class CheckingStep(Step):
+    """A step during which a partitioner's checks may run."""
+
+    checks: CheckLog | None = None
+    """Set while they are being watched."""
+
+
+@dataclass(eq=False, kw_only=True)
+class LoweringStep(CheckingStep):
+    """A stage from `to_edge` to `to_executorch`, which works on all of a program's methods."""
+
+    state: LoweringState
+    """How far the program has come: before the call, and then after it."""
+    programs: Programs
+    is_entry: bool = False
+    """True if a lowering begins here, from exported programs."""
+    gives: Literal["edge", "transform", "lowered"] | None = None
+    programs_after: Programs = field(default_factory=dict)
+
+
+@dataclass(eq=False, kw_only=True)
+class ToBackendStep(LoweringStep):
+    """One partitioner's turn at each method, and the preprocessing of what it took."""
+
+    waiting: list[str] = field(default_factory=list)
+    """The methods that are still to be partitioned, in order."""
+    rounds: dict[str, Round] = field(default_factory=dict)
+
+
+@dataclass(eq=False, kw_only=True)
+class ToExecutorchStep(LoweringStep):
+    """The last stage, inside which the program is emitted and then serialized."""
+
+    emit: "EmitStep | None" = None
+
+
+@dataclass(eq=False)
+class Delegate:
+    """One partition, as its backend preprocessed it."""
+
+    backend: str
+    nodes: list[DelegateNode] = field(default_factory=list)
+    """The nodes of the backend's own graph, where the backend lets us see them."""
+
+
+@dataclass(frozen=True)
+class Preprocessed:
+    """A delegate, with what went into it and what came out. It holds weights, so keep none."""
+
+    delegate: Delegate
+    program: Any
+    compile_specs: Sequence[Any]
+    blob: bytes | bytearray
+    method: str | None = None
+    backend_graph: Any = None
+
+
+@dataclass(eq=False, kw_only=True)
+class BackendStep(Step):
+    """A backend's `preprocess` or `preprocess_multimethod`."""
+
+    preprocessed: list[Preprocessed] = field(default_factory=list)
+
+
+@dataclass(eq=False, kw_only=True)
+class PreprocessStep(BackendStep):
+    """A backend turns one partition into a blob."""
+
+    delegate: Delegate
+    place_of: Callable[[Any], Place] = node_place
+    """Gives the op and the model line of a node of the backend's finished fx graph."""
+    backend_graph: Any = None
+    """The backend's own graph, once it has been serialized."""
+
+
+@dataclass(eq=False, kw_only=True)
+class MultimethodStep(BackendStep):
+    """A backend gets all of its partitions at once."""
+
+    methods: Mapping[int, str]
+    """The method of each partition's program, by its id."""
+
+
+@dataclass(frozen=True)
+class Emitted:
+    """Where an instruction came from: a node, and its op or else its delegate."""
+
+    node: Any
+    op: Any = None
+    delegate: Delegate | None = None
+    delegate_index: int | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class EmitStep(Step):
+    """Graphs become instructions."""
+
+    programs: Programs
+    instructions: dict[str, list[Emitted | None]] = field(default_factory=dict)
+    """By method. None stands for a move or a jump."""
+    seen: dict[int, tuple[Any, Emitted]] = field(default_factory=dict)
+    """Each instruction so far, by its id. Holding it keeps the id its own."""
+
+
+@dataclass(eq=False, kw_only=True)
+class SerializeStep(Step):
+    """Instructions and weights become a `.pte`."""
+
+    emit: EmitStep
+    program: pte.Program | None = None

@@ -1,0 +1,28 @@
+"""Watches the verifiers. One runs a thousand times a model, so it is a step only once it raises."""
+
+import sys
+
+from passlight.compat.executorch import verifier_error_will_be_caught
+from passlight.graphs.snapshot import Snapshot
+from passlight.probes.compile.steps import VerifierStep
+from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.tracing import Tracing
+
+
+def _raises_to_the_script() -> bool:
+    return "executorch.exir" in sys.modules and not verifier_error_will_be_caught()
+
+
+def _watch_verifier(tracing: Tracing, call: Call) -> Watch:
+    yield
+    if call.error is not None and (tracing.step or _raises_to_the_script()):
+        name = type(call.args[0]).__name__.lstrip("_")
+        step = VerifierStep(name, "stage", call, python_name=name)
+        step.graph = Snapshot(call.argument(1))
+        with tracing.running(step, recorded=False):
+            pass
+
+
+PATCHES = (
+    Patch("verifiers", "torch._export.verifier", "Verifier._check_graph_module", _watch_verifier),
+)

@@ -1,0 +1,156 @@
+"""Runs steps, tells the observers of each, and keeps our faults from the user's program.
+
+A probe only says that a step is running. Whatever is recorded about it, beyond its span, is the
+work of an observer. Each probe and each observer is guarded on its own: a fault turns that one off,
+is reported once, and leaves the rest running.
+"""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, TypeVar
+
+from passlight.probes.core.steps import Step, running_step
+from passlight.recorder.core import Recorder
+from passlight.recorder.spans import OpenSpan
+
+A = TypeVar("A")
+R = TypeVar("R")
+S = TypeVar("S", bound=Step)
+
+
+class SessionState:
+    """State that lasts as long as tracing does. `Tracing.state` makes one of each subclass."""
+
+    def __init__(self, tracing: "Tracing") -> None:
+        self.tracing = tracing
+        self.recorder = tracing.recorder
+
+    def on_fault(self) -> None:
+        """A probe is about to be turned off."""
+
+    def close(self, exiting: bool) -> None:
+        """Tracing is ending; `exiting` says that the process is too."""
+
+
+T = TypeVar("T", bound=SessionState)
+
+
+class Observer(SessionState):
+    """Acts around every step, inside that step's span and context.
+
+    Each step gets `before`, and then either `after` or `failed`. An observer picks the steps that
+    concern it by their class. It must change neither the call nor the graph.
+    """
+
+    NAME: ClassVar[str]
+    """What `probe.unavailable` calls it."""
+
+    def before(self, step: Step) -> None:
+        """The step's call is about to be made."""
+
+    def after(self, step: Step) -> None:
+        """The call has returned."""
+
+    def failed(self, step: Step, error: BaseException) -> None:
+        """The call has raised. An enclosing step's own code may yet catch the exception."""
+
+
+class Tracing:
+    """What the probes and observers of one process share."""
+
+    def __init__(self, recorder: Recorder, observers: Sequence[type[Observer]]) -> None:
+        self.recorder = recorder
+        self.wants = recorder.wants
+        self.own_ns = 0
+        """The time spent in our own code."""
+        self.off: set[str] = set()
+        """The probes and observers that have met a fault."""
+        self.unavailable: dict[str, str] = {}
+        """Why each probe whose target is missing could not be installed."""
+        self._states: dict[type, Any] = {}
+        self._observers = [self.state(observer) for observer in observers]
+
+    def state(self, kind: type[T]) -> T:
+        """The session's one instance of `kind`, made when it is first asked for."""
+        state: T = self._states.get(kind) or self._states.setdefault(kind, kind(self))
+        return state
+
+    def guarded(self, probe: str, work: Callable[[A], R], argument: A) -> R | None:
+        """Calls `work` as part of a probe, and counts its time as our own. None after a fault."""
+        began = time.perf_counter_ns()
+        try:
+            return work(argument)
+        except Exception as error:
+            for state in list(self._states.values()):
+                state.on_fault()
+            self._turn_off(probe, error)
+            return None
+        finally:
+            self.own_ns += time.perf_counter_ns() - began
+
+    def _turn_off(self, name: str, error: Exception) -> None:
+        self.recorder.fault(name, error)
+        self.off.add(name)
+
+    def missing(self, probe: str, reason: str) -> None:
+        """Notes that a probe's target is gone. That alone is no reason to open a run."""
+        self.unavailable.setdefault(probe, reason)
+        if self.recorder.is_open:
+            self.recorder.unavailable(probe, reason)
+
+    @property
+    def step(self) -> Step | None:
+        """The innermost step that is running."""
+        return running_step.get()
+
+    def enclosing(self, kind: type[S]) -> S | None:
+        """The innermost running step of this class. None during work on a hidden graph."""
+        step = running_step.get()
+        if step is None or step.internal:
+            return None
+        return next((each for each in step.lineage() if isinstance(each, kind)), None)
+
+    def span_for(self, step: Step) -> OpenSpan:
+        """The step's span, begun now if it only turns out to deserve one once it has run."""
+        if step.span is None:
+            step.span = self.recorder.start(step.name, step.kind, *step.details, at=step.began)
+            for probe, reason in self.unavailable.items():
+                self.recorder.unavailable(probe, reason)
+        return step.span
+
+    @contextlib.contextmanager
+    def running(self, step: Step, recorded: bool = True) -> Iterator[None]:
+        """Makes `step` current around a watcher's `yield`. If `recorded`, it gets a span."""
+        step.began = time.time_ns()
+        context = replace(step.context, internal=True) if step.internal else step.context
+        with self.recorder.inside(context=context):
+            span = self.span_for(step) if recorded else None
+            running_step.set(step)
+            try:
+                with self.recorder.inside(span):
+                    self._tell_observers(lambda observer: observer.before(step))
+                    yield
+                    if (error := step.call.error) is None:
+                        self._tell_observers(lambda observer: observer.after(step))
+                    else:
+                        self._tell_observers(lambda observer: observer.failed(step, error))
+            finally:
+                running_step.set(step.parent)
+                if step.span is not None:
+                    step.span.end()
+
+    def _tell_observers(self, tell: Callable[[Observer], None]) -> None:
+        for observer in self._observers:
+            if observer.NAME not in self.off:
+                try:
+                    tell(observer)
+                except Exception as error:
+                    self._turn_off(observer.NAME, error)
+
+    def close(self, exiting: bool) -> None:
+        """Lets each observer and each probe write what it has been holding back."""
+        for state in list(self._states.values()):
+            with self.recorder.guard("exit"), self.recorder.at_root():
+                state.close(exiting)

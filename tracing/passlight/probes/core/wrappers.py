@@ -1,0 +1,77 @@
+"""The function that stands in for a patched target, and runs its watcher around it.
+
+A wrapper returns what the target returned and raises what it raised, with the same traceback.
+Wrappers outlive a session when a script has bound them by name, so they hold no session: each call
+looks up the one that is active, and goes straight through if there is none.
+"""
+
+import functools
+import inspect
+from types import FrameType
+from typing import Any
+
+from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.tracing import Tracing
+
+_MARK = "__passlight__"
+
+active: Tracing | None = None
+"""The tracing that watchers are given. The patcher sets it."""
+
+
+def _hide_frame(error: BaseException) -> None:
+    """Leaves the wrapper out, so that the traceback is the one that the user would have had."""
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+
+
+def _advance(watch: Watch) -> Watch | None:
+    """Runs a watcher up to its `yield`. None if it has ended instead."""
+    try:
+        next(watch)
+    except StopIteration:
+        return None
+    return watch
+
+
+def wrap(patch: Patch, function: Any, name: str, replaces: Any = None) -> Any:
+    """`function` under `patch`'s watcher, which knows it as `name`.
+
+    `replaces` is what `original` gives back, if not `function`: a class's own entry for a method.
+    """
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        tracing, watch = active, None
+        call = Call(name, function, args, kwargs)
+        if tracing is not None and patch.probe not in tracing.off:
+            watch = tracing.guarded(patch.probe, _advance, patch.watcher(tracing, call))
+        if watch is None:
+            # A watcher that met a fault may have changed the call already.
+            call = Call(name, function, args, kwargs)
+        try:
+            call.result = call.function(*call.args, **call.kwargs)
+        except BaseException as error:
+            _hide_frame(error)
+            call.error = error
+            raise
+        finally:
+            if tracing is not None and watch is not None:
+                tracing.guarded(patch.probe, _advance, watch)
+            call.error = None
+        return call.result
+
+    functools.update_wrapper(watched, function)
+    setattr(watched, _MARK, (watched, function if replaces is None else replaces))
+    return watched
+
+
+def original(value: Any) -> Any:
+    """What one of our wrappers stands for; anything else is returned as it is."""
+    function = value.__func__ if isinstance(value, staticmethod | classmethod) else value
+    mark = vars(function).get(_MARK) if inspect.isfunction(function) else None
+    # `functools.wraps` copies the mark onto other people's wrappers.
+    return mark[1] if mark and mark[0] is function else value
+
+
+def is_wrapper_frame(frame: FrameType) -> bool:
+    """Whether the frame is a wrapper's, which a reader of the stack should look past."""
+    return frame.f_globals is globals()

@@ -1,0 +1,179 @@
+"""A program's ETDump buffer, its lock, and the list of the executions that are in it.
+
+The runtime keeps one buffer for all of a program's methods. Each execution adds a block that does
+not name its method, so `EtdumpBuffer` lists the executions in the same order. Loads and failed
+calls add stray blocks. Three things must stay true:
+
+- Whoever executes, loads a method or drains holds the lock, so the list and the blocks agree.
+- The buffer is only drained while the list is not empty. Draining an empty one crashes the runtime.
+- Stray blocks lie before the listed ones or after them, never between. So the buffer is drained
+  before a load or after a failure, and again after the next execution.
+
+The lock does not keep out a signal handler, which can drain the buffer in the midst of a call. The
+count of drains tells such a call that its block may be gone.
+"""
+
+import enum
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any
+
+from passlight.probes.core.wrappers import original
+from passlight.recorder.spans import OpenSpan
+
+if TYPE_CHECKING:
+    from passlight.profiling.live import LiveProfile
+
+_BATCH_EXECUTIONS = 64
+_BATCH_EVENTS = 16384
+
+
+class EnabledBy(enum.Enum):
+    """Who switched a program's ETDump on, and so who may drain it."""
+
+    NOBODY = enum.auto()
+    PASSLIGHT = enum.auto()
+    SCRIPT = enum.auto()
+
+
+@dataclass(frozen=True)
+class OpSpanParent:
+    """The span of an execution whose ops get spans too, and when it ran, in Unix nanoseconds."""
+
+    span: OpenSpan
+    began: int
+    ended: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The executions that one drain took out of a buffer."""
+
+    profiles: "Sequence[LiveProfile | None]"
+    """The method of each, in running order. None stands for a block that must not be counted."""
+    parents: Mapping[int, OpSpanParent]
+    """By position in `profiles`."""
+    after_strays: bool
+    """Whether stray blocks may come before theirs."""
+
+
+class ScratchFile:
+    """The file through which ETDumps are read, since the bindings only write them to a path."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes]
+        if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
+            self._file = open(os.memfd_create("passlight"), "rb", buffering=0)  # noqa: SIM115
+            self.path = f"/proc/self/fd/{self._file.fileno()}"
+        else:
+            self._file = tempfile.NamedTemporaryFile(buffering=0)  # noqa: SIM115
+            self.path = self._file.name
+
+    def read(self) -> bytes:
+        """All that was last written to `path`."""
+        descriptor = self._file.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+
+
+def unpatched(target: Any, name: str) -> Any:
+    """A method of the bindings, bound to `target`, that bypasses our wrappers."""
+    return original(vars(type(target))[name]).__get__(target)
+
+
+class EtdumpBuffer:
+    """The ETDump buffer of one program. Others read its attributes, and only it writes them."""
+
+    def __init__(self, handle: Any, enabled_by: EnabledBy) -> None:
+        """`handle` is the bindings' program or module, which this does not keep alive."""
+        self.lock = threading.RLock()
+        self.enabled_by = enabled_by
+        self.drains = 0
+        self.running: LiveProfile | None = None
+        """The method that is executing. Only a signal handler can find one under the lock."""
+        self.saved: bytes | None = None
+        """The script's own ETDump, where we had to drain it before the script did."""
+        self.handle = weakref.ref(handle)
+        self._profiles: list[LiveProfile | None] = []
+        self._parents: dict[int, OpSpanParent] = {}
+        self._events = 0
+        self._batch_size = 1
+        self._after_strays = True
+
+    @property
+    def has_executions(self) -> bool:
+        """Whether any execution is listed, which makes it safe to drain."""
+        return bool(self._profiles)
+
+    def switch_to(self, profile: "LiveProfile | None") -> None:
+        """Says which method is executing from now on, if any."""
+        self.running = profile
+
+    def add(self, profile: "LiveProfile", parent: OpSpanParent | None, drains: int) -> bool:
+        """Lists an execution that has just ended. False if a drain came in the midst of it.
+
+        `drains` is what the attribute of that name was as the execution began.
+        """
+        if self.drains != drains:
+            return False
+        if self.enabled_by is not EnabledBy.NOBODY:
+            self._profiles.append(profile)
+            self._events += profile.events_per_execution
+            self.saved = None
+            if parent is not None:
+                self._parents[len(self._profiles) - 1] = parent
+        return True
+
+    def add_failed(self) -> None:
+        """Lists the partial block of a failed call, in a buffer that only the script drains."""
+        self._profiles.append(None)
+        self.saved = None
+
+    def expect_strays(self) -> None:
+        """Says that the next blocks may be no execution's. Drain a buffer of ours first."""
+        self._after_strays = True
+
+    def is_due(self) -> bool:
+        """Whether to drain now: the batch is full, or its last execution cannot wait."""
+        return (
+            self._after_strays
+            or bool(self._parents)
+            or len(self._profiles) >= self._batch_size
+            or self._events >= _BATCH_EVENTS
+        )
+
+    def take_batch(self) -> Batch:
+        """Empties the list, as whoever writes the ETDump has emptied the buffer."""
+        taken = self._profiles, self._parents, self._after_strays
+        self._profiles, self._parents, self._events, self._after_strays = [], {}, 0, False
+        self.drains += 1
+        batch = Batch(*taken)
+        # The first batches have no templates yet and are decoded, which is slow, so they are short.
+        self._batch_size = min(_BATCH_EXECUTIONS, max(self._batch_size, 2 * len(batch.profiles)))
+        return batch
+
+    def drain(self, scratch: ScratchFile) -> tuple[Batch, bytes]:
+        """Empties the buffer, which must have executions, and gives them with their ETDump."""
+        write = unpatched(self.handle(), "write_etdump_result_to_file")
+        batch = self.take_batch()
+        write(scratch.path, os.devnull)
+        data = scratch.read()
+        if self.enabled_by is EnabledBy.SCRIPT:
+            self.saved = data
+        return batch, data
+
+    def disable(self) -> None:
+        """Says that the runtime has no event tracer, so that nothing is listed or drained."""
+        self.enabled_by = EnabledBy.NOBODY
+
+    def after_fork(self) -> None:
+        """Leaves the listed executions for the parent to count."""
+        # Another thread may have held the lock.
+        self.lock, self.running = threading.RLock(), None
+        inherited = self.take_batch().profiles
+        if self.enabled_by is EnabledBy.SCRIPT:
+            self._profiles = [None for _ in inherited]
+        self.expect_strays()

@@ -1,0 +1,115 @@
+"""What is known of each loaded program, found by the bindings' object for it or for its method.
+
+The tables are the process's and not a session's, since a program goes on recording into its buffer
+for as long as it lives. A `LoadedProgram` must never refer strongly to the bindings' objects: that
+would keep them from being freed.
+"""
+
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from passlight.events import RunWarning
+from passlight.probes.core.tracing import SessionState, Tracing
+from passlight.probes.runtime.buffers import EnabledBy, EtdumpBuffer
+from passlight.readers import pte
+from passlight.store import sourcemap
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a `.pte` holds, and the model's lines for it. Each is None where it is not known."""
+
+    program: pte.Program | None = None
+    source_map: sourcemap.SourceMap | None = None
+
+    def method(self, name: str) -> pte.Method | None:
+        """The method of that name, as the file describes it."""
+        return self.program.methods.get(name) if self.program else None
+
+    def sources(self, name: str) -> Sequence[sourcemap.InstructionSource]:
+        """Where in the model each instruction of that method comes from."""
+        return self.source_map.methods.get(name, []) if self.source_map else []
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedProgram:
+    """A program that the bindings have loaded."""
+
+    contents: Contents
+    buffer: EtdumpBuffer
+    loaded_from: object = None
+    """The bindings read a `bytes` without holding it. A script that drops it often gets by, until
+    our allocations reuse the memory."""
+
+
+@dataclass(frozen=True)
+class LoadedMethod:
+    """A method of a loaded program. It keeps the program alive, which the script need not."""
+
+    name: str
+    program: LoadedProgram
+    handle: Any
+    """The bindings' object for the program."""
+
+
+_programs = weakref.WeakKeyDictionary[Any, LoadedProgram]()
+_methods = weakref.WeakKeyDictionary[Any, LoadedMethod]()
+_kept_for_good: set[Any] = set()
+
+
+class _Keeper(SessionState):
+    """A method writes to its program's ETDump, but does not keep the program alive. Once we no
+    longer see methods being loaded, a program that has more to load must stay for good."""
+
+    def on_fault(self) -> None:
+        for handle, program in list(_programs.items()):
+            if program.buffer.enabled_by is EnabledBy.PASSLIGHT and hasattr(handle, "num_methods"):
+                names = {each.name for each in list(_methods.values()) if each.handle is handle}
+                if len(names) < handle.num_methods():
+                    _kept_for_good.add(handle)
+
+    def close(self, exiting: bool) -> None:
+        self.on_fault()
+
+
+def add_program(tracing: Tracing, handle: Any, program: LoadedProgram) -> None:
+    """Remembers a program for as long as the bindings' object for it lives."""
+    _programs[handle] = program
+    tracing.state(_Keeper)
+
+
+def add_method(method: Any, loaded: LoadedMethod) -> None:
+    """Remembers a method for as long as the bindings' object for it lives."""
+    _methods[method] = loaded
+
+
+def buffer_of(handle: Any) -> EtdumpBuffer | None:
+    """The buffer of the bindings' program or module, if we have seen that before."""
+    program = _programs.get(handle)
+    return program.buffer if program else None
+
+
+def program_of(tracing: Tracing, handle: Any) -> LoadedProgram:
+    """What is known of the bindings' program or module. Warns if we did not see it load."""
+    program = _programs.get(handle)
+    if program is None:
+        unknown = LoadedProgram(Contents(), EtdumpBuffer(handle, EnabledBy.NOBODY))
+        program = _programs.setdefault(handle, unknown)
+        if tracing.wants("runtime"):
+            reason = "a program was loaded before tracing began; load it again for op timings"
+            tracing.recorder.warn(RunWarning(code="loaded_before_tracing", reason=reason))
+    return program
+
+
+def method_of(tracing: Tracing, method: Any) -> LoadedMethod:
+    """What is known of the bindings' method. One that we did not see load is its own program."""
+    known = _methods.get(method)
+    return known or LoadedMethod(method.method_meta().name(), program_of(tracing, method), method)
+
+
+def after_fork() -> None:
+    """Makes every program's buffer the child's own."""
+    for program in list(_programs.values()):
+        program.buffer.after_fork()

@@ -1,0 +1,101 @@
+"""What a backend must say for the events inside its delegate calls to be understood.
+
+A runtime gives such an event only a name. This module imports nothing heavy, because backends are
+declared before the script has loaded numpy.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from passlight.events import CheckFailure, Place, TimedOp
+from passlight.events.common import JsonObject
+from passlight.store.sourcemap import DelegateNode
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One piece of work inside a delegate call."""
+
+    name: str
+    op: str | None = None
+    """The operator that the runtime says it is part of."""
+    tensors: Sequence[JsonObject] | None = None
+    traits: Sequence[str] = ()
+    """Traits that its node has, the most telling first."""
+    on_gpu: bool = False
+    """If so, it was timed by a clock of its own, in nanoseconds whatever the host counts in."""
+
+
+@dataclass(frozen=True)
+class DeviceEvents:
+    """How to read one backend's events in an ETDump."""
+
+    match: Callable[[Sequence[DelegateNode], Sequence[Kernel]], list[DelegateNode | None]]
+    """Gives each kernel of one call its node, or None where that cannot be told."""
+    matched_by: str
+    """How it does that, for the field `matched`."""
+    decode: Callable[[str], Kernel | None] = lambda _: None
+    """The kernel in an event's name, if the name is in a form of this backend's own."""
+    is_phase: Callable[[str], bool] = lambda _: False
+    """Whether an event is a phase of the call, whose time the kernels' events also hold."""
+    gpu_phase: str | None = None
+    """The phase during which the GPU works, and so where its kernels are shown."""
+
+
+Devices = Mapping[str, DeviceEvents]
+"""By backend id."""
+
+
+def match_kernels(
+    devices: Devices, backend: str, nodes: Sequence[DelegateNode], kernels: Sequence[Kernel]
+) -> list[tuple[Place, str] | None]:
+    """For each kernel of one delegate call, its node's place and how that was found."""
+    if backend not in devices:
+        return [None] * len(kernels)
+    events = devices[backend]
+    matches = events.match(nodes, kernels)
+    return [(node.place, events.matched_by) if node else None for node in matches]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timed(TimedOp):
+    """Something that has a row in the statistics: an op, a delegate call, or a kernel in one."""
+
+    name: str
+    kind: Literal["op", "delegate", "kernel"]
+    backend: str | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One duration in a log."""
+
+    timed: Timed
+    duration_ns: int
+    inner_ns: int = 0
+    """The part of it that other samples hold too."""
+
+
+@dataclass(frozen=True)
+class Log:
+    """What a text file from a device holds."""
+
+    samples: Sequence[Sample]
+    checks: Sequence[CheckFailure] = ()
+    backend: str = ""
+    calls: Sequence[Sequence[Sample]] = ()
+    """The samples of each call of that backend's delegates, where the log tells calls apart."""
+
+
+@dataclass(frozen=True)
+class LogFormat:
+    """A kind of text file that a runtime prints, alone or in the midst of other output."""
+
+    title: str
+    """Such as `a oneDNN log`."""
+    mark: str
+    """What `is_mark` looks for, such as `oneDNN line`."""
+    is_mark: Callable[[str], bool]
+    read: Callable[[Iterable[str], str], Log]
+    """Takes the lines, and the file's name for messages. Raises InputError."""

@@ -1,0 +1,102 @@
+"""The profile in a text file from a device: which format it is, its statistics and its spans."""
+
+import itertools
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from passlight import text
+from passlight.errors import InputError
+from passlight.events import CheckFailure, Place
+from passlight.profiling.kernels import Log, LogFormat, Sample, Timed
+from passlight.profiling.layout import MethodCode, Slot
+from passlight.profiling.methods import MethodName, MethodProfile, record_spans
+from passlight.profiling.sampling import Sampler
+from passlight.readers import onednn
+from passlight.recorder.core import Recorder
+
+MAX_LINE = 1 << 20
+# The colours of `logcat -v color`, and the padding of a serial console.
+_DECORATION = re.compile(r"\x1b\[[0-9;]*m|\0")
+
+OnProgress = Callable[[int, int], None]
+"""Told how much is done, and how much there is."""
+
+
+def _onednn_sample(run: onednn.Execution) -> Sample:
+    timed = Timed(
+        name=run.implementation, kind="kernel", place=Place(op=run.op), detail=run.problem
+    )
+    if run.inner_ns is None:
+        return Sample(timed, run.duration_ns)
+    return Sample(replace(timed, kind="delegate"), run.duration_ns, run.inner_ns)
+
+
+def _read_onednn(lines: Iterable[str], name: str) -> Log:
+    found = list(onednn.decode(lines, name))
+    if not found:
+        raise InputError(f"{name} has no oneDNN executions or checks; set ONEDNN_VERBOSE=all")
+    samples = [_onednn_sample(each) for each in found if isinstance(each, onednn.Execution)]
+    return Log(samples, [each for each in found if isinstance(each, CheckFailure)])
+
+
+ONEDNN = LogFormat("a oneDNN log", "oneDNN line", lambda line: onednn.MARK in line, _read_onednn)
+
+
+def _lines(path: Path, progress: OnProgress) -> Iterator[str]:
+    size, done = path.stat().st_size, 0
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
+            if len(line) == MAX_LINE:
+                longest = text.size(MAX_LINE)
+                raise InputError(f"{path} has a line of over {longest}, so it is no log")
+            done += len(line)
+            if number % 16384 == 0:
+                progress(done, size)
+            yield _DECORATION.sub("", line).replace("\xa0", " ")
+
+
+def read_log(path: Path, formats: Sequence[LogFormat], progress: OnProgress) -> Log:
+    """Reads the file in the format whose mark comes first in it."""
+    for line in _lines(path, progress):
+        for form in formats:
+            if form.is_mark(line):
+                return form.read(_lines(path, progress), str(path))
+    marks = " and no ".join(form.mark for form in formats)
+    raise InputError(f"{path} is not an ETDump, and as UTF-8 text it has no {marks}")
+
+
+def profile_of(log: Log) -> MethodProfile:
+    """The log's statistics. Samples that differ only in their tensors make one row."""
+    profile = MethodProfile(MethodName(), MethodCode({}))
+    table = []
+    for sample in log.samples:
+        row = profile.statistics.row(replace(sample.timed, tensors=None), sample.timed)
+        table.append((row, sample.duration_ns, sample.inner_ns))
+    if table:
+        rows, durations, inner_ns = np.array(table, np.int64).T
+        profile.statistics.add(rows, durations[None, :])
+        profile.statistics.add_inner(rows, inner_ns)
+    return profile
+
+
+def record_log(log: Log, recorder: Recorder) -> None:
+    """Its spans and its failed checks. A log has no start times, so kernels are laid end to end."""
+    sampler = Sampler(recorder.settings.runtime_spans)
+    shown = [call for call in log.calls if sampler.next()[0]]
+    at = max(1, time.time_ns() - sum(each.duration_ns for call in shown for each in call))
+    if shown:
+        recorder.started = at
+    for call in shown:
+        durations = [each.duration_ns for each in call]
+        slots = [Slot(0, Timed(name=log.backend, kind="delegate"))]
+        slots += [Slot(index, each.timed, 0) for index, each in enumerate(call, 1)]
+        starts = [at, *itertools.accumulate(durations, initial=at)]
+        record_spans(recorder, recorder.root, slots, starts, [sum(durations), *durations])
+        at = starts[-1]
+    for check in log.checks:
+        recorder.emit(check)
