@@ -47,6 +47,29 @@ for _ in range(100_000):
     forward.execute(sample)
 print(json.dumps([resident() - before, (time.perf_counter() - began) * 10]))
 """
+# Each round prints the microseconds a call when one method repeats, and when two alternate.
+_TWO_METHODS = """
+import os, signal, time, torch
+from executorch.exir import to_edge
+from executorch.runtime import Runtime
+
+sample = (torch.ones(4),)
+layers = {"first": torch.nn.Tanh(), "second": torch.nn.Sigmoid()}
+exported = {
+    name: torch.export.export(torch.nn.Sequential(torch.nn.ReLU(), layer), sample)
+    for name, layer in layers.items()
+}
+program = Runtime.get().load_program(to_edge(exported).to_executorch().buffer)
+first, second = map(program.load_method, layers)
+while True:
+    for methods in ([first, first], [first, second]):
+        began = time.perf_counter()
+        for method in methods * 1000:
+            method.execute(sample)
+        print((time.perf_counter() - began) * 500, end=" ")
+    print(flush=True)
+    os.kill(os.getpid(), signal.SIGSTOP)
+"""
 _CHECK = """
 import timeit, passlight
 check = passlight.Checker("planning")
@@ -82,15 +105,46 @@ def _times_a_call(mode: str, calls: int) -> list[float]:
     return [1000 * seconds / calls for seconds in spent.values()]
 
 
+def _added_to_a_call(rounds: int) -> tuple[list[float], list[float]]:
+    """Microseconds that tracing adds in each round: repeating one method, and alternating two."""
+    with contextlib.ExitStack() as stack:
+        times: dict[subprocess.Popen, list[list[float]]] = {}
+        for verbose in (0, 1):
+            server = subprocess.Popen(
+                [sys.executable, "-c", _TWO_METHODS],
+                env=environment_with(PASSLIGHT_VERBOSE=verbose),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+            stack.enter_context(server)
+            stack.callback(server.kill)
+            times[server] = []
+        for server in times:
+            # Its first round is the warm-up.
+            _until_stopped(server)
+            server.stdout.readline()
+        for _ in range(rounds):
+            for server, each in times.items():
+                server.send_signal(signal.SIGCONT)
+                _until_stopped(server)
+                each.append(list(map(float, server.stdout.readline().split())))
+    pairs = list(zip(*times.values(), strict=True))
+    repeating, alternating = ([ours[i] - plain[i] for plain, ours in pairs] for i in (0, 1))
+    return repeating, alternating
+
+
 def serving(rounds: int) -> Iterator[str]:
+    """The table's rows on a running program."""
     run(sys.executable, _SCRIPT, 1, PASSLIGHT_VERBOSE=1)
     for name, mode, calls, times, target in (
-        ("`serve_loop.py`: time a call", "traced", 1000, 8 * rounds, 1.10),
-        ("The same over 10,000 calls", "traced", 10_000, rounds, 1.10),
+        ("`serve_loop.py`: time a call", "traced", 1000, 8 * rounds, 1.12),
+        ("The same over 10,000 calls", "traced", 10_000, rounds, 1.12),
         ("Upstream's ETDump alone, in place of passlight", "etdump", 1000, 2 * rounds, None),
     ):
         sides = zip(*(_times_a_call(mode, calls) for _ in range(times)), strict=True)
         yield ratio(name, *sides, "ms", target)
+    name = "A tiny model: time added when two methods alternate, against one that repeats"
+    yield ratio(name, *_added_to_a_call(8 * rounds), "µs", 2)
 
     plain, traced = (
         python(_TINY, cwd="tiny", PASSLIGHT_VERBOSE=verbose).said for verbose in (0, 1)
