@@ -3,13 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint compat bench docs
+.PHONY: demo test test-fast lint compat bench docs
 
 demo: $(VENV)/.base
 	$(BIN)/passlight demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2
+
+# The test files that import neither torch nor ExecuTorch.
+test-fast: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2 --without-torch
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -39,6 +43,12 @@ $(VENV)/.base: pyproject.toml constraints.txt tracing/passlight_startup.pth | $(
 	$(INSTALL) torch --editable .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
-	$(INSTALL) --editable '.[$*]'
+# Arm's tools pin an old numpy that they do not need, so they go in without their dependencies.
+$(VENV)/.dev: $(VENV)/.base
+	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --no-deps ethos-u-vela tosa-tools ml_dtypes
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.base
+	$(INSTALL) --editable '.[bench]'
 	@touch $@

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import tempfile
 
 import pytest
@@ -17,8 +18,26 @@ settings.register_profile("quick", derandomize=True, max_examples=150, deadline=
 settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import models  # noqa: E402
 from tests.support.runs import tracing  # noqa: E402
+
+_IMPORTS_TORCH = re.compile(r"^(import|from) (torch|executorch|tests.* models|.*\.models)\b", re.M)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--without-torch", action="store_true", help="only the quick tests")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.option.without_torch:
+        source = collection_path / "conftest.py" if collection_path.is_dir() else collection_path
+        if source.suffix == ".py" and source.exists() and _IMPORTS_TORCH.search(source.read_text()):
+            return True
+
+
+def pytest_collection_modifyitems(items, config):
+    if config.option.without_torch:
+        quick = (item for item in items if not item.get_closest_marker("slow"))
+        items[:] = [item for item in quick if "small_run" not in item.fixturenames]
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +49,8 @@ def in_own_folder(tmp_path):
 @pytest.fixture(scope="session")
 def small_run(tmp_path_factory):
     """`models.Thinner`, lowered to XNNPACK and run five times, with everything recorded."""
+    from tests.support import models
+
     folder = tmp_path_factory.mktemp("small")
     with tracing("all", PASSLIGHT_DIR=folder) as run:
         program = models.compiled(models.Thinner(), models.IMAGE)

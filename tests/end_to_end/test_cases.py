@@ -1,12 +1,14 @@
 """The scripts in data/cases, each run unmodified under the one variable."""
 
 import json
-import sys
 from collections import Counter
 
 import pytest
 
-from tests.support.runs import DATA, cli, command, only_run
+from tests.support.runs import DATA, cli, only_run
+from tests.support.warm import run_script
+
+pytestmark = pytest.mark.slow
 
 TRUTH = json.loads((DATA / "cases" / "truth.json").read_text())
 
@@ -14,7 +16,7 @@ TRUTH = json.loads((DATA / "cases" / "truth.json").read_text())
 @pytest.mark.parametrize("name", TRUTH)
 def test_case_gives_its_known_answers(name):
     truth, path = TRUTH[name], DATA / "cases" / f"{name}.py"
-    done = command(sys.executable, path, PASSLIGHT_VERBOSE="1")
+    done = run_script(path, PASSLIGHT_VERBOSE="1")
     run = only_run()
 
     assert done.returncode == truth["exit_code"], done.stderr
@@ -28,7 +30,7 @@ def test_case_gives_its_known_answers(name):
         assert record["failed_in"] == truth["failed_in"]
         assert record.get("op") == truth["culprit_op"]
         assert done.stderr.count(f"passlight: failed in {truth['failed_in']}") == 1
-        assert "patching.py" not in done.stderr
+        assert "wrappers.py" not in done.stderr
         failed = run.spans(status="error")
         assert all(each["status"] == "error" for span in failed for each in run.ancestors(span))
         assert truth["failed_in"] in {span["name"] for span in failed}

@@ -1,5 +1,6 @@
 """Switching on, crashes, children, and disks that fail."""
 
+import importlib.metadata
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from passlight.compat import executorch, otel, pytorch
 from tests.support.collectors import Collector
 from tests.support.runs import (
     Saved,
@@ -263,7 +265,10 @@ def test_the_doctor():
     with Collector() as collector:
         table = json.loads(cli("doctor", "--format", "json", **collector.environment).stdout)
     statuses = {row["check"]: row["status"] for row in table}
-    assert statuses.pop("op timings") in ("ok", "unavailable")
+    has_tracer = not importlib.metadata.version("executorch").startswith("1.4.")
+    assert statuses.pop("op timings") == ("ok" if has_tracer else "unavailable")
+    names = (*executorch.PRIVATE_NAMES, *pytorch.PRIVATE_NAMES, *otel.PRIVATE_NAMES)
+    assert {private.name for private in names} <= set(statuses)
     assert set(statuses.values()) == {"ok"} and {"collector", "probe passes"} <= set(statuses)
     assert collector.requests["traces"] == 1 and not Path("passlight-runs").exists()
 

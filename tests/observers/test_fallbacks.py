@@ -5,7 +5,6 @@ import sys
 
 import pytest
 import torch
-import torch.nn.functional as F
 from executorch.backends.xnnpack.partition.config.generic_node_configs import ReLUConfig
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir.backend.utils import WhyNoPartition, WhyNoPartitionReporter
@@ -15,6 +14,7 @@ from torch.fx.passes.operator_support import chain, create_op_support
 
 from tests.support import models
 from tests.support.backends import ToyPartitioner, ToySupport
+from tests.support.flanked import Flanked
 from tests.support.models import IMAGE, ROWS, Calls, coreml, vulkan
 from tests.support.runs import line_of, rows, tracing
 
@@ -34,52 +34,52 @@ def logged():
     return ToyPartitioner(create_op_support(lambda _, node: bool(why(node, "sines are out today"))))
 
 
-def case(function, op, cause, words, partitioner=XnnpackPartitioner, inputs=ROWS, **parts):
-    return function, op, cause, words, partitioner, inputs, parts
+def case(expression, op, cause, words, partitioner=XnnpackPartitioner, inputs=ROWS, **parts):
+    return expression, op, cause, words, partitioner, inputs, parts
 
 
 # fmt: off
 CASES = {
-    "no config": case(lambda m, x: x.erf(), "erf", "unsupported_op", "no config for this op"),
-    "stride": case(lambda m, x: x[:, ::3], "slice_copy", "constraint", "stride is 3, must be 1"),
-    "integers": case(lambda m, x: x + x, "add", "constraint", "input is int32", inputs=(torch.ones(2).int(),)),
-    "output dtype": case(lambda m, x: x.long(), "_to_dim", "constraint", "output is int64"),
-    "empty": case(lambda m, x: x.relu(), "relu", "constraint", "numel() is 0", inputs=(torch.ones(0, 2),)),
-    "mean dims": case(lambda m, x: x.mean(1, True), "mean", "constraint", "is [1], must be [2, 3]", inputs=IMAGE),
-    "conv3d": case(lambda m, x: m.conv(x[None]), "convolution", "constraint", "conv_dim is 3", inputs=IMAGE, conv=nn.Conv3d(1, 1, 2)),
-    "pool stride": case(lambda m, x: F.max_pool2d(x, 2, 3), "max_pool2d_with", "decomposed", "stride", inputs=IMAGE),
-    "computed weight": case(lambda m, x: F.linear(x, x.erf()), "mm", "decomposed", "static param"),
-    "configs": case(lambda m, x: x.sin(), "sin", "excluded", "`configs`", lambda: XnnpackPartitioner([ReLUConfig])),
-    "branch": case(lambda m, x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), [x]), "sin", "control_flow", "branch"),
-    "vulkan no op": case(lambda m, x: x.erf(), "erf", "unsupported_op", "no operator implementation", vulkan),
-    "vulkan args": case(lambda m, x: m.conv(x), "convolution", "constraint", "batches is 2, must be 1", vulkan, (torch.ones(2, 3, 4, 4),), conv=nn.Conv2d(3, 2, 1)),
-    "vulkan keepdim": case(lambda m, x: x.sum(0), "sum", "constraint", "keepdim is False", vulkan, CUBE),
-    "vulkan dtype": case(lambda m, x: x + x, "add", "constraint", "is int16", vulkan, (torch.ones(2).short(),)),
-    "vulkan blocklist": case(lambda m, x: x.sin(), "sin", "excluded", "blocklist", lambda: vulkan(operator_blocklist=[ops.edge.aten.sin.default])),
-    "coreml no op": case(lambda m, x: x.acosh(), "acosh", "unsupported_op", "not supported by CoreML", coreml),
-    "coreml alpha": case(lambda m, x: x.add(x, alpha=3), "add", "constraint", "alpha != 1", coreml),
-    "coreml skip": case(lambda m, x: x.sin(), "sin", "excluded", "skip_ops", lambda: coreml(skip_ops_for_coreml_delegation=["aten.sin.default"])),
-    "own op": case(lambda m, x: x.erf(), "erf", "unsupported_op", "does not support", ToyPartitioner),
-    "own rank": case(lambda m, x: x.sin(), "sin", "constraint", "rank is 3, must be at most 2", ToyPartitioner, CUBE),
-    "own helper": case(lambda m, x: x.cumsum(1), "cumsum", "constraint", "node.args[1] is 1, must be 0", ToyPartitioner),
-    "own lone op": case(lambda m, x: x.sin(), "sin", "neighbour", "supported", lambda: ToyPartitioner(single_nodes=False)),
-    "own reporter": case(lambda m, x: x.sin(), "sin", "constraint", "the NPU is too small (rank is 3", reported, CUBE),
-    "own why": case(lambda m, x: x.sin(), "sin", "constraint", "sines are out today", logged),
+    "no config": case("x.erf()", "erf", "unsupported_op", "no config for this op"),
+    "stride": case("x[:, ::3]", "slice_copy", "constraint", "stride is 3, must be 1"),
+    "integers": case("x + x", "add", "constraint", "input is int32", inputs=(torch.ones(2).int(),)),
+    "output dtype": case("x.long()", "_to_dim", "constraint", "output is int64"),
+    "empty": case("x.relu()", "relu", "constraint", "numel() is 0", inputs=(torch.ones(0, 2),)),
+    "mean dims": case("x.mean(1, True)", "mean", "constraint", "is [1], must be [2, 3]", inputs=IMAGE),
+    "conv3d": case("m.conv(x[None])", "convolution", "constraint", "conv_dim is 3", inputs=IMAGE, conv=nn.Conv3d(1, 1, 2)),
+    "pool stride": case("F.max_pool2d(x, 2, 3)", "max_pool2d_with", "decomposed", "stride", inputs=IMAGE),
+    "computed weight": case("F.linear(x, x.erf())", "mm", "decomposed", "static param"),
+    "configs": case("x.sin()", "sin", "excluded", "`configs`", lambda: XnnpackPartitioner([ReLUConfig])),
+    "branch": case("torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), [x])", "sin", "control_flow", "branch"),
+    "vulkan no op": case("x.erf()", "erf", "unsupported_op", "no operator implementation", vulkan),
+    "vulkan args": case("m.conv(x)", "convolution", "constraint", "batches is 2, must be 1", vulkan, (torch.ones(2, 3, 4, 4),), conv=nn.Conv2d(3, 2, 1)),
+    "vulkan keepdim": case("x.sum(0)", "sum", "constraint", "keepdim is False", vulkan, CUBE),
+    "vulkan dtype": case("x + x", "add", "constraint", "is int16", vulkan, (torch.ones(2).short(),)),
+    "vulkan blocklist": case("x.sin()", "sin", "excluded", "blocklist", lambda: vulkan(operator_blocklist=[ops.edge.aten.sin.default])),
+    "coreml no op": case("x.acosh()", "acosh", "unsupported_op", "not supported by CoreML", coreml),
+    "coreml alpha": case("x.add(x, alpha=3)", "add", "constraint", "alpha != 1", coreml),
+    "coreml skip": case("x.sin()", "sin", "excluded", "skip_ops", lambda: coreml(skip_ops_for_coreml_delegation=["aten.sin.default"])),
+    "own op": case("x.erf()", "erf", "unsupported_op", "does not support", ToyPartitioner),
+    "own rank": case("x.sin()", "sin", "constraint", "rank is 3, must be at most 2", ToyPartitioner, CUBE),
+    "own helper": case("x.cumsum(1)", "cumsum", "constraint", "node.args[1] is 1, must be 0", ToyPartitioner),
+    "own lone op": case("x.sin()", "sin", "neighbour", "supported", lambda: ToyPartitioner(single_nodes=False)),
+    "own reporter": case("x.sin()", "sin", "constraint", "the NPU is too small (rank is 3", reported, CUBE),
+    "own why": case("x.sin()", "sin", "constraint", "sines are out today", logged),
 }
 # fmt: on
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_fallback(name):
-    function, op, cause, words, partitioner, inputs, parts = CASES[name]
+    expression, op, cause, words, partitioner, inputs, parts = CASES[name]
+    model = Flanked(expression, list(CASES).index(name), **parts)
     with tracing("check") as run:
-        models.lowered(Calls(function, **parts), inputs, [partitioner()])
+        models.lowered(model.module, inputs, [partitioner()])
     (record,) = [r for r in run.events("op.fallback") if r["op"].split(".")[1].startswith(op)]
     assert (record["cause"], words in record["reason"]) == (cause, True), record["reason"]
     assert record["verdicts"] == [{key: record[key] for key in ("backend", "cause", "reason")}]
     assert not run.events("op.fallback", cause="unknown")
-    if name != "branch":
-        assert record["model_line"] == line_of(Calls, "return self.function")
+    model.assert_lines(run, *([] if name == "branch" else [record]))
 
 
 def test_a_symbolic_size_is_named_as_the_cause():

@@ -61,7 +61,10 @@ def test_edge_counts_agree_with_cadences_counter():
         edge = to_edge(models.exported(Thinner(), IMAGE))
     theirs = get_ops_count(edge.exported_program().graph_module)
     ours = run.one("ops.counted", stage="edge")["counts"]
-    assert sorted(ours.values()) == sorted(n for op, n in theirs.items() if "getitem" not in op)
+    # Cadence leaves out the overload where it is `default`, and spells the rest in its own way.
+    named = {op.replace("::", ".").removesuffix(".default"): n for op, n in theirs.items()}
+    del named["getitem"]
+    assert {op.removesuffix(".default"): n for op, n in ours.items()} == named
 
 
 def scripts():
