@@ -26,10 +26,14 @@ def print_line(line: Line, lead: str = "") -> bool:
 
 
 class ConsoleSpanExporter(SinkSpanExporter):
+    """Prints one line for each span."""
+
     def __init__(self) -> None:
         super().__init__(print_line)
 
 
 class ConsoleLogExporter(SinkLogExporter):
+    """Prints one line for each log record."""
+
     def __init__(self) -> None:
         super().__init__(print_line)

@@ -16,6 +16,7 @@ MAX_BYTES = 1_000_000
 
 
 def copy_span(span: ReadableSpan, **changes: Any) -> ReadableSpan:
+    """A span like this one, but for the changed arguments of `ReadableSpan`."""
     names = ["name", "context", "parent", "resource", "attributes", "events", "links", "kind"]
     names += ["status", "start_time", "end_time", "instrumentation_scope"]
     return ReadableSpan(**{name: getattr(span, name) for name in names} | changes)

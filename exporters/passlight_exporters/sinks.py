@@ -19,6 +19,8 @@ def both(first: Sink, second: Sink) -> Sink:
 
 
 class SinkSpanExporter(SpanExporter):
+    """Gives each span to a sink, and fails if the sink did not keep one."""
+
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
 
@@ -31,6 +33,8 @@ class SinkSpanExporter(SpanExporter):
 
 
 class SinkLogExporter(logs_export.LogRecordExporter):
+    """Gives each log record to a sink, and fails if the sink did not keep one."""
+
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
 

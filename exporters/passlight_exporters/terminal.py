@@ -15,6 +15,7 @@ def printable(text: object) -> str:
 
 
 def wants_colour(stream: TextIO | None) -> bool:
+    """Whether the stream is a terminal, and the environment does not forbid colour."""
     if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return False
     try:

@@ -7,9 +7,11 @@ class PasslightInstrumentor:
     """Traces as `PASSLIGHT_VERBOSE=1` would, unless that variable says otherwise."""
 
     def instrumentation_dependencies(self) -> tuple[str, ...]:
+        """None, so that ExecuTorch's version is never a reason to skip it."""
         return ()
 
     def instrument(self, *, tracer_provider: object = None, **_: object) -> None:
+        """Starts tracing: at once if given a provider, and otherwise when torch is imported."""
         if tracer_provider is None:
             startup.arm(default="1")
         else:
@@ -18,6 +20,7 @@ class PasslightInstrumentor:
             api.instrument(tracer_provider=tracer_provider)
 
     def uninstrument(self, **_: object) -> None:
+        """Ends the run, or stops waiting for one to begin."""
         from passlight import api
 
         startup.disarm()

@@ -46,6 +46,8 @@ Complain = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Verbosity:
+    """What PASSLIGHT_VERBOSE asks for. It is false if that is nothing."""
+
     topics: frozenset[str] = frozenset()
     filter: re.Pattern[str] | None = None
     help: bool = False
@@ -70,6 +72,7 @@ def _words(text: str) -> list[str]:
 
 
 def parse_verbosity(text: str, complain: Complain) -> Verbosity:
+    """Reads a list of words. A wrong one is complained of and skipped."""
     listed, *regex = re.split(r"(?:^|[,\s])filter\s*=", text, maxsplit=1, flags=re.I)
     pattern = None
     if regex:
@@ -128,6 +131,8 @@ def _switch(text: str, complain: Complain) -> bool | None:
 
 @dataclass(frozen=True)
 class Setting:
+    """One setting's declaration. `parse` gives None for a value that is wrong or unset."""
+
     key: str
     parse: Callable[[str, Complain], Any]
     default: str
@@ -135,6 +140,7 @@ class Setting:
 
     @property
     def variable(self) -> str:
+        """Its environment variable."""
         return f"PASSLIGHT_{self.key.upper()}"
 
 
@@ -173,6 +179,8 @@ SETTINGS = (
 
 @dataclass(frozen=True)
 class Settings:
+    """The value of each setting, and what was wrong with those that were given."""
+
     verbose: Verbosity
     dir: str
     export: frozenset[str]
@@ -185,6 +193,7 @@ class Settings:
 
 
 def default_exports(environ: Mapping[str, str]) -> frozenset[str]:
+    """The console, the run folder, and each collector whose endpoint is set."""
     exports = {"console", "file"}
     for signal in ("", "TRACES_", "LOGS_", "METRICS_"):
         if environ.get(f"OTEL_EXPORTER_OTLP_{signal}ENDPOINT"):
@@ -252,6 +261,7 @@ def load(environ: Mapping[str, str], verbose: str | None = None, default: str = 
 
 
 def help_text() -> str:
+    """The table that the word `help` prints."""
     words = [f"  {word:<22}{meaning}" for word, meaning in VERBOSE_HELP.items()]
     return "\n".join(["PASSLIGHT_VERBOSE is a comma-separated list of:", *words, ""])
 

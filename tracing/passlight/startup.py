@@ -78,5 +78,6 @@ def arm(default: str = "") -> None:
 
 
 def disarm() -> None:
+    """Undoes `arm`, if tracing has not started yet."""
     global _armed
     _armed, active.wake = False, None

@@ -14,10 +14,12 @@ def say(message: str) -> None:
 
 
 def say_block(lines: str) -> None:
+    """Several lines on stderr, as they are."""
     write_stderr("".join(f"{printable(line)}\n" for line in lines.splitlines()))
 
 
 def duration(ns: float) -> str:
+    """`1.5 ms`, in the largest unit that fits."""
     for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
         if abs(ns) >= size:
             return f"{ns / size:.{0 if abs(ns) >= 100 * size else 1}f} {unit}"
@@ -25,6 +27,7 @@ def duration(ns: float) -> str:
 
 
 def size(count: float) -> str:
+    """`2.0 MiB`, in the largest unit that fits."""
     for unit, factor in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if abs(count) >= factor:
             return f"{count / factor:.1f} {unit}"
@@ -32,6 +35,7 @@ def size(count: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
+    """`1 op`, `2,000 ops`, `3 passes`."""
     if count == 1:
         return f"1 {noun}"
     ending = "es" if noun.endswith("s") else "s"
@@ -46,6 +50,7 @@ def some(items: Iterable[str], most: int) -> str:
 
 
 def shorten(text: str, width: int) -> str:
+    """At most `width` characters, the last an ellipsis if any were cut."""
     return text if len(text) <= width else text[: width - 1] + "…"
 
 

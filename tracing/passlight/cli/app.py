@@ -47,6 +47,7 @@ def _before_any(
 
 
 def main() -> None:
+    """Runs a command. Bad input ends it with one message and the status 2."""
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="passlight")

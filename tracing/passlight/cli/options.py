@@ -29,6 +29,7 @@ Method = Annotated[str | None, typer.Option(help="Only this method.")]
 
 
 def load_settings(verbose: str | None = None) -> settings.Settings:
+    """The settings. Unlike a traced script, a command does not go on after a wrong one."""
     found = settings.load(os.environ, verbose)
     if found.problems:
         raise InputError("; ".join(found.problems))
@@ -36,12 +37,14 @@ def load_settings(verbose: str | None = None) -> settings.Settings:
 
 
 def find_run(path: Path | None) -> Path:
+    """The folder of the run that `path` stands for, or of the newest in PASSLIGHT_DIR."""
     return finding.find(path or Path(text.path(load_settings().dir)))
 
 
 def open_run(
     path: Path | None, skip_kinds: tuple[str, ...] = OP_KINDS, keep_lines: bool = False
 ) -> Run:
+    """Reads that run, and says so if some of its lines could not be read."""
     run = Run(find_run(path), skip_kinds, keep_lines)
     if run.skipped_lines:
         lines = text.plural(run.skipped_lines, "line")

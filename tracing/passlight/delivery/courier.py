@@ -25,16 +25,20 @@ _PROGRESS_EVERY = 2.0
 
 
 def is_disabled() -> bool:
+    """Whether OTEL_SDK_DISABLED forbids sending anything."""
     return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
 
 
 class Courier:
+    """The traced process's handle on the process that delivers its run."""
+
     def __init__(self, process: "subprocess.Popen[bytes] | None", folder: Path) -> None:
         self._process = process
         self._folder = folder
 
     @classmethod
     def start(cls, folder: Path, settings: Settings) -> "Courier | None":
+        """Starts delivering `folder`. None if nothing may be sent."""
         if is_disabled():
             return None
         order = [
@@ -65,6 +69,7 @@ class Courier:
             self._process.returncode = 0
 
     def finish(self) -> None:
+        """Tells it that the run has ended, so that it sends the rest and reports back."""
         if self._process is not None and self._process.stdin is not None:
             with contextlib.suppress(OSError), self._process.stdin as orders:
                 # A write to a dead courier would kill a script that has reset SIGPIPE.

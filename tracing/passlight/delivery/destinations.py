@@ -24,6 +24,8 @@ _MAX_RETRY_AFTER = 30.0
 
 
 class Result(enum.Enum):
+    """What a collector did with a batch, and so what to do next."""
+
     TAKEN = enum.auto()
     RETRY = enum.auto()
     TOO_LARGE = enum.auto()
@@ -39,6 +41,8 @@ _GRPC |= {"UNIMPLEMENTED": Result.UNSUPPORTED, "RESOURCE_EXHAUSTED": Result.RETR
 
 @dataclass(frozen=True)
 class Attempt:
+    """One export of one batch."""
+
     result: Result
     reason: str = ""
     rejected: int = 0
@@ -68,6 +72,7 @@ class Route:
         self._attempt: Attempt | None = None
 
     def export(self, batch: Any) -> Attempt:
+        """Sends the batch once. Retrying is the caller's job."""
         self._attempt = None
         try:
             succeeded = self.exporter.export(batch).name == "SUCCESS"
@@ -78,6 +83,7 @@ class Route:
         )
 
     def http_session(self, response_type: Any) -> requests.Session:
+        """A session for an HTTP exporter, through which each answer is seen."""
         session = requests.Session()
         send = session.send
 
@@ -108,6 +114,7 @@ class Route:
         return session
 
     def observe_grpc(self) -> None:
+        """Sees each answer that the gRPC exporter gets from now on."""
         import grpc
 
         stub = otel.grpc_stub(self.exporter)

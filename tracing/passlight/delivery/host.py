@@ -43,6 +43,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         self.context = otel.context_getter()
 
     def attach(self, pipeline: Pipeline) -> None:
+        """Sees the spans and log records of our own providers from now on."""
         pipeline.spans.add_span_processor(self)
         pipeline.logs.add_log_record_processor(self)
 
@@ -61,12 +62,14 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         return provider
 
     def current(self) -> Ids | None:
+        """The ids of the host's current span, if it has one."""
         context = trace.get_current_span().get_span_context()
         if not context.is_valid or self._find() is None:
             return None
         return context.trace_id, context.span_id
 
     def is_recording(self) -> bool:
+        """Whether the host has a current span that is recording."""
         with self._root.recorder.guard("host"):
             return trace.get_current_span().is_recording() and self.current() is not None
         return False

@@ -112,6 +112,7 @@ class Delivery:
 
     @property
     def sent(self) -> int:
+        """How many records collectors have taken so far."""
         return sum(lane.sent for lane in self._lanes)
 
     def finish(self, first: float, patience: float, progress: Callable[[int], None]) -> Outcome:

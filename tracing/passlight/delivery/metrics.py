@@ -25,6 +25,8 @@ def _labels(values: Mapping[str, str | None]) -> dict[str, Any]:
 
 
 class MetricEncoder:
+    """Adds records up into metrics, and gives those once a minute and at the end."""
+
     def __init__(self, header: RunHeader, exporter: Any) -> None:
         self._reader = InMemoryMetricReader(*otel.metric_preferences(exporter))
         self._provider = MeterProvider(

@@ -93,6 +93,8 @@ def _log_record(record: Record, resource: Resource) -> Any:
 
 
 class LogEncoder:
+    """Gives a log record for each fact."""
+
     def __init__(self, header: RunHeader) -> None:
         self._resource = header.resource
         self.skipped = 0
@@ -114,6 +116,8 @@ def saved_spans(batch: Sequence[ReadableSpan]) -> int:
 
 
 class SpanEncoder(SpanProcessor):
+    """Gives each span once it has ended, with its facts on it as span events."""
+
     def __init__(self, header: RunHeader, flat: bool, skip_hosted: bool, sample: bool) -> None:
         self._header = header
         self._flat = flat

@@ -22,6 +22,7 @@ def _tell(status: dict[str, object]) -> None:
 
 
 def main() -> None:
+    """Takes its orders from its argument and stdin, and reports on stdout in JSON lines."""
     logging.disable()
     folder, exports, chosen, patience = json.loads(sys.argv[1])
     found, notes = routes(Path(folder), exports)

@@ -98,6 +98,8 @@ def _row(metric: str, name: str, old: int, new: int, status: str) -> Row:
 
 
 class Diff:
+    """The differences between two runs, the worst first, and the gates that they fail."""
+
     def __init__(self, old: Run, new: Run, gates: Mapping[str, Threshold]) -> None:
         self._old, self._new, self._gates = old, new, gates
         self._compared: set[str] = set()
@@ -203,6 +205,7 @@ class Diff:
             yield _row("time", "compile and load", old, new, status)
 
     def table(self) -> Table:
+        """One row a difference, under a line that gives the verdict."""
         differing = sum(row["status"] not in ("noise", "same") for row in self.rows)
         if self.regressions:
             lead = f"Regression: {', '.join(self.regressions)}."

@@ -18,10 +18,12 @@ _NO_DUMPS = how_to_record("graph dumps", "graph")
 
 
 def dumps(run: Run) -> list[GraphDumped]:
+    """A run's graph dumps, in running order."""
     return sorted(run.events(GraphDumped), key=lambda dump: dump.path)
 
 
 def dumps_table(run: Run) -> Table:
+    """The list that `passlight graph` prints."""
     rows = list(map(codec.fields_of, dumps(run)))
     columns = ["path", "name", "format", "when", "stage", "method", "backend", "delegate_index"]
     note = "passlight graph RUN NAME prints one; NAME is a step, or part of a path."
@@ -30,6 +32,7 @@ def dumps_table(run: Run) -> Table:
 
 
 def read(run: Run, path: str) -> str:
+    """The text of a dump, by its path in the run."""
     return run.file(path).read_text("utf-8-sig", errors="replace")
 
 
@@ -60,6 +63,7 @@ def _find(run: Run, name: str) -> GraphDumped:
 
 
 def as_data(run: Run, dump: GraphDumped) -> Json:
+    """A dump as JSON data. One that is only text is parsed."""
     if dump.format != "fx":
         return _json(run, dump.path)
     twin = dump.path.removesuffix(".txt") + ".json"
@@ -108,6 +112,7 @@ def _node_line(node: Json) -> str:
 
 
 def show(run: Run, name: str, form: str) -> str:
+    """The dump that `name` picks, as `text`, `json` or `dot`."""
     dump = _find(run, name)
     if form == "text" and dump.format == "fx":
         lines = read(run, dump.path).splitlines()
@@ -121,6 +126,7 @@ def show(run: Run, name: str, form: str) -> str:
 
 
 def diff_lines(run: Run, dump: GraphDumped) -> list[str]:
+    """A unified diff from the graph that went in to this dump."""
     assert dump.before is not None
     before, after = (read(run, path).splitlines() for path in (dump.before, dump.path))
     return list(difflib.unified_diff(before, after, dump.before, dump.path, n=1, lineterm=""))

@@ -25,12 +25,15 @@ def total(counts: Iterable[Mapping[str, int] | None]) -> Counter[str]:
 
 @dataclass(frozen=True)
 class Delegation:
+    """How many ops lie inside delegates and outside, and the delegate calls by backend."""
+
     inside: int
     outside: int
     delegates: Counter[str]
 
     @classmethod
     def of(cls, run: Run) -> "Delegation | None":
+        """None if the run has no counts of a lowered program."""
         lowered = counted(run, "lowered")
         inside = total(each.delegated for each in lowered).total()
         outside = total(each.counts for each in lowered).total()
@@ -39,6 +42,7 @@ class Delegation:
 
     @property
     def share(self) -> float:
+        """The fraction of ops that are delegated."""
         return self.inside / (self.inside + self.outside)
 
     def __str__(self) -> str:
@@ -57,6 +61,7 @@ def _check_method(method: str | None, known: set[str]) -> None:
 
 
 def ops_table(run: Run, method: str | None = None, program: int | None = None) -> Table:
+    """A row for each op, with its count at each stage."""
     _check_method(method, {event.method for event in run.events(OpsCounted)})
     numbers = sorted({event.program or 0 for event in run.events(OpsCounted)})
     if program is not None and numbers and program not in numbers:
@@ -92,6 +97,7 @@ def ops_table(run: Run, method: str | None = None, program: int | None = None) -
 
 
 def program_table(program: Program, method: str | None = None) -> Table:
+    """A row for each kernel that a `.pte` calls."""
     _check_method(method, set(program.methods))
     methods = [each for name, each in program.methods.items() if method in (None, name)]
     counts = sum((each.ops() for each in methods), Counter[str]())

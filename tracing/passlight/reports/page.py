@@ -21,6 +21,7 @@ def line(*parts: str | tuple[str, str], width: int | None = WIDTH) -> Text:
 
 
 def show(items: Iterable[RenderableType], to_stderr: bool = False) -> None:
+    """Prints the items, in colour where the stream is a terminal that allows it."""
     stream = sys.stderr if to_stderr else sys.stdout
     colour = wants_colour(stream)
     console = Console(

@@ -63,6 +63,7 @@ def pass_row(run: Run, spans: list[Span]) -> Row:
 
 
 def passes_table(run: Run, each: bool = False) -> Table:
+    """A row for each pass, the slowest first; with `each`, for each run of one, in order."""
     spans = model_passes(run)
     hidden = sum(span.kind == "pass" for span in run.spans) - len(spans)
     notes = [] if spans else [how_to_record("pass spans", "pass")]

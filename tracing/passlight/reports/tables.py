@@ -24,6 +24,8 @@ Row = dict[str, Any]
 
 
 class Format(enum.StrEnum):
+    """`table` and `markdown` are for people, and the others for programs."""
+
     TABLE = "table"
     TSV = "tsv"
     CSV = "csv"
@@ -33,6 +35,8 @@ class Format(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Table:
+    """Rows, with the lines that people see above and below them."""
+
     columns: Sequence[str]
     rows: Sequence[Row]
     for_people: Sequence[str] = ()
@@ -49,6 +53,7 @@ class Table:
         return [name for name in names if any(self.cell(row, name) for row in self.rows)]
 
     def cell(self, row: Row, column: str) -> str:
+        """A value as people read it. The column's name tells its unit."""
         if column in self.cells:
             return self.cells[column](row)
         value = row.get(column)
@@ -65,10 +70,12 @@ class Table:
         return f"{value:.1%}" if column == "share" else str(value)
 
     def is_numeric(self, column: str) -> bool:
+        """Whether the column is aligned to the right."""
         return any(type(row.get(column)) in (int, float) for row in self.rows)
 
 
 def heading(column: str) -> str:
+    """A column's name as people read it."""
     return column.removesuffix("_ns").replace("_", " ")
 
 
@@ -88,6 +95,7 @@ def _spreadsheet_cell(value: object) -> object:
 
 
 def markdown_text(value: str) -> str:
+    """Users' text, escaped so that it is neither markup nor a mention."""
     # An underscore inside a word is literal, and op names are full of them.
     escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(value))
     for character, entity in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("@", "@&#8203;")):
@@ -132,6 +140,7 @@ def _aligned(table: Table, everything: bool) -> list[RenderableType]:
 
 
 def write(table: Table, form: Format, everything: bool = False) -> None:
+    """Prints the table. The `table` form shows one screen, unless `everything` is asked for."""
     if form is Format.TABLE:
         page.show(_aligned(table, everything))
     elif form is Format.MARKDOWN:
@@ -149,4 +158,5 @@ def write(table: Table, form: Format, everything: bool = False) -> None:
 
 
 def how_to_record(what: str, topic: str) -> str:
+    """What to say where a run lacks the records of one verbosity word."""
     return f"This run has no {what}. Record them with {topic} in PASSLIGHT_VERBOSE."

@@ -98,6 +98,7 @@ def _memory_chart(plan: MemoryPlanned) -> _MemoryChart:
 
 
 def render(run: Run) -> str:
+    """The whole page, with its style, scripts and data inline."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,

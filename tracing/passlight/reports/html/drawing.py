@@ -18,6 +18,8 @@ _NOT_DRAWN = ("placeholder", "get_attr", "output", "getitem")
 
 @dataclass(frozen=True)
 class Box:
+    """An op or a delegate, at its place in the drawing."""
+
     x: float
     y: float
     title: str
@@ -28,6 +30,8 @@ class Box:
 
 @dataclass(frozen=True)
 class Drawing:
+    """A graph that has been laid out."""
+
     width: float
     height: float
     boxes: list[Box]
