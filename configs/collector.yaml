@@ -16,7 +16,7 @@ receivers:
 # There is no batch processor: it would acknowledge records that are only in memory, and passlight
 # sends batches already.
 exporters:
-  otlp/jaeger:
+  otlp_grpc/jaeger:
     endpoint: jaeger:4317
     tls:
       insecure: true
@@ -41,7 +41,7 @@ service:
   pipelines:
     traces:
       receivers: [otlp]
-      exporters: [otlp/jaeger, file/traces]
+      exporters: [otlp_grpc/jaeger, file/traces]
     logs:
       receivers: [otlp]
       exporters: [file/logs]

@@ -18,7 +18,7 @@ services:
       - ${LISTEN:-127.0.0.1}:4318:4318
 
   jaeger:
-    image: jaegertracing/jaeger:2.15.0
+    image: jaegertracing/jaeger:2.20.0
     command: [--config, /etc/jaeger.yaml]
     restart: unless-stopped
     volumes:

@@ -4,7 +4,7 @@
 #   export OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318
 services:
   jaeger:
-    image: jaegertracing/jaeger:2.15.0
+    image: jaegertracing/jaeger:2.20.0
     ports:
       - 127.0.0.1:16686:16686
       - 127.0.0.1:4317:4317

@@ -22,16 +22,27 @@ def _log_error(error: OSError) -> None:
 
 
 class LineFile:
-    """An append-only file. A line is one unbuffered write, so a crash keeps all before it."""
+    """An append-only file. A line is one unbuffered write, so a crash keeps all before it.
+
+    Before each write it checks that the descriptor is still this file's, and that the file is still
+    at its path and no shorter. If not, it opens the path again.
+    """
 
     def __init__(
-        self, path: str | os.PathLike[str], on_error: Callable[[OSError], None] = _log_error
+        self,
+        path: str | os.PathLike[str],
+        on_error: Callable[[OSError], None] = _log_error,
+        on_restart: Callable[[], None] = lambda: None,
     ) -> None:
+        """`on_restart` is called once the file has been found emptied, moved or removed."""
         self._path = os.path.abspath(path)
         self._open()
+        self._folder_mode = os.stat(os.path.dirname(self._path)).st_mode & 0o777
         self._on_error = on_error
+        self._on_restart = on_restart
         self._torn = False
         self.lost = 0
+        self.bytes_written = 0
 
     def __call__(self, line: Line) -> bool:
         try:
@@ -51,6 +62,7 @@ class LineFile:
     def _open(self) -> None:
         self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         self._stat = os.fstat(self._descriptor)
+        self._least_size = self._stat.st_size
 
     def _is_open(self) -> bool:
         """A daemon closes every descriptor, and its next file then gets our number."""
@@ -59,10 +71,30 @@ class LineFile:
         except OSError:
             return False
 
+    def _is_intact(self) -> bool:
+        # Read first, since another thread may write in between.
+        least_size = self._least_size
+        try:
+            found = os.stat(self._path)
+        except PermissionError:
+            # A server that has dropped its privileges can still write to what it had opened.
+            return True
+        except FileNotFoundError:
+            return False
+        return os.path.samestat(found, self._stat) and found.st_size >= least_size
+
     def _write(self, data: bytes) -> None:
-        if not self._is_open():
+        if not self._is_intact():
+            os.makedirs(os.path.dirname(self._path), self._folder_mode, exist_ok=True)
+            self.close()
             self._open()
-        self._torn = os.write(self._descriptor, data) != len(data)
+            self._on_restart()
+        elif not self._is_open():
+            self._open()
+        written = os.write(self._descriptor, data)
+        self._least_size += written
+        self.bytes_written += written
+        self._torn = written != len(data)
         if self._torn:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

@@ -13,6 +13,9 @@ from passlight_exporters._sdk import logs_sdk
 OVERFLOW_SPAN = "more events"
 MAX_EVENTS = 5000
 MAX_BYTES = 1_000_000
+MAX_DOCUMENTS = 9000
+"""On OpenSearch, Jaeger stores an event, its name and each of its attributes as one nested document
+each, and rejects a span that has over 10,000."""
 
 
 def copy_span(span: ReadableSpan, **changes: Any) -> ReadableSpan:
@@ -27,6 +30,11 @@ class _Held:
     first: Any
     events: list[Event] = field(default_factory=list)
     size: int = 0
+    documents: int = 0
+
+    def has_room_for(self, documents: int) -> bool:
+        has_bytes = len(self.events) < MAX_EVENTS and self.size < MAX_BYTES
+        return has_bytes and self.documents + documents <= MAX_DOCUMENTS
 
 
 class SpanEventMirror(SpanProcessor, logs_sdk.LogRecordProcessor):
@@ -47,14 +55,17 @@ class SpanEventMirror(SpanProcessor, logs_sdk.LogRecordProcessor):
             return
         attributes = dict(record.attributes or {})
         time_ns = record.timestamp or record.observed_timestamp
+        documents, full = 2 + len(attributes), None
         with self._lock:
-            held = self._held.setdefault(record.span_id, _Held(log_record))
+            held = self._held.get(record.span_id)
+            if held is None or not held.has_room_for(documents):
+                full, held = held, _Held(log_record)
+                self._held[record.span_id] = held
             held.events.append(Event(record.event_name or str(record.body), attributes, time_ns))
             held.size += len(repr(attributes))
-            if len(held.events) < MAX_EVENTS and held.size < MAX_BYTES:
-                return
-            del self._held[record.span_id]
-        self._overflow(held)
+            held.documents += documents
+        if full is not None:
+            self._overflow(full)
 
     def on_end(self, span: ReadableSpan) -> None:
         with self._lock:

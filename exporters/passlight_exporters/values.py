@@ -16,7 +16,22 @@ MAX_DEPTH = 8
 MAX_RECORD = 200_000
 HIDDEN = "[hidden]"
 
-_SECRET_KEY = re.compile(r"passw(or)?d|secret|api.?key|access.?key|authorization|token$", re.I)
+# Plain `tokens` are a language model's, and no secret.
+_SECRET_WORDS = (
+    r"passw(?:or)?d|passphrase|secret|credential|cookie|authorization"
+    r"|(?:api|access|private).?key|(?:access|auth|api|refresh|bearer).?tokens"
+)
+_SECRET_KEY = re.compile(rf"{_SECRET_WORDS}|token$", re.I)
+_SECRET_IN_REPR = re.compile(
+    rf"""((?:(?:{_SECRET_WORDS})\w*|token)['"]?(?:=|: ))"""
+    r"""(?:b?'[^']*'|b?"[^"]*"|[\[(][^\])]*[\])])""",
+    re.I,
+)
+_COLLECTOR_VARIABLES = [
+    f"OTEL_EXPORTER_OTLP_{signal}{setting}"
+    for signal in ("", "TRACES_", "LOGS_", "METRICS_")
+    for setting in ("HEADERS", "ENDPOINT")
+] + ["OTEL_EXPORTER_ZIPKIN_ENDPOINT"]
 _TENSOR_TEXT = re.compile(r"\b(tensor|array)\((?=[-\d\[])(?:[-+\d\s.,\[\]ej]|nan|inf|True|False)*+")
 _ITEM_COST = 8
 _CUT = "…[cut]"
@@ -36,13 +51,37 @@ def collector_secrets(environ: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(sorted((text for text in found if len(text) >= 8), key=len, reverse=True))
 
 
+def _is_secret_key(key: object) -> bool:
+    return isinstance(key, str) and _SECRET_KEY.search(key) is not None
+
+
+def _without_text(cleaned: Any) -> Any:
+    """Hides all text at any depth. Numbers stay, such as a `token`'s id."""
+    if isinstance(cleaned, list):
+        return list(map(_without_text, cleaned))
+    if isinstance(cleaned, dict):
+        return {key: _without_text(value) for key, value in cleaned.items()}
+    return HIDDEN if isinstance(cleaned, str) else cleaned
+
+
 class Cleaner:
     """Cleans the fields of one record at a time. A record that lost anything gets `cut`."""
 
     def __init__(self, secrets: tuple[str, ...] | None = None) -> None:
-        self._secrets = collector_secrets(os.environ) if secrets is None else secrets
+        """Without `secrets`, it hides those that the environment has had at any of its calls."""
+        self._secrets = secrets or ()
+        self._follows_environment = secrets is None
+        self._variables: list[str | None] | None = None
+
+    def _learn_secrets(self) -> None:
+        variables = list(map(os.environ.get, _COLLECTOR_VARIABLES))
+        if variables != self._variables:
+            found = {*self._secrets, *collector_secrets(os.environ)}
+            self._secrets, self._variables = tuple(sorted(found, key=len, reverse=True)), variables
 
     def __call__(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        if self._follows_environment:
+            self._learn_secrets()
         walk = _Walk(self._secrets)
         # Scalars go first, so that a huge map cannot spend their share of the record.
         cleaned = dict.fromkeys(fields)
@@ -114,6 +153,10 @@ class _Walk:
             return self.text(str(value))
         if isinstance(value, bytes | bytearray | memoryview):
             return f"<{len(value)} bytes>"
+        if isinstance(value, tuple) and len(value) == 2 and _is_secret_key(value[0]):
+            return [self.text(value[0]), _without_text(self.value(value[1], depth + 1))]
+        if isinstance(value, tuple) and any(map(_is_secret_key, getattr(value, "_fields", ()))):
+            return self._collection(value._asdict(), depth)  # type: ignore[attr-defined]
         if isinstance(value, Mapping | list | tuple | Set):
             return self._collection(value, depth)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -124,7 +167,7 @@ class _Walk:
                 return bool(value)
             sizes = ", ".join(map(str, value.shape))
             return f"{str(value.dtype).removeprefix('torch.')}[{sizes}]"
-        return self.text(str(value))
+        return self.text(_SECRET_IN_REPR.sub(rf"\1{HIDDEN}", str(value)))
 
     def _collection(self, value: Any, depth: int) -> Any:
         if depth >= MAX_DEPTH:
@@ -144,6 +187,5 @@ class _Walk:
     def _entry(self, item: tuple[Any, Any], depth: int) -> tuple[str, Any]:
         key, value = item
         name = str(self.value(key, MAX_DEPTH - 1)) or "''"
-        if isinstance(value, str) and _SECRET_KEY.search(name):
-            return name, HIDDEN
-        return name, self.value(value, depth + 1)
+        cleaned = self.value(value, depth + 1)
+        return name, _without_text(cleaned) if _is_secret_key(name) else cleaned

@@ -23,7 +23,7 @@ from passlight.events import (
 from passlight.events.fields import ENVELOPE
 from passlight.reports import page, summary, why
 from passlight.store.records import to_record
-from passlight.store.runs import OP_KINDS, Run
+from passlight.store.runs import Run
 from passlight_exporters.console import print_line
 from passlight_exporters.lines import Line
 
@@ -111,7 +111,7 @@ def _print(title: str, values: Mapping[str, object]) -> None:
 def print_summary(folder: Path, kept: bool, lost: int) -> None:
     """Reads the run back and prints its summary on stderr, or nothing if it has no records."""
     try:
-        run = Run(folder, skip_kinds=(*OP_KINDS, "user"))
+        run = Run(folder, skip_kinds=summary.NOT_NEEDED)
     except InputError:
         return
     page.show(summary.summary(run, kept, lost), to_stderr=True)

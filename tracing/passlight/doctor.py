@@ -19,9 +19,11 @@ from passlight import session, settings, text
 from passlight.compat import executorch, otel, pytorch
 from passlight.compat.contracts import PrivateName
 from passlight.delivery import courier, destinations
+from passlight.delivery.answers import Result
 from passlight.events import OpTiming
 from passlight.probes import table
 from passlight.probes.runtime.registry import installed_registry
+from passlight.store import finding
 from passlight.store.runs import Run
 
 Row = dict[str, str]
@@ -97,7 +99,7 @@ def _tracing(found: settings.Settings, folder: str) -> list[Row]:
         return [*rows, _row("runtime", "failed", f"a small model did not run: {error}")]
     finally:
         session.stop()
-    registry, timed = installed_registry(), Run(next(Path(folder).iterdir())).events(OpTiming)
+    registry, timed = installed_registry(), Run(finding.find(Path(folder))).events(OpTiming)
     assert registry is not None
     has = f"{len(registry.kernels)} kernels; backends: {', '.join(sorted(registry.backends))}"
     lacks = "this runtime has no event tracer; executorch 1.5 and later have one"
@@ -109,13 +111,13 @@ def _collectors(found: settings.Settings, folder: str) -> Iterator[Row]:
     os.environ.setdefault("OTEL_EXPORTER_OTLP_TIMEOUT", "3")
     os.environ.setdefault("OTEL_EXPORTER_ZIPKIN_TIMEOUT", "3")
     exports = () if courier.is_disabled() else found.export - {"otlp-file"}
-    routes, notes = destinations.routes(Path(folder), exports)
+    routes, notes = destinations.routes(Path(folder), exports, found.export_chosen)
     yield from (_row("collector", "failed", note) for note in notes)
     if not routes and not notes:
         yield _row("collector", "ok", "none is set, and nothing leaves this machine")
     for route in (route for route in routes if route.signal == "traces"):
         attempt = route.export([])
-        if attempt.result is destinations.Result.TAKEN:
+        if attempt.result is Result.TAKEN:
             yield _row("collector", "ok", f"{route.destination} answers")
         else:
             yield _row("collector", "failed", f"{route.destination}: {attempt.reason}")

@@ -11,23 +11,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from passlight.delivery.courier import FORWARDS, Courier
-from passlight.delivery.outcome import Outcome, report_outcome
-from passlight.events import SpanDetails
+from passlight.compat import otel
+from passlight.delivery import courier
+from passlight.delivery.outcome import failed, report_outcome
+from passlight.events import SpanDetails, SpanStart, codec
 from passlight.observers.table import OBSERVERS
 from passlight.probes import table
 from passlight.probes.core.patching import Patcher
 from passlight.probes.core.tracing import Tracing
-from passlight.probes.runtime import loading
+from passlight.probes.runtime import endings, loading
 from passlight.recorder import active, identity
 from passlight.recorder.core import Recorder
 from passlight.settings import PARENT, Settings
-from passlight.store import layout, live
+from passlight.store import deliveries, layout, live
+from passlight_exporters.lines import Line, format_time
 
 if TYPE_CHECKING:
     from passlight.delivery.host import HostForwarder
     from passlight.recorder.pipeline import Pipeline
-    from passlight_exporters.jsonl import LineFile
+    from passlight.store.writing import RunWriter
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,6 @@ def _import_rich() -> None:
         random.setstate(state)
 
 
-def _events_file(own: identity.Identity) -> Path:
-    return layout.events_file(own.folder, os.getpid() if own.joined else None)
-
-
 class Session:
     """One process's part of a run. Nothing is opened until its first record."""
 
@@ -71,17 +69,15 @@ class Session:
     ) -> None:
         self.settings = settings
         self.provider = tracer_provider
-        name = name or _script_name()
         # The run folder is also the collectors' queue, so only the console can do without it.
         self._keep = settings.export != {"console"} or settings.verbose.wants("graph")
-        own = joining or identity.fresh(name, settings, os.environ)
+        own = joining or identity.fresh(name or _script_name(), settings, os.environ)
         own = own if joining or self._keep else own.in_temporary_folder()
-        self.recorder = Recorder(name, settings, own, self._connect)
+        self.recorder = Recorder(settings, own, self._connect)
         self.tracing = Tracing(self.recorder, OBSERVERS)
         self.explicit = False
-        self._file: LineFile | None = None
+        self._writer: RunWriter | None = None
         self._host: HostForwarder | None = None
-        self._courier: Courier | None = None
         self._closed = self._delivered = False
 
     @property
@@ -103,17 +99,34 @@ class Session:
             words = self.settings.verbose.text
             os.environ[PARENT] = self.recorder.identity.for_children(words, os.environ)
 
-    def _open_file(self) -> "LineFile":
-        from passlight_exporters.jsonl import LineFile
+    def _root_start(self) -> SpanStart:
+        recorder, own = self.recorder, self.recorder.identity
+        root = SpanStart(
+            time=format_time(own.started),
+            trace_id=f"{own.trace_id:032x}",
+            span_id=f"{own.root_id:016x}",
+            parent_span_id=f"{recorder.root_parent[1]:016x}" if recorder.root_parent else None,
+            name=own.name,
+            kind="run",
+            hosted=recorder.root.host_ids is not None or None,
+        )
+        return codec.read_part(
+            SpanStart, recorder.clean(codec.line_of(root) | codec.fields_of(recorder.root_details))
+        )
+
+    def _open_writer(self) -> "RunWriter | None":
+        """In the run's folder, or else in a temporary one. None if neither can be written."""
+        from passlight.store.writing import RunWriter, make_run_folder
 
         def lost(error: OSError) -> None:
-            recorder.cannot_write(_events_file(recorder.identity), error)
+            recorder.cannot_write(recorder.identity.folder, error)
 
-        recorder = self.recorder
+        recorder, root = self.recorder, self._root_start()
         for own in (recorder.identity, recorder.identity.in_temporary_folder()):
+            child_pid = os.getpid() if own.joined else None
             try:
-                own.folder.mkdir(parents=True, exist_ok=True)
-                file = LineFile(_events_file(own), lost)
+                make_run_folder(own.folder, private=own.temporary)
+                writer = RunWriter(own.folder, child_pid, root, self.settings.max_size, lost)
             except OSError as error:
                 refusal = error
             else:
@@ -121,29 +134,33 @@ class Session:
                     outcome = f"recording in {own.folder} instead"
                     recorder.cannot_write(recorder.identity.folder, refusal, outcome)
                     recorder.identity = own
-                return file
+                return writer
         lost(refusal)
-        return LineFile(os.devnull)
+        return None
 
     def _connect(self) -> "Pipeline":
         _import_rich()
+        otel.import_logs_sdk()
         from passlight.console import Console
         from passlight.delivery.host import HostForwarder
         from passlight.recorder.pipeline import Pipeline, make_resource
         from passlight_exporters.sinks import Sink, SinkLogExporter, SinkSpanExporter, both
 
-        recorder, resource = self.recorder, make_resource()
-        attributes = dict(resource.attributes)
-        recorder.root_details = dataclasses.replace(recorder.root_details, resource=attributes)
+        recorder = self.recorder
+        owner, resource = recorder.identity.owner, make_resource(recorder.identity.root_id)
+        recorder.root_details = dataclasses.replace(
+            recorder.root_details,
+            resource=dict(resource.attributes),
+            pid=owner,
+            process_start=round(live.process_start(owner) or 0) or None,
+        )
         pipeline = Pipeline(resource, [recorder.prepare])
         recorder.host = self._host = HostForwarder(self.provider, recorder.root, _exit_first)
         self._host.attach(pipeline)
         if self.explicit and not recorder.identity.joined and (host := self._host.current()):
             recorder.nest_under(host)
-        self._file = self._open_file()
-        sink: Sink = (
-            both(self._file, self._note_if_late) if self.settings.export & FORWARDS else self._file
-        )
+        self._writer = self._open_writer()
+        sink: Sink = self._write
         if "console" in self.settings.export:
             sink = both(sink, Console(self.settings.verbose.filter is not None))
         pipeline.add_exporters(SinkSpanExporter(sink), SinkLogExporter(sink))
@@ -151,53 +168,67 @@ class Session:
             # A forked worker skips exit handlers, but runs multiprocessing's finalizers.
             if utilities := sys.modules.get("multiprocessing.util"):
                 utilities.Finalize(None, at_exit, exitpriority=-1000)
-        else:
-            if PARENT in os.environ and self is _session:
-                self.invite_children()
-            if self.settings.export & FORWARDS:
-                self._courier = Courier.start(recorder.identity.folder, self.settings)
+        elif PARENT in os.environ and self is _session:
+            self.invite_children()
+        if self._writer and (self._writer.began_the_run or not recorder.identity.joined):
+            courier.start(recorder.identity.folder, self.settings, owner)
         return pipeline
 
-    def _note_if_late(self, _: object) -> bool:
+    def _write(self, line: Line) -> bool:
         if self._delivered:
             self._delivered = False
-            report_outcome(
-                Outcome("a collector (they came after the run's end)"), self.recorder.folder
-            )
-        return True
+            self._note_undelivered("they came after the run's end")
+        return self._writer is not None and self._writer(line)
+
+    def _note_undelivered(self, why: str) -> None:
+        state, folder = failed(f"a collector ({why})"), self.recorder.identity.folder
+        deliveries.save(folder, state)
+        report_outcome(state, folder)
 
     def close(self, error: BaseException | None = None, exiting: bool = False) -> bool:
         """Ends the run, and says whether collectors got all of it."""
-        recorder, own = self.recorder, self.recorder.identity
+        recorder = self.recorder
         if self._closed:
             return True
         self._closed = True
         self.tracing.close(exiting)
+        own = recorder.identity
         if not recorder.is_open and (own.joined or not layout.event_files(own.folder)):
             return True
         folder = recorder.folder
+        if not own.joined:
+            with recorder.guard("endings"):
+                endings.collect_statistics(recorder, layout.child_files(folder))
+        if self._writer is not None:
+            self._writer.note_what_was_left_out()
         recorder.root.fail(error)
         recorder.root.add(SpanDetails(own_ns=self.tracing.own_ns))
-        assert self._host is not None and self._file is not None
+        assert self._host is not None
         self._host.finish()
-        if own.joined:
-            if self.settings.export & FORWARDS and live.has_ended(own.folder, own.owner):
-                report_outcome(Outcome("a collector (this process outlived its run)"), folder)
-            return True
-        if self._courier is not None:
-            self._courier.finish()
+        if not own.joined:
+            return self._end_run(folder, exiting)
+        if (state := deliveries.load(folder)) is not None and state.done:
+            self._note_undelivered("this process outlived its run")
+        return True
+
+    def _end_run(self, folder: Path, exiting: bool) -> bool:
+        forwards = self.settings.export & courier.FORWARDS and not courier.is_disabled()
+        has_courier = bool(forwards) or deliveries.load(folder) is not None
+        if has_courier:
+            courier.order_to_finish(folder)
         if "console" in self.settings.export:
             from passlight.console import print_summary
 
-            with recorder.guard("summary"):
-                print_summary(folder, self._keep, self._file.lost)
-        delivered = self._courier is None or self._courier.wait()
-        self._delivered = delivered and self._courier is not None
-        if not exiting:
-            self._file.close()
+            with self.recorder.guard("summary"):
+                print_summary(folder, self._keep, self._writer.lost if self._writer else 0)
+        if has_courier:
+            self._delivered = courier.wait(folder, self.recorder.root_details.process_start or 0)
+        if self._writer is not None and not exiting:
+            self._writer.close()
         if not self._keep:
             shutil.rmtree(folder, ignore_errors=True)
-        return delivered
+            self._writer = None
+        return self._delivered or not has_courier
 
 
 _session: Session | None = None
@@ -265,10 +296,8 @@ def _after_fork() -> None:
         return
     parent = _session
     parent.recorder.abandoned = True
-    if parent._courier is not None:
-        parent._courier.let_go()
     joining = dataclasses.replace(parent.recorder.identity, joined=True)
-    _session = Session(parent.settings, parent.recorder.name, parent.provider, joining)
+    _session = Session(parent.settings, None, parent.provider, joining)
     _patcher.hand_over(_session.tracing)
     active.recorder = _session.recorder
     loading.after_fork()

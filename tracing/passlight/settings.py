@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from passlight.errors import nearest
+from passlight.errors import nearest, require_file
 
 TOPICS = {
     "error": "Stage spans and explained failures. Every other word includes it.",
@@ -39,6 +39,7 @@ PARENT = "PASSLIGHT_PARENT"
 """Set by a traced process, so that its children join its run."""
 REPORTED = "PASSLIGHT_REPORTED"
 """Set once wrong settings have been reported, so that children do not repeat the message."""
+BYTES = {"": 1, "b": 1, "kib": 2**10, "mib": 2**20, "gib": 2**30, "kb": 1e3, "mb": 1e6, "gb": 1e9}
 _MAX_CONFIG_BYTES = 1 << 20
 
 Complain = Callable[[str], None]
@@ -115,6 +116,14 @@ def _seconds(text: str, complain: Complain) -> float | None:
     return None
 
 
+def _size(text: str, complain: Complain) -> float | None:
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([a-z]*)", text.lower())
+    if found and found[2] in BYTES:
+        return float(found[1]) * BYTES[found[2]]
+    complain(f"{text!r} is not a size, such as 500MB or 2GiB")
+    return None
+
+
 def _folder(text: str, complain: Complain) -> str:
     # Settled now, since the script may change its working directory. It may also have lost it.
     with contextlib.suppress(OSError):
@@ -173,6 +182,12 @@ SETTINGS = (
         "300",
         "The most seconds between two writes of a running program's statistics",
     ),
+    Setting(
+        "max_size",
+        _size,
+        "32MiB",
+        "The size of a run folder past which ordinary executions are only counted",
+    ),
     Setting("strict", _switch, "0", "Raise passlight's own faults instead of reporting them"),
 )
 
@@ -187,6 +202,7 @@ class Settings:
     runtime_spans: float | None
     exit_timeout: float
     timing_interval: float
+    max_size: float
     strict: bool
     export_chosen: bool
     problems: tuple[str, ...]
@@ -207,6 +223,8 @@ def _read_config(path: str, complain: Complain) -> dict[str, str]:
     import tomllib
 
     try:
+        if path != os.devnull:
+            require_file(path)
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(_MAX_CONFIG_BYTES + 1)
         if len(text) > _MAX_CONFIG_BYTES:

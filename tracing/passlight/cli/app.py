@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from passlight import __version__, settings, text
-from passlight.cli import compiling, launching, profiling, sharing
+from passlight.cli import compiling, housekeeping, launching, profiling, sharing
 from passlight.cli.options import load_settings
 from passlight.errors import InputError
 
@@ -24,6 +24,7 @@ app.command(context_settings={"ignore_unknown_options": True, "allow_intersperse
 for _command in (
     *(compiling.why, compiling.ops, compiling.passes, compiling.graph, compiling.memory),
     *(profiling.profile, profiling.ingest, sharing.send, sharing.diff, sharing.report),
+    housekeeping.runs,
     launching.doctor,
 ):
     app.command()(_command)
@@ -53,6 +54,9 @@ def main() -> None:
         app(prog_name="passlight")
     except InputError as error:
         text.say(str(error))
+        sys.exit(2)
+    except MemoryError:
+        text.say("this needs more memory than there is")
         sys.exit(2)
     except OSError as error:
         text.say(f"{error.filename or 'output'}: {error.strerror or error}")

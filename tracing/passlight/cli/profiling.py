@@ -99,7 +99,10 @@ def profile(
     from passlight.reports.profile import profile_table
 
     if source is not None and not source.is_dir() and source.suffix != ".jsonl":
-        timings = _capture(source, program, source_map, method, tick_unit).timings()
+        capture = _capture(source, program, source_map, method, tick_unit)
+        timings = capture.timings()
+        for warning in capture.warnings:
+            text.say(f"warning: {warning.reason}")
     else:
         timings = _saved_timings(source, program, source_map, method)
     tables.write(profile_table(timings, by), form, everything)

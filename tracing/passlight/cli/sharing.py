@@ -19,6 +19,7 @@ from passlight.cli.options import (
 from passlight.errors import InputError
 from passlight.reports import tables
 from passlight.reports.tables import Format
+from passlight.store import deliveries, live
 from passlight.store.records import count_records
 
 _SEND_PATIENCE = 10.0
@@ -33,10 +34,11 @@ def send(run: RunPath = None) -> None:
 
     folder, found = find_run(run), load_settings()
     exports = found.export & courier.FORWARDS or settings.default_exports(os.environ)
+    chosen = found.export_chosen and bool(found.export & courier.FORWARDS)
     if courier.is_disabled():
         raise InputError("OTEL_SDK_DISABLED is true, so nothing may be sent")
     logging.disable()
-    routes, notes = destinations.routes(folder, exports)
+    routes, notes = destinations.routes(folder, exports, chosen)
     if notes or not routes:
         unset = (
             "no collector is set: set OTEL_EXPORTER_OTLP_ENDPOINT or OTEL_EXPORTER_ZIPKIN_ENDPOINT"
@@ -53,6 +55,8 @@ def send(run: RunPath = None) -> None:
         )
     if not report_outcome(outcome, folder):
         raise typer.Exit(1)
+    if deliveries.load(folder) is not None and not live.is_being_written(folder):
+        deliveries.save(folder, outcome)
     where = " and ".join(dict.fromkeys(route.destination for route in routes))
     signals = {route.signal for route in routes}
     sent = []

@@ -3,6 +3,8 @@
 The SDK is imported only inside functions, so importing this module costs nothing.
 """
 
+import importlib
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -40,6 +42,23 @@ def metric_preferences(exporter: Any) -> tuple[Any, Any]:
 def grpc_stub(exporter: Any) -> Any:
     """The stub whose `Export` an OTLP gRPC exporter calls."""
     return exporter._client
+
+
+def import_logs_sdk() -> None:
+    """Imports the logs SDK, even in an exit handler.
+
+    Its import calls `Resource.create` for a default that we never use. That needs a thread pool,
+    which Python refuses once the main thread has ended.
+    """
+    from opentelemetry.sdk.resources import Resource
+
+    create = vars(Resource)["create"]
+    if not threading.main_thread().is_alive():
+        Resource.create = staticmethod(lambda *_: Resource({}))  # type: ignore[method-assign, assignment]
+    try:
+        importlib.import_module("passlight_exporters._sdk")
+    finally:
+        Resource.create = create  # type: ignore[method-assign]
 
 
 def _span_processor_holds() -> bool:

@@ -1,12 +1,11 @@
 """The official exporters, set up by the standard variables, and what became of each export."""
 
-import enum
 import importlib
+import importlib.metadata
 import importlib.util
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,54 +13,26 @@ import requests
 
 from passlight import text
 from passlight.compat import otel
+from passlight.delivery import answers
+from passlight.delivery.answers import Attempt, Result
 from passlight.store import layout
 
 SIGNALS = ("traces", "logs", "metrics")
 _OTLP = "opentelemetry.exporter.otlp"
 # For each signal, the exporter's module, and the word in its class's name.
 _EXPORTERS = {"traces": ("trace", "Span"), "logs": ("log", "Log"), "metrics": ("metric", "Metric")}
-_MAX_RETRY_AFTER = 30.0
-
-
-class Result(enum.Enum):
-    """What a collector did with a batch, and so what to do next."""
-
-    TAKEN = enum.auto()
-    RETRY = enum.auto()
-    TOO_LARGE = enum.auto()
-    UNSUPPORTED = enum.auto()
-    REFUSED = enum.auto()
-
-
-_HTTP = dict.fromkeys((408, 429, 500, 502, 503, 504), Result.RETRY)
-_HTTP |= dict.fromkeys((404, 405, 501), Result.UNSUPPORTED) | {413: Result.TOO_LARGE}
-_GRPC = dict.fromkeys(("UNAVAILABLE", "DEADLINE_EXCEEDED", "ABORTED", "CANCELLED"), Result.RETRY)
-_GRPC |= {"UNIMPLEMENTED": Result.UNSUPPORTED, "RESOURCE_EXHAUSTED": Result.RETRY}
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """One export of one batch."""
-
-    result: Result
-    reason: str = ""
-    rejected: int = 0
-    """How many items a collector refused while it answered with success."""
-    retry_after: float = 0.0
+_CREDENTIAL_PROVIDERS = "opentelemetry_otlp_credential_provider"
 
 
 class _Declined(Exception):
     """Raised inside an exporter, so that it gives up at once and the retrying is ours."""
 
 
-def _partial(response: Any) -> Attempt:
-    counts = [v for field, v in response.partial_success.ListFields() if "rejected" in field.name]
-    return Attempt(Result.TAKEN, "it rejected part of a batch" if counts else "", sum(counts))
-
-
 class Route:
-    """One signal's way to one destination. The exporters only say success or failure, so their
-    transport is observed for the rest."""
+    """One signal's way to one destination.
+
+    The exporters only say success or failure, so their transport is observed for the rest.
+    """
 
     def __init__(self, destination: str, signal: str) -> None:
         self.destination = destination
@@ -69,6 +40,8 @@ class Route:
         self.exporter: Any = None
         self.flat = False
         """Whether attributes must be scalars."""
+        self.on_request: Callable[[], None] = lambda: None
+        """Called once a batch has been encoded, as it goes to the collector."""
         self._attempt: Attempt | None = None
 
     def export(self, batch: Any) -> Attempt:
@@ -82,32 +55,25 @@ class Route:
             Result.TAKEN if succeeded else Result.REFUSED, "export failed"
         )
 
-    def http_session(self, response_type: Any) -> requests.Session:
-        """A session for an HTTP exporter, through which each answer is seen."""
-        session = requests.Session()
+    def _answered(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        if attempt.result is not Result.TAKEN:
+            raise _Declined
+
+    def observe_http(self, session: requests.Session, response_type: Any) -> requests.Session:
+        """Sees each answer that an HTTP exporter gets through this session."""
         send = session.send
 
         def observed(request: Any, **options: Any) -> Any:
             if isinstance(session.verify, str):
                 # requests would let REQUESTS_CA_BUNDLE override OpenTelemetry's own setting.
                 options["verify"] = session.verify
+            self.on_request()
             try:
                 response = send(request, **options)
             except OSError as error:
-                kinds = (requests.Timeout, "timed out"), (requests.exceptions.SSLError, "TLS error")
-                reason = next(
-                    (why for kind, why in kinds if isinstance(error, kind)), "no connection"
-                )
-                self._attempt = Attempt(Result.RETRY, reason)
-                raise _Declined from error
-            if response.status_code >= 300:
-                wait = response.headers.get("Retry-After", "")
-                result = _HTTP.get(response.status_code, Result.REFUSED)
-                seconds = min(int(wait), _MAX_RETRY_AFTER) if wait.isdecimal() else 0
-                self._attempt = Attempt(result, f"HTTP {response.status_code}", 0, seconds)
-                raise _Declined
-            if response_type and "protobuf" in response.headers.get("Content-Type", ""):
-                self._attempt = _partial(response_type.FromString(response.content))
+                return self._answered(answers.of_http_error(error))
+            self._answered(answers.of_http(response, response_type))
             return response
 
         session.send = observed  # type: ignore[method-assign]
@@ -121,16 +87,28 @@ class Route:
         send = stub.Export
 
         def observed(**arguments: Any) -> None:
+            self.on_request()
             try:
-                self._attempt = _partial(send(**arguments))
+                self._answered(answers.of_success(send(**arguments)))
             except grpc.RpcError as error:
-                code = error.code().name
-                large = code == "RESOURCE_EXHAUSTED" and "larger than" in (error.details() or "")
-                result = Result.TOO_LARGE if large else _GRPC.get(code, Result.REFUSED)
-                self._attempt = Attempt(result, f"gRPC {code}")
-                raise _Declined from error
+                self._answered(answers.of_grpc_error(error))
 
         stub.Export = observed
+
+
+def _http_session(signal: str) -> requests.Session:
+    """The credential provider's session, if one is named. An exporter that is given a session does
+    not look for it.
+    """
+    prefix = "OTEL_PYTHON_EXPORTER_OTLP_HTTP"
+    own = os.environ.get(f"{prefix}_{signal.upper()}_CREDENTIAL_PROVIDER")
+    name = own or os.environ.get(f"{prefix}_CREDENTIAL_PROVIDER")
+    if not name:
+        return requests.Session()
+    for provider in importlib.metadata.entry_points(group=_CREDENTIAL_PROVIDERS, name=name):
+        if isinstance(session := provider.load()(), requests.Session):
+            return session
+    raise ValueError(f"no credential provider called {name!r} gives a requests.Session")
 
 
 def _variable(signal: str, name: str) -> str:
@@ -168,7 +146,8 @@ def _otlp(signal: str, folder: Path) -> Route:
         service = importlib.import_module(
             f"opentelemetry.proto.collector.{name}.v1.{name}_service_pb2"
         )
-        session = route.http_session(getattr(service, f"Export{name.title()}ServiceResponse"))
+        response_type = getattr(service, f"Export{name.title()}ServiceResponse")
+        session = route.observe_http(_http_session(signal), response_type)
         route.exporter = _exporter_class(f"{_OTLP}.proto.http", "OTLP", signal)(session=session)
     return route
 
@@ -178,7 +157,8 @@ def _zipkin(signal: str, folder: Path) -> Route:
 
     endpoint = os.environ.get("OTEL_EXPORTER_ZIPKIN_ENDPOINT") or "localhost:9411"
     route = Route(_address(endpoint), signal)
-    route.exporter, route.flat = ZipkinExporter(session=route.http_session(None)), True
+    session = route.observe_http(requests.Session(), None)
+    route.exporter, route.flat = ZipkinExporter(session=session), True
     return route
 
 
@@ -199,22 +179,32 @@ _BUILDERS: dict[str, Callable[[str, Path], Route]] = {
 }
 
 
-def _signals(export: str) -> list[str]:
-    if export != "otlp":
-        return ["traces"] if export == "zipkin" else list(SIGNALS)
+def _is_allowed(export: str, signal: str, chosen: bool) -> bool:
+    """By the standard list of a signal's exporters, such as `console` or `otlp,zipkin_json`."""
+    listed = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").lower().replace(",", " ").split()
+    if "none" in listed:
+        return False
+    return chosen or not listed or any(name.startswith(export) for name in listed)
+
+
+def _signals(export: str, chosen: bool) -> list[str]:
+    if export == "otlp-file":
+        return list(SIGNALS)
     # An endpoint for one signal is no permission to send the others to the default address.
     addressed = [signal for signal in SIGNALS if _variable(signal, "ENDPOINT")] or SIGNALS
-    return [
-        s for s in addressed if os.environ.get(f"OTEL_{s.upper()}_EXPORTER", "").lower() != "none"
-    ]
+    signals = ["traces"] if export == "zipkin" else addressed
+    return [signal for signal in signals if _is_allowed(export, signal, chosen)]
 
 
-def routes(folder: Path, exports: Iterable[str]) -> tuple[list[Route], list[str]]:
-    """The routes that these exports ask for, and a note on each export that cannot be set up."""
+def routes(folder: Path, exports: Iterable[str], chosen: bool) -> tuple[list[Route], list[str]]:
+    """The routes that these exports ask for, and a note on each export that cannot be set up.
+
+    `chosen` says that PASSLIGHT_EXPORT names them, and so that they do not follow from an endpoint.
+    """
     found, notes = [], []
     for export in sorted(set(exports) & _BUILDERS.keys()):
         try:
-            found += [_BUILDERS[export](signal, folder) for signal in _signals(export)]
+            found += [_BUILDERS[export](signal, folder) for signal in _signals(export, chosen)]
         except (ValueError, OSError, RuntimeError) as error:
             command = f"passlight send {text.quoted(folder)}"
             notes.append(f"nothing was sent by {export}: {error}; once that is fixed: {command}")

@@ -10,20 +10,31 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from passlight import text
 from passlight.compat import otel
 from passlight.events import SpanDetails
-from passlight.recorder.pipeline import Ids, Pipeline, context_under
+from passlight.recorder.pipeline import (
+    Ids,
+    Pipeline,
+    context_under,
+    parse_trace_state,
+    span_context,
+)
 from passlight.recorder.spans import OpenSpan
 from passlight_exporters._sdk import logs_sdk
 from passlight_exporters.mirror import SpanEventMirror, copy_span
 
 
 class _ToHost(SpanProcessor):
-    def __init__(self, provider: Any) -> None:
+    def __init__(self, provider: Any, states: dict[int, trace.TraceState | None]) -> None:
         self._provider = provider
+        self._states = states
 
     def on_end(self, span: ReadableSpan) -> None:
         resource = span.resource.merge(self._provider.resource)
         attributes = {k: v for k, v in (span.attributes or {}).items() if k != "passlight.resource"}
-        hosted = copy_span(span, resource=resource, attributes=attributes)
+        if span.status.description:
+            attributes["error.type"] = span.status.description
+        ids = span.context.trace_id, span.context.span_id
+        context = span_context(ids, state=self._states.pop(ids[1], None))
+        hosted = copy_span(span, context=context, resource=resource, attributes=attributes)
         otel.span_processor(self._provider).on_end(hosted)
 
 
@@ -39,6 +50,8 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         self._mirror: SpanEventMirror | None = None
         self._sampled: dict[int, bool] = {}
         """For each of our open spans, whether the host gets it."""
+        self._states: dict[int, trace.TraceState | None] = {}
+        """For each of those that it gets, the state of the trace that it is part of."""
         self._root_wanted = False
         self.context = otel.context_getter()
 
@@ -57,7 +70,10 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
                     )
                 self.given = None
                 return None
-            self._provider, self._mirror = provider, SpanEventMirror(_ToHost(provider))
+            self._provider, self._mirror = (
+                provider,
+                SpanEventMirror(_ToHost(provider, self._states)),
+            )
             self._on_found()
         return provider
 
@@ -85,6 +101,12 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         result = provider.sampler.should_sample(context, span.context.trace_id, span.name)
         return bool(result.decision.is_sampled())
 
+    def _trace_state(self, trace_id: int) -> trace.TraceState | None:
+        hosts = trace.get_current_span().get_span_context()
+        if hosts.trace_id == trace_id:
+            return hosts.trace_state
+        return parse_trace_state(self._root.recorder.identity.trace_state)
+
     def on_start(self, span: Any, parent_context: Context | None = None) -> None:
         provider = self._find()
         is_root = span.context.span_id == self._root.ids[1]
@@ -93,6 +115,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         span.set_attribute("passlight.hosted", True)
         sampled = self._sampled[span.context.span_id] = self._is_sampled(provider, span)
         if sampled:
+            self._states[span.context.span_id] = self._trace_state(span.context.trace_id)
             self._root_wanted |= bool(span.parent and span.parent.span_id == self._root.ids[1])
             with self._root.recorder.guard("host"):
                 otel.span_processor(provider).on_start(span, parent_context)
@@ -113,6 +136,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         if self._mirror is not None and root_id not in self._sampled:
             self._sampled[root_id] = self._root_wanted
             self._root.add(SpanDetails(hosted=self._root_wanted or None))
+            self._states[root_id] = self._trace_state(self._root.ids[0])
             if not self._root_wanted:
                 self._mirror.forget(root_id)
         self._root.end()

@@ -1,16 +1,23 @@
-"""Delivers a run: one thread a route, each reading the folder at its own pace."""
+"""Delivers a run: one thread a route, each reading the folder at its own pace.
+
+A batch that may be retried is sent until it is taken. One that is refused is counted, and the next
+goes on. At the end a lane is given up once its collector has kept it waiting for too long. The time
+that we take to read and encode is never held against a collector.
+"""
 
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from passlight.delivery.destinations import Result, Route
+from passlight.delivery.answers import Result
+from passlight.delivery.destinations import Route
 from passlight.delivery.metrics import MetricEncoder
-from passlight.delivery.outcome import Outcome
 from passlight.delivery.replay import Encoder, LogEncoder, RunHeader, SpanEncoder, saved_spans
+from passlight.store.deliveries import DeliveryState
 from passlight.store.live import Follower
 from passlight.store.records import count_records
 
@@ -32,17 +39,21 @@ class _Lane(threading.Thread):
         """When its collector last took a batch."""
         self.problem = "no answer"
         self.complete = self.unsupported = self.optional = False
-        self.waiting = False
-        """Whether its collector has a batch that it has not taken."""
+        self.waiting_since: float | None = None
+        """When its collector got the batch that it has neither taken nor refused."""
+        self.follower = Follower(folder)
         self._refused = False
-        self._follower = Follower(folder)
         self._closing = closing
+        route.on_request = self._on_request
+
+    def _on_request(self) -> None:
+        self.waiting_since = self.waiting_since or time.monotonic()
 
     def run(self) -> None:
         try:
             while not self.unsupported:
                 last = self._closing.is_set()
-                records = self._follower.read(_BATCH_LINES, _BATCH_BYTES, last)
+                records = self.follower.read(_BATCH_LINES, _BATCH_BYTES, last)
                 if records is None and last:
                     self._send(self.encoder.finish())
                     break
@@ -57,16 +68,18 @@ class _Lane(threading.Thread):
     def _send(self, batch: Sequence[Any]) -> None:
         backoff = _FIRST_BACKOFF
         while batch:
-            self.waiting = True
             attempt = self.route.export(batch[0] if self.route.signal == "metrics" else batch)
             if attempt.result is Result.RETRY:
                 self.problem = attempt.reason
                 backoff = min(2 * backoff, _LAST_BACKOFF)
-                if self._closing.is_set():
-                    time.sleep(max(attempt.retry_after, min(backoff, _CLOSING_BACKOFF)))
+                if attempt.retry_after:
+                    time.sleep(attempt.retry_after)
+                elif self._closing.is_set():
+                    time.sleep(min(backoff, _CLOSING_BACKOFF))
                 else:
-                    self._closing.wait(max(attempt.retry_after, backoff))
+                    self._closing.wait(backoff)
                 continue
+            self.waiting_since = None
             if attempt.result is Result.TOO_LARGE and len(batch) > 1:
                 self._send(batch[: len(batch) // 2])
                 self._send(batch[len(batch) // 2 :])
@@ -87,7 +100,7 @@ class _Lane(threading.Thread):
             self.mirrored += sum(len(span.events) for span in batch)
         elif self.route.signal == "logs":
             self.sent += len(batch) - rejected
-        self.last_taken, self.waiting = time.monotonic(), False
+        self.last_taken = time.monotonic()
 
 
 class Delivery:
@@ -115,31 +128,31 @@ class Delivery:
         """How many records collectors have taken so far."""
         return sum(lane.sent for lane in self._lanes)
 
-    def finish(self, first: float, patience: float, progress: Callable[[int], None]) -> Outcome:
+    def finish(
+        self, first: float, patience: float, progress: Callable[[int], None]
+    ) -> DeliveryState:
         """Waits `first` seconds for a batch to be taken, and then `patience` after each one.
 
         `progress` is called with the number of records sent, a few times a second.
         """
         began = told = time.monotonic()
         self._closing.set()
-        while any(lane.is_alive() for lane in self._lanes):
+        while alive := [lane for lane in self._lanes if lane.is_alive()]:
             now, moved = time.monotonic(), max(lane.last_taken for lane in self._lanes)
-            if now > (moved + patience if moved > began else began + first) and not self._reading():
+            waits = [max(lane.waiting_since or now, began, moved) for lane in alive]
+            if now - max(waits) > (patience if moved > began else first):
                 break
             if now - told > 0.25:
                 told = now
                 progress(self.sent)
             time.sleep(0.02)
-        return self._shortfall()
+        unreadable = max((lane.follower.unreadable for lane in self._lanes), default=0)
+        return self._with_shortfall(DeliveryState(sent=self.sent, done=True, unreadable=unreadable))
 
-    def _reading(self) -> bool:
-        """Whether all that is left is work of our own, which is no reason to give up."""
-        return all(not lane.is_alive() or not lane.waiting for lane in self._lanes)
-
-    def _shortfall(self) -> Outcome:
+    def _with_shortfall(self, state: DeliveryState) -> DeliveryState:
         stuck = [lane for lane in self._lanes if not lane.complete]
         if not stuck:
-            return Outcome()
+            return state
         counts = count_records(self._folder)
         has_logs = {
             lane.route.destination
@@ -157,4 +170,4 @@ class Delivery:
                 missing[destination] += counts.facts - lane.mirrored
         problems = {lane.route.destination: lane.problem for lane in reversed(stuck)}
         reason = " and ".join(f"{destination} ({why})" for destination, why in problems.items())
-        return Outcome(reason, max(missing.values()) or None)
+        return replace(state, failed_at=reason, undelivered=max(0, *missing.values()) or None)

@@ -1,78 +1,122 @@
-"""The few metrics that are derived from a run's records."""
+"""The few metrics that are derived from a run's records, stamped with those records' times."""
 
 import time
-from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk import metrics as instruments
+from opentelemetry.sdk.metrics import export
+from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
 
 from passlight.compat import otel
-from passlight.delivery.replay import RunHeader
-from passlight.events import Fallback, MethodTiming, OpsCounted, Span
-from passlight.recorder.pipeline import SCOPE
+from passlight.delivery.histograms import Tally, fresh_durations
+from passlight.delivery.replay import SCOPE, RunHeader
+from passlight.events import Event, Fallback, MethodTiming, OpsCounted, Span
 from passlight.store.records import Record
-from passlight.version import __version__
-from passlight_exporters.lines import to_attributes
+from passlight_exporters.lines import parse_time, to_attributes
 
 _EVERY = 60.0
-_SECONDS = [base * 10.0**power for power in range(-5, 3) for base in (1, 2.5, 5)]
+_DELTA, _CUMULATIVE = export.AggregationTemporality.DELTA, export.AggregationTemporality.CUMULATIVE
+
+Labels = tuple[tuple[str, str], ...]
 
 
-def _labels(values: Mapping[str, str | None]) -> dict[str, Any]:
-    return to_attributes({key: value for key, value in values.items() if value is not None})
+def _labels(**values: str | None) -> Labels:
+    return tuple((key, value) for key, value in values.items() if value is not None)
 
 
 class MetricEncoder:
     """Adds records up into metrics, and gives those once a minute and at the end."""
 
     def __init__(self, header: RunHeader, exporter: Any) -> None:
-        self._reader = InMemoryMetricReader(*otel.metric_preferences(exporter))
-        self._provider = MeterProvider(
-            [self._reader], header.resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False
-        )
-        meter = self._provider.get_meter(SCOPE, __version__)
-        self._ops = meter.create_gauge("passlight.ops", "{op}", "Ops outside delegates")
-        self._fallbacks = meter.create_counter(
-            "passlight.fallbacks", "{op}", "Ops left undelegated"
-        )
-        self._passes, self._executions = (
-            meter.create_histogram(
-                f"passlight.{what}.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS
-            )
-            for what in ("pass", "execute")
-        )
-        self._counted: dict[Hashable, Counter[int]] = {}
+        temporality, aggregation = (each or {} for each in otel.metric_preferences(exporter))
+        self._sums = temporality.get(instruments.Counter, _CUMULATIVE)
+        self._histograms = temporality.get(instruments.Histogram, _CUMULATIVE)
+        wanted = aggregation.get(instruments.Histogram)
+        self._exponential = isinstance(wanted, ExponentialBucketHistogramAggregation)
+        self._resource = header.resource
+        self._ops: dict[Labels, int] = {}
+        self._fallbacks = Counter[Labels]()
+        self._passes: dict[Labels, Tally] = defaultdict(Tally)
+        self._executions: dict[Labels, Tally] = defaultdict(Tally)
+        self._counted: dict[Hashable, MethodTiming] = {}
+        self._began = self._given = parse_time(header.root.time) if header.root else 0
+        self._latest = ""
         self._collected = time.monotonic()
         self.skipped = 0
 
     def _count_executions(self, timing: MethodTiming) -> None:
-        """A timing is cumulative, and its older values may have been rounded since the last."""
-        seen = self._counted.setdefault((timing.pid, timing.fingerprint, timing.method), Counter())
-        now = Counter(timing.durations)
-        fresh = list((now - seen).elements())
-        wanted, labels = timing.calls - seen.total(), _labels({"method": timing.method})
-        for index in range(wanted if fresh else 0):
-            self._executions.record(fresh[index * len(fresh) // wanted] / 1e9, labels)
-        seen.clear()
-        seen.update(now)
+        key = timing.pid, timing.fingerprint, timing.method
+        before, self._counted[key] = self._counted.get(key), timing
+        if before is None:
+            durations, total_ns = timing.durations, timing.total_ns
+        else:
+            calls = timing.calls - before.calls
+            durations = fresh_durations(before.durations, timing.durations, calls)
+            total_ns = timing.total_ns - before.total_ns
+        if durations:
+            self._executions[_labels(method=timing.method)].add(durations, total_ns)
+
+    def _count(self, event: Event) -> None:
+        if isinstance(event, OpsCounted):
+            for op, count in event.counts.items():
+                self._ops[_labels(stage=event.stage, method=event.method, op=op)] = count
+        elif isinstance(event, Fallback):
+            self._fallbacks[_labels(backend=event.backend, cause=event.cause)] += 1
+        elif isinstance(event, Span) and event.kind == "pass":
+            tally = self._passes[_labels(**{"pass": event.pass_name})]
+            tally.add({event.duration_ns: 1}, event.duration_ns)
+        elif isinstance(event, MethodTiming):
+            self._count_executions(event)
 
     def feed(self, records: Sequence[Record]) -> list[Any]:
-        for event in (record.event for record in records if not record.event.internal):
-            if isinstance(event, OpsCounted):
-                where = {"stage": event.stage, "method": event.method}
-                for op, count in event.counts.items():
-                    self._ops.set(count, _labels(where | {"op": op}))
-            elif isinstance(event, Fallback):
-                self._fallbacks.add(1, _labels({"backend": event.backend, "cause": event.cause}))
-            elif isinstance(event, Span) and event.kind == "pass":
-                self._passes.record(event.duration_ns / 1e9, _labels({"pass": event.pass_name}))
-            elif isinstance(event, MethodTiming):
-                self._count_executions(event)
+        for record in records:
+            self._latest = max(self._latest, record.event.time)
+            if not record.event.internal:
+                self._count(record.event)
         return self.finish() if time.monotonic() - self._collected > _EVERY else []
+
+    def _stamps(self, labels: Labels, temporality: export.AggregationTemporality) -> dict[str, Any]:
+        return {
+            "attributes": to_attributes(dict(labels)),
+            "start_time_unix_nano": self._given if temporality is _DELTA else self._began,
+            "time_unix_nano": parse_time(self._latest),
+        }
+
+    def _numbers(self, values: dict[Labels, int], temporality: Any) -> list[export.NumberDataPoint]:
+        return [
+            export.NumberDataPoint(value=value, **self._stamps(labels, temporality))
+            for labels, value in values.items()
+        ]
+
+    def _histogram(self, what: str, tallies: dict[Labels, Tally]) -> export.Metric:
+        form: Any = export.ExponentialHistogram if self._exponential else export.Histogram
+        point = Tally.exponential_point if self._exponential else Tally.explicit_point
+        points = [
+            point(tally, **self._stamps(labels, self._histograms))
+            for labels, tally in tallies.items()
+        ]
+        if self._histograms is _DELTA:
+            tallies.clear()
+        return export.Metric(f"passlight.{what}.duration", "", "s", form(points, self._histograms))
 
     def finish(self) -> list[Any]:
         self._collected = time.monotonic()
-        data = self._reader.get_metrics_data()
-        return [data] if data and data.resource_metrics else []
+        if not self._latest or parse_time(self._latest) == self._given:
+            return []
+        ops = export.Gauge(self._numbers(self._ops, _CUMULATIVE))
+        fallbacks = export.Sum(self._numbers(self._fallbacks, self._sums), self._sums, True)
+        metrics = [
+            export.Metric("passlight.ops", "Ops outside delegates", "{op}", ops),
+            export.Metric("passlight.fallbacks", "Ops left undelegated", "{op}", fallbacks),
+            self._histogram("pass", self._passes),
+            self._histogram("execute", self._executions),
+        ]
+        if self._sums is _DELTA:
+            self._fallbacks.clear()
+        self._given = parse_time(self._latest)
+        if not (metrics := [metric for metric in metrics if metric.data.data_points]):
+            return []
+        scope = export.ScopeMetrics(SCOPE, metrics, "")
+        return [export.MetricsData([export.ResourceMetrics(self._resource, [scope], "")])]

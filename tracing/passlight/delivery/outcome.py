@@ -1,36 +1,37 @@
-"""What became of a delivery, and how that is said."""
+"""Says what became of a delivery."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from passlight import text
+from passlight.store.deliveries import DeliveryState
 from passlight_exporters.values import Cleaner
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """The result of delivering a run. `Outcome()` means that everything arrived."""
-
-    failed_at: str | None = None
-    """The destinations that did not get everything, each with the reason in brackets."""
-    undelivered: int | None = None
-    """How many records are missing there, if that is known."""
-    notes: tuple[str, ...] = ()
-    """One message for each export that could not be set up."""
+def failed(where: str) -> DeliveryState:
+    """The state of a delivery that fell short by an unknown number of records."""
+    return DeliveryState(done=True, failed_at=where)
 
 
-def report_outcome(outcome: Outcome, folder: Path) -> bool:
+def without_secrets(state: DeliveryState) -> DeliveryState:
+    """An exporter's error may quote a header."""
+    cleaned = Cleaner()({"failed_at": state.failed_at, "notes": state.notes})
+    return replace(state, failed_at=cleaned["failed_at"], notes=tuple(cleaned["notes"]))
+
+
+def report_outcome(state: DeliveryState, folder: Path) -> bool:
     """Says what a delivery left undone and how to send it again. True if that was nothing."""
-    # An exporter's error may quote a header.
-    cleaned = Cleaner()({"failed_at": outcome.failed_at, "notes": outcome.notes})
-    for note in cleaned["notes"]:
+    state = without_secrets(state)
+    for note in state.notes:
         text.say(note)
-    if outcome.failed_at is None:
+    if state.unreadable:
+        lines = text.plural(state.unreadable, "line")
+        text.say(f"{lines} of {text.path(folder)} held no whole record, and could not be sent")
+    if state.failed_at is None:
         return True
-    count = "some" if outcome.undelivered is None else outcome.undelivered
+    count = "some" if state.undelivered is None else state.undelivered
     command = f"passlight send {text.quoted(folder)}"
     text.say(
-        f"{count} records were not delivered to {cleaned['failed_at']}; "
-        f"deliver them with: {command}"
+        f"{count} records were not delivered to {state.failed_at}; deliver them with: {command}"
     )
     return False

@@ -11,7 +11,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import Status, StatusCode
+from opentelemetry.trace import Status, StatusCode, TraceState
 
 from passlight.events import Event, Span, SpanStart
 from passlight.recorder import pipeline
@@ -22,7 +22,7 @@ from passlight_exporters._sdk import logs_api, logs_sdk
 from passlight_exporters.lines import Line, attributes_of, parse_time
 from passlight_exporters.mirror import OVERFLOW_SPAN, SpanEventMirror
 
-_SCOPE = InstrumentationScope(pipeline.SCOPE, __version__)
+SCOPE = InstrumentationScope(pipeline.SCOPE, __version__)
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,17 @@ class RunHeader:
         first = first_event(folder)
         root = first if isinstance(first, SpanStart) else None
         attributes: Any = root and root.resource
-        saved = Resource(attributes) if attributes else pipeline.make_resource()
-        return cls(saved.merge(OTELResourceDetector().detect()), root)
+        root_id = int(first.span_id, 16) if first else 0
+        saved = Resource(attributes) if attributes else pipeline.make_resource(root_id)
+        # A run of the first release has no instance id.
+        instance = Resource({"service.instance.id": pipeline.instance_id(root_id)})
+        return cls(instance.merge(saved).merge(OTELResourceDetector().detect()), root)
+
+    def trace_state(self, trace_id: str) -> TraceState | None:
+        """The state that the run was handed, if this is the trace that it continues."""
+        if self.root is None or self.root.trace_id != trace_id:
+            return None
+        return pipeline.parse_trace_state(self.root.trace_state)
 
 
 class Encoder(Protocol):
@@ -89,7 +98,7 @@ def _log_record(record: Record, resource: Resource) -> Any:
         event_name=name,
         attributes=_attributes(record.line, flat=False),
     )
-    return logs_sdk.ReadableLogRecord(fact, resource, _SCOPE)
+    return logs_sdk.ReadableLogRecord(fact, resource, SCOPE)
 
 
 class LogEncoder:
@@ -149,19 +158,22 @@ class SpanEncoder(SpanProcessor):
                 self.skipped += 1
             self._mirror.forget(_ids(span)[1])
             return
-        parent = _parent_ids(span)
+        parent, state = _parent_ids(span), self._header.trace_state(span.trace_id)
+        attributes = _attributes(record.line, self._flat)
+        if (status := _status(span)).description:
+            attributes["error.type"] = status.description
         self._mirror.on_end(
             ReadableSpan(
                 span.name,
-                pipeline.span_context(_ids(span)),
+                pipeline.span_context(_ids(span), state=state),
                 parent and pipeline.span_context(parent),
                 self._header.resource,
-                _attributes(record.line, self._flat),
+                attributes,
                 links=pipeline.compile_links(record.line),
-                status=_status(span),
+                status=status,
                 start_time=start_ns(span),
                 end_time=parse_time(span.time),
-                instrumentation_scope=_SCOPE,
+                instrumentation_scope=SCOPE,
             )
         )
 

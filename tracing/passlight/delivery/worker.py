@@ -1,37 +1,53 @@
-"""The courier's own process: follows a run folder until its owner says that it has ended."""
+"""The courier's own process. It follows a run until the owner says that it has ended, or until the
+last of the run's processes has died, and keeps the run's `DeliveryState` up to date."""
 
 import contextlib
-import dataclasses
 import json
 import logging
 import os
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from passlight.delivery.destinations import routes
 from passlight.delivery.lanes import Delivery
+from passlight.delivery.outcome import without_secrets
+from passlight.store import deliveries, layout, live
+from passlight.store.deliveries import DeliveryState
 
 _CLOSING_COST = 0.5
 """The seconds of the exit timeout that are kept back for counting and for exit itself."""
+_POLL, _POLLS_A_CHECK = 0.025, 20
 
 
-def _tell(status: dict[str, object]) -> None:
-    with contextlib.suppress(OSError):
-        os.write(1, json.dumps(status).encode() + b"\n")
+def _wait_for_the_end(folder: Path, owner: int, owner_start: float) -> float:
+    """Gives the Unix time at which the run ended."""
+    while live.has_writers(folder, owner, owner_start):
+        if deliveries.load(folder) is None:
+            deliveries.save(folder, DeliveryState(os.getpid()))
+        for _ in range(_POLLS_A_CHECK):
+            with contextlib.suppress(OSError):
+                return (folder / layout.DELIVERY_ORDER).stat().st_mtime
+            time.sleep(_POLL)
+    return time.time()
 
 
 def main() -> None:
-    """Takes its orders from its argument and stdin, and reports on stdout in JSON lines."""
+    """Takes its orders from its one argument."""
     logging.disable()
-    folder, exports, chosen, patience = json.loads(sys.argv[1])
-    found, notes = routes(Path(folder), exports)
+    path, exports, chosen, patience, owner, owner_start = json.loads(sys.argv[1])
+    folder = Path(path)
+    found, notes = routes(folder, exports, chosen)
     # A host that exports by the same variables would deliver our spans a second time.
-    delivery = Delivery(Path(folder), found, skip_hosted=not chosen, sample=True)
-    # No line at all means that the owner has died, and its run is delivered all the same.
-    ended = float(sys.stdin.readline() or time.time())
+    delivery = Delivery(folder, found, skip_hosted=not chosen, sample=True)
+    ended = _wait_for_the_end(folder, owner, owner_start)
     left = patience - min(_CLOSING_COST, patience / 2)
     first = max(left - (time.time() - ended), min(left, 0.5))
-    outcome = delivery.finish(first, left, lambda sent: _tell({"done": False, "sent": sent}))
-    _tell({"done": True, **dataclasses.asdict(outcome), "notes": notes})
+
+    def report(sent: int) -> None:
+        deliveries.save(folder, DeliveryState(os.getpid(), sent))
+
+    state = delivery.finish(first, left, report)
+    deliveries.save(folder, without_secrets(replace(state, notes=tuple(notes))))
     os._exit(0)

@@ -66,6 +66,9 @@ class SpanDetails:
     )
     resource: Annotated[JsonObject | None, "The run's OTel resource"] = None
     sampled: Annotated[bool | None, "The flag of the `TRACEPARENT` that the run continues"] = None
+    trace_state: Annotated[str | None, "The `TRACESTATE` that the run continues"] = None
+    pid: Annotated[int | None, "The process that owns the run"] = None
+    process_start: Annotated[int | None, "When that process began, in Unix seconds"] = None
     verbose: Annotated[Sequence[str] | None, "The words that the run recorded"] = None
     own_ns: Annotated[int | None, "Time that passlight itself spent in the traced process"] = None
 

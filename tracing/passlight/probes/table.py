@@ -10,9 +10,20 @@ from passlight.probes.compile import (
     verifiers,
 )
 from passlight.probes.core.calls import Patch
-from passlight.probes.runtime import executions, loading
+from passlight.probes.runtime import endings, executions, loading
 
-_PROBES = (stages, passes, verifiers, partitioning, checks, delegates, emit, loading, executions)
+_PROBES = (
+    stages,
+    passes,
+    verifiers,
+    partitioning,
+    checks,
+    delegates,
+    emit,
+    loading,
+    executions,
+    endings,
+)
 
 
 def patches() -> list[Patch]:

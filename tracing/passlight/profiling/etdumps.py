@@ -129,7 +129,7 @@ class ETDumpProfile:
         def unix(ticks: int) -> int:
             return max(1, now - round((last - int(ticks)) * self._tick_ns))
 
-        recorder.started = unix(int(events.start[host].min()))
+        recorder.backdate(unix(int(events.start[host].min())))
         source_map = self._known.source_map
         link = source_map.link() if source_map else CompileLink()
         if LOAD in events.names:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from passlight import text
-from passlight.errors import InputError
-from passlight.events import OpTiming
+from passlight.errors import InputError, require_file
+from passlight.events import OpTiming, RunWarning
 from passlight.profiling import logs
 from passlight.profiling.etdumps import ETDumpProfile, KnownProgram
 from passlight.profiling.kernels import LogFormat
@@ -39,6 +39,7 @@ class Capture:
     profiles: Sequence[MethodProfile]
     record_details: Callable[[Recorder], None]
     """Records its spans and its failed checks."""
+    warnings: Sequence[RunWarning] = ()
 
     def timings(self) -> list[OpTiming]:
         """The statistics of each instruction and kernel."""
@@ -48,6 +49,8 @@ class Capture:
     def record(self, recorder: Recorder) -> None:
         """Writes it all to a run."""
         self.record_details(recorder)
+        for warning in self.warnings:
+            recorder.warn(warning)
         for profile in self.profiles:
             for timing in profile.changed():
                 recorder.emit(timing)
@@ -61,18 +64,19 @@ def open_capture(
     progress: logs.OnProgress = lambda *_: None,
 ) -> Capture:
     """Reads an ETDump, a oneDNN log, or a log in one of the backends' formats."""
-    if not path.is_file():
-        raise InputError(
-            f"{path} is not a regular file" if path.exists() else f"{path} does not exist"
-        )
+    require_file(path)
     if not 0 < path.stat().st_size <= MAX_BYTES:
         big = f"is larger than the limit of {text.size(MAX_BYTES)}"
         raise InputError(f"{path} {big if path.stat().st_size else 'is empty'}")
     with path.open("rb") as file:
         head = file.read(12)
     if etdump.is_etdump(head):
-        events = etdump.decode(path.read_bytes(), str(path), progress)
-        found = ETDumpProfile(events, known, tick_ns)
+        try:
+            events = etdump.decode(path.read_bytes(), str(path), progress)
+            found = ETDumpProfile(events, known, tick_ns)
+        except MemoryError:
+            size = text.size(path.stat().st_size)
+            raise InputError(f"{path} ({size}) needs more memory than there is") from None
         if not found.profiles:
             raise InputError(f"{path} holds no execution: write the ETDump after running a method")
         return Capture(found.profiles, found.record)
@@ -81,4 +85,4 @@ def open_capture(
             f"{path} is a .pte program, not a profile; pass it as --pte beside an ETDump"
         )
     log = logs.read_log(path, [*log_formats, logs.ONEDNN], progress)
-    return Capture([logs.profile_of(log)], functools.partial(logs.record_log, log))
+    return Capture([logs.profile_of(log)], functools.partial(logs.record_log, log), log.warnings)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from passlight.events import CheckFailure, Place, TimedOp
+from passlight.events import CheckFailure, Place, RunWarning, TimedOp
 from passlight.events.common import JsonObject
 from passlight.store.sourcemap import DelegateNode
 
@@ -86,6 +86,7 @@ class Log:
     backend: str = ""
     calls: Sequence[Sequence[Sample]] = ()
     """The samples of each call of that backend's delegates, where the log tells calls apart."""
+    warnings: Sequence[RunWarning] = ()
 
 
 @dataclass(frozen=True)
@@ -99,3 +100,5 @@ class LogFormat:
     is_mark: Callable[[str], bool]
     read: Callable[[Iterable[str], str], Log]
     """Takes the lines, and the file's name for messages. Raises InputError."""
+    is_sample: Callable[[str], bool]
+    """Whether a line holds a duration, at its end."""

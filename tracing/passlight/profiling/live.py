@@ -185,10 +185,9 @@ def count_batch(data: bytes, profiles: Sequence[LiveProfile], at_end: bool) -> O
     return last
 
 
-def write_timings(recorder: Recorder, profiles: Sequence[LiveProfile]) -> int:
-    """Writes the statistics that have changed, and says how many records that took."""
+def write_timings(recorder: Recorder, profiles: Sequence[LiveProfile]) -> None:
+    """Writes the statistics that have changed."""
     due = [event for profile in profiles for event in profile.changed()]
     with recorder.at_root():
         for timing in due:
             recorder.emit(timing)
-    return len(due)

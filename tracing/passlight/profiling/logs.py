@@ -11,7 +11,7 @@ import numpy as np
 
 from passlight import text
 from passlight.errors import InputError
-from passlight.events import CheckFailure, Place
+from passlight.events import CheckFailure, Place, RunWarning
 from passlight.profiling.kernels import Log, LogFormat, Sample, Timed
 from passlight.profiling.layout import MethodCode, Slot
 from passlight.profiling.methods import MethodName, MethodProfile, record_spans
@@ -44,7 +44,13 @@ def _read_onednn(lines: Iterable[str], name: str) -> Log:
     return Log(samples, [each for each in found if isinstance(each, CheckFailure)])
 
 
-ONEDNN = LogFormat("a oneDNN log", "oneDNN line", lambda line: onednn.MARK in line, _read_onednn)
+ONEDNN = LogFormat(
+    "a oneDNN log",
+    "oneDNN line",
+    lambda line: onednn.MARK in line,
+    _read_onednn,
+    lambda line: onednn.MARK in line and ",exec" in line,
+)
 
 
 def _lines(path: Path, progress: OnProgress) -> Iterator[str]:
@@ -60,12 +66,28 @@ def _lines(path: Path, progress: OnProgress) -> Iterator[str]:
             yield _DECORATION.sub("", line).replace("\xa0", " ")
 
 
+def _read_as(form: LogFormat, path: Path, progress: OnProgress) -> Log:
+    last = ""
+
+    def lines() -> Iterator[str]:
+        nonlocal last
+        for line in _lines(path, progress):
+            last = line
+            yield line
+
+    log = form.read(lines(), str(path))
+    if last[-1:].isdecimal() and form.is_sample(last):
+        reason = f"{path} ends in a number with no newline, so its last duration may be cut short"
+        return replace(log, warnings=[RunWarning(code="cut_file", reason=reason)])
+    return log
+
+
 def read_log(path: Path, formats: Sequence[LogFormat], progress: OnProgress) -> Log:
     """Reads the file in the format whose mark comes first in it."""
     for line in _lines(path, progress):
         for form in formats:
             if form.is_mark(line):
-                return form.read(_lines(path, progress), str(path))
+                return _read_as(form, path, progress)
     marks = " and no ".join(form.mark for form in formats)
     raise InputError(f"{path} is not an ETDump, and as UTF-8 text it has no {marks}")
 
@@ -90,7 +112,7 @@ def record_log(log: Log, recorder: Recorder) -> None:
     shown = [call for call in log.calls if sampler.next()[0]]
     at = max(1, time.time_ns() - sum(each.duration_ns for call in shown for each in call))
     if shown:
-        recorder.started = at
+        recorder.backdate(at)
     for call in shown:
         durations = [each.duration_ns for each in call]
         slots = [Slot(0, Timed(name=log.backend, kind="delegate"))]

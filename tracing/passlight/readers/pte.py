@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from passlight.errors import InputError
+from passlight.errors import InputError, require_file
 from passlight.graphs.ops import kernel_name
 
 MAGIC = b"ET12"
@@ -194,6 +194,7 @@ def decode(source: Source, name: str = "the program") -> Program:
 
 def read(path: Path) -> Program:
     """Reads a program's file, and touches only the pages that it needs."""
+    require_file(path)
     with path.open("rb") as file:
         if not path.stat().st_size:
             raise InputError(f"{path} is empty")

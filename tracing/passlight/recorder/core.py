@@ -51,10 +51,9 @@ class Recorder:
     """Writes one process's part of a run."""
 
     def __init__(
-        self, name: str, settings: Settings, identity: Identity, connect: "Callable[[], Pipeline]"
+        self, settings: Settings, identity: Identity, connect: "Callable[[], Pipeline]"
     ) -> None:
         """`connect` builds the pipeline. It is called when the first record needs one."""
-        self.name = name
         self.settings = settings
         self.identity = identity
         self.wants = settings.verbose.wants
@@ -64,10 +63,11 @@ class Recorder:
         self.root_parent: Ids | None = None
         if identity.remote_parent_id:
             self.root_parent = (identity.trace_id, identity.remote_parent_id)
-            self.root_details = replace(self.root_details, sampled=identity.sampled)
+            self.root_details = replace(
+                self.root_details, sampled=identity.sampled, trace_state=identity.trace_state
+            )
         self.abandoned = False
         """True in a forked child, which has a recorder of its own."""
-        self.started = time.time_ns()
         self._cleaner = Cleaner()
         self._connect = connect
         self._pipeline: Pipeline | None = None
@@ -89,10 +89,18 @@ class Recorder:
             if self._pipeline is None:
                 pipeline = self._connect()
                 if not self.identity.joined:
-                    fields = {"name": self.name, "kind": "run", **fields_of(self.root_details)}
+                    fields = {
+                        "name": self.identity.name,
+                        "kind": "run",
+                        **fields_of(self.root_details),
+                    }
                     fields = self.clean(fields)
                     self.root.sdk_span = pipeline.start_span(
-                        fields.pop("name"), fields, self.root_parent, self.started, self.root.ids
+                        fields.pop("name"),
+                        fields,
+                        self.root_parent,
+                        self.identity.started,
+                        self.root.ids,
                     )
                 self._pipeline = pipeline
             return self._pipeline
@@ -130,6 +138,10 @@ class Recorder:
         self.identity = replace(self.identity, trace_id=parent[0])
         self.root.ids = parent[0], self.identity.root_id
         self.root.host_ids = self.root_parent = parent
+
+    def backdate(self, started: int) -> None:
+        """Makes the root, which must not have begun, start at that Unix time in ns."""
+        self.identity = replace(self.identity, started=started)
 
     def under_recording_host(self) -> bool:
         """Whether the application has a span of its own open here, and is recording it."""

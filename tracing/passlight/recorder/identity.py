@@ -29,19 +29,25 @@ class Identity:
     root_id: int
     owner: int
     """The process that holds the root span, and writes `events.jsonl`."""
+    name: str
+    started: int
+    """When the root span began, in Unix ns."""
     remote_parent_id: int | None = None
     sampled: bool = True
+    trace_state: str | None = None
+    temporary: bool = False
     joined: bool = False
     """True in a child of the owner."""
 
     def in_temporary_folder(self) -> "Identity":
         """The same run, for when its folder cannot be made or is not to be kept."""
-        return replace(self, folder=Path(tempfile.gettempdir(), f"passlight-{self.folder.name}"))
+        folder = Path(tempfile.gettempdir(), f"passlight-{self.folder.name}")
+        return replace(self, folder=folder, temporary=True)
 
     def for_children(self, verbose: str, environ: Mapping[str, str]) -> str:
         """The value of PASSLIGHT_PARENT, by which child processes join the run."""
-        ids = [f"{self.trace_id:032x}", f"{self.root_id:016x}"]
-        return json.dumps([str(self.folder), *ids, self.owner, verbose, _choices(environ)])
+        fields = vars(self) | {"folder": str(self.folder), "joined": True}
+        return json.dumps([fields, verbose, _choices(environ)])
 
 
 def _choices(environ: Mapping[str, str]) -> list[str]:
@@ -51,9 +57,9 @@ def _choices(environ: Mapping[str, str]) -> list[str]:
 def inherited(environ: Mapping[str, str]) -> tuple[Identity | None, str]:
     """The parent process's run and verbosity. A child that was pointed elsewhere does not join."""
     try:
-        folder, trace_id, root_id, owner, verbose, choices = json.loads(environ.get(PARENT, ""))
-        identity = Identity(Path(folder), int(trace_id, 16), int(root_id, 16), owner, joined=True)
-    except (ValueError, TypeError):
+        fields, verbose, choices = json.loads(environ.get(PARENT, ""))
+        identity = Identity(**fields | {"folder": Path(fields["folder"])})
+    except (ValueError, TypeError, KeyError):
         return None, ""
     return identity if choices == _choices(environ) else None, str(verbose)
 
@@ -63,9 +69,17 @@ def fresh(name: str, settings: Settings, environ: Mapping[str, str]) -> Identity
     root_id = random_id(8)
     stem = re.sub(r"[^A-Za-z0-9_]+", "_", Path(name).stem)[:40]
     folder = f"{time.strftime('%Y%m%d-%H%M%S')}-{stem}-{root_id & 0xFFFFFF:06x}"
-    identity = Identity(Path(settings.dir, folder), random_id(16), root_id, os.getpid())
+    identity = Identity(
+        Path(settings.dir, folder), random_id(16), root_id, os.getpid(), name, time.time_ns()
+    )
     found = _TRACEPARENT.fullmatch(environ.get("TRACEPARENT", "").strip())
     if found and int(found[1], 16) and int(found[2], 16):
         trace_id, span_id, flags = (int(part, 16) for part in found.groups()[:3])
-        return replace(identity, trace_id=trace_id, remote_parent_id=span_id, sampled=flags & 1 > 0)
+        return replace(
+            identity,
+            trace_id=trace_id,
+            remote_parent_id=span_id,
+            sampled=flags & 1 > 0,
+            trace_state=environ.get("TRACESTATE", "").strip() or None,
+        )
     return identity

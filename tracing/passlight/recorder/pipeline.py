@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import threading
+import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -35,9 +36,16 @@ Ids = tuple[int, int]
 """A trace id and a span id."""
 
 
-def span_context(ids: Ids, sampled: bool = True, remote: bool = False) -> trace.SpanContext:
+def span_context(
+    ids: Ids, sampled: bool = True, remote: bool = False, state: trace.TraceState | None = None
+) -> trace.SpanContext:
     """The SDK's form of a pair of ids."""
-    return trace.SpanContext(*ids, is_remote=remote, trace_flags=trace.TraceFlags(int(sampled)))
+    return trace.SpanContext(*ids, remote, trace.TraceFlags(int(sampled)), state)
+
+
+def parse_trace_state(header: str | None) -> trace.TraceState | None:
+    """The SDK's form of a `TRACESTATE`. One that is not valid is empty."""
+    return trace.TraceState.from_header([header]) if header else None
 
 
 def context_under(ids: Ids | None, sampled: bool = True, remote: bool = False) -> Context:
@@ -56,11 +64,17 @@ def compile_links(fields: Mapping[str, Any]) -> list[trace.Link]:
     return [trace.Link(span_context(ids))]
 
 
-def make_resource() -> Resource:
-    """This process's resource: the versions in use, and the standard variables' attributes."""
+def instance_id(root_id: int) -> str:
+    """A run's `service.instance.id`, by which a back end tells its metrics from other runs'."""
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"passlight:{root_id:016x}"))
+
+
+def make_resource(root_id: int) -> Resource:
+    """A run's resource: the versions in use, and the standard variables' attributes."""
     # `Resource.create` starts a thread pool, which fails in an exit handler.
     attributes = {
         "service.name": "passlight",
+        "service.instance.id": instance_id(root_id),
         "telemetry.sdk.name": "opentelemetry",
         "telemetry.sdk.language": "python",
         "telemetry.sdk.version": sdk_version,

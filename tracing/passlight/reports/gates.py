@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 
 from passlight.errors import InputError, nearest
+from passlight.settings import BYTES
 
-_BYTES = {"": 1, "b": 1, "kib": 2**10, "mib": 2**20, "kb": 1e3, "mb": 1e6}
-_UNITS = {"latency": {"us": 1e3, "ms": 1e6, "s": 1e9}, "size": _BYTES, "memory": _BYTES}
+_UNITS = {"latency": {"us": 1e3, "ms": 1e6, "s": 1e9}, "size": BYTES, "memory": BYTES}
 
 
 @dataclass(frozen=True)

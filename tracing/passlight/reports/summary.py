@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from passlight import text
-from passlight.events import Failure, Fallback, MethodTiming, OpTiming, Span
+from passlight.events import CheckFailure, Failure, Fallback, MethodTiming, OpTiming, Span
 from passlight.reports import why
 from passlight.reports.fallbacks import FallbackGroup
 from passlight.reports.ops import Delegation
 from passlight.reports.page import line
 from passlight.reports.passes import passes_table
 from passlight.reports.profile import delegated_share, profile_table
-from passlight.store.runs import Run
+from passlight.store.runs import OP_KINDS, Run
 
 MAIN_STAGES = (
     "export",
@@ -26,6 +26,8 @@ MAIN_STAGES = (
     "to_backend",
     "to_executorch",
 )
+NOT_NEEDED = (*OP_KINDS, "execute", "user", CheckFailure.NAME)
+"""What grows with a server's load. The summary is made in the server, and must not hold it."""
 
 
 def time_by_stage(run: Run) -> Counter[str]:
@@ -79,6 +81,17 @@ def _runtime_rows(run: Run) -> tuple[list[str], list[str]]:
         for row in profile_table(timings, "op,line").rows[:5]
     ]
     return executed, slowest
+
+
+def headline(run: Run) -> str:
+    """The one thing to know of a run."""
+    if failures := run.events(Failure):
+        return text.shorten(f"failed in {failures[-1].failed_in}: {failures[-1].reason}", 70)
+    if fallbacks := run.events(Fallback):
+        return why.headline(FallbackGroup.untimed(fallbacks))
+    if delegation := Delegation.of(run):
+        return f"Delegated {delegation}."
+    return "".join(_runtime_rows(run)[0][:1])
 
 
 def _title(root: Span | None) -> Text:

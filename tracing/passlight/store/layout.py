@@ -5,6 +5,7 @@ file of its own, so no two writers share a file. Paths in records are relative t
 run can be moved.
 """
 
+import contextlib
 from pathlib import Path
 
 from passlight.errors import InputError
@@ -13,6 +14,10 @@ OWNER_EVENTS = "events.jsonl"
 CHILD_EVENTS = "events.{pid}.jsonl"
 GRAPHS = "graphs"
 MAPS = "maps"
+DELIVERY = "delivery.json"
+DELIVERY_ORDER = "delivery.finish"
+UNWRITTEN = "unwritten.{pid}"
+WRITE_ORDER = "unwritten.{pid}.wanted"
 
 
 def events_file(folder: Path, child_pid: int | None) -> Path:
@@ -22,7 +27,23 @@ def events_file(folder: Path, child_pid: int | None) -> Path:
 
 def event_files(folder: Path) -> list[Path]:
     """The owner's file first, then its children's. Empty if the folder is no run."""
-    return [*folder.glob(OWNER_EVENTS), *sorted(folder.glob(CHILD_EVENTS.format(pid="*")))]
+    found = [*folder.glob(OWNER_EVENTS), *sorted(folder.glob(CHILD_EVENTS.format(pid="*")))]
+    return [path for path in found if path.is_file()]
+
+
+def child_files(folder: Path) -> dict[int, Path]:
+    """The children's files, by process id."""
+    numbers = {path.suffixes[0].lstrip("."): path for path in event_files(folder)}
+    return {int(number): path for number, path in numbers.items() if number.isdecimal()}
+
+
+def folder_size(folder: Path) -> int:
+    """The bytes of all of its files. One that goes away meanwhile does not count."""
+    size = 0
+    for path in folder.rglob("*"):
+        with contextlib.suppress(OSError):
+            size += path.stat().st_size if path.is_file() else 0
+    return size
 
 
 def otlp_file(folder: Path, signal: str) -> Path:

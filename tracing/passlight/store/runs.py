@@ -12,7 +12,16 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
 from passlight.errors import InputError
-from passlight.events import Event, Fallback, MethodTiming, OpsCounted, OpTiming, Span, SpanStart
+from passlight.events import (
+    Event,
+    Fallback,
+    MethodTiming,
+    OpsCounted,
+    OpTiming,
+    Span,
+    SpanStart,
+    UserEvent,
+)
 from passlight.store import layout, records
 from passlight.store.records import Record
 from passlight.store.spans import OpenSpans, start_ns
@@ -46,8 +55,9 @@ def _what_is_timed(timing: OpTiming | MethodTiming) -> Hashable:
     return method, op, timing.detail, timing.global_workgroup, timing.local_workgroup
 
 
-def _is_span_of(line: Line, kinds: Collection[str]) -> bool:
-    return line.get("event") in (SPAN_START, SPAN_END) and line.get("kind") in kinds
+def _is_among(line: Line, kinds: Collection[str]) -> bool:
+    name = line.get("event")
+    return line.get("kind") in kinds if name in (SPAN_START, SPAN_END) else name in kinds
 
 
 class Run:
@@ -55,7 +65,7 @@ class Run:
 
     Args:
         folder: A run's folder, as `finding.find` gives it.
-        skip_kinds: The kinds of span that the caller has no use for.
+        skip_kinds: The kinds of span, and the names of events, that the caller has no use for.
         keep_lines: Whether `saved_line` will be called.
     """
 
@@ -83,7 +93,7 @@ class Run:
         for data in records.read_lines(path):
             line = records.decode(data)
             # The first record is never skipped, since it shows that this is a run.
-            if line and skip_kinds and open_spans.last_time and _is_span_of(line, skip_kinds):
+            if line and skip_kinds and open_spans.last_time and _is_among(line, skip_kinds):
                 continue
             record = records.to_record(line, process)
             if record is None:
@@ -95,7 +105,7 @@ class Run:
 
     def _add(self, record: Record) -> None:
         event = record.event
-        if type(event) is SpanStart:
+        if type(event) in (SpanStart, UserEvent):
             return
         if self._kept is not None:
             self._kept[id(event)] = record

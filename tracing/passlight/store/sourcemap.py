@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from passlight import text
-from passlight.errors import InputError
+from passlight.errors import InputError, require_file
 from passlight.events import CompileLink, Place, TimedOp
 from passlight.events.codec import fields_of, read_part
 from passlight.events.common import NOWHERE, JsonObject
@@ -95,6 +95,7 @@ def _from_json(saved: Mapping[str, Any]) -> InstructionSource:
 
 def load(path: Path) -> SourceMap:
     """Reads a saved map. Raises InputError for any other file."""
+    require_file(path)
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than {text.size(MAX_BYTES)}, so it is no source map")
     try:

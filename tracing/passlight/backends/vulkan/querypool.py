@@ -91,4 +91,4 @@ def _is_row(line: str) -> bool:
     return bool(_SHADER_ROW.search(line)) or len(re.findall(_SIZE, line)) == 2
 
 
-LOG_FORMAT = LogFormat("a QueryPool report", "QueryPool header", _is_header, _read)
+LOG_FORMAT = LogFormat("a QueryPool report", "QueryPool header", _is_header, _read, _is_row)

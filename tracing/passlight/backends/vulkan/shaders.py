@@ -11,9 +11,10 @@ from passlight.store.sourcemap import DelegateNode
 
 BACKEND_ID = "VulkanBackend"
 
-# Found by pattern, since blits and infinite doubles make the name invalid as JSON.
-_KERNEL = re.compile(r'"kernel_name":\s*"?([^",}]+)')
-_OPERATOR = re.compile(r'"operator":\s*\{\s*"name":\s*"([^"]+)"')
+# Found by pattern, since blits and infinite doubles make the name invalid as JSON. A spreadsheet
+# takes the quotes around the first key for a cell's, and drops them.
+_KERNEL = re.compile(r'kernel_name"?:\s*"?([^",}]+)')
+_OPERATOR = re.compile(r'\boperator"?:\s*\{\s*"name":\s*"([^"]+)"')
 _NODE_ID = re.compile(r'"delegate_node_id":\s*(\d{1,10})')
 _VALUE_REF = re.compile(r'"value_ref":\s*(\d{1,10})')
 _TENSOR = re.compile(r'\{"type": "TENSOR",[^{}]*\}')

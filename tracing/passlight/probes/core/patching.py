@@ -49,6 +49,14 @@ def _rebind(replacements: dict[int, Any]) -> None:
                     namespace[name] = replacements[id(value)]
 
 
+def _wrap_function(patch: Patch, module: ModuleType, name: str) -> Any:
+    wrapper = wrap(patch, getattr(module, name), name)
+    # Pickle finds a function by these two. A builtin's or a decorator's lead somewhere else.
+    wrapper.__module__, wrapper.__qualname__ = module.__name__, name
+    setattr(module, name, wrapper)
+    return wrapper
+
+
 def _wrap_method(patch: Patch, owner: type, name: str) -> None:
     entry = vars(owner)[name]
     if isinstance(entry, staticmethod | classmethod):
@@ -103,8 +111,7 @@ class Patcher:
                 _wrap_method(patch, owner, name)
                 self._undo.callback(_restore_method, [owner], name)
             else:
-                self._function_wrappers.append(wrap(patch, getattr(module, name), name))
-                setattr(module, name, self._function_wrappers[-1])
+                self._function_wrappers.append(_wrap_function(patch, module, name))
         except (AttributeError, KeyError, TypeError):
             if not patch.optional:
                 wrappers.active.missing(patch.probe, f"{patch.module} has no {patch.target}")

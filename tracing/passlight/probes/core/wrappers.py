@@ -3,6 +3,10 @@
 A wrapper returns what the target returned and raises what it raised, with the same traceback.
 Wrappers outlive a session when a script has bound them by name, so they hold no session: each call
 looks up the one that is active, and goes straight through if there is none.
+
+cloudpickle copies a script's own pass by value, with the wrappers on its methods, and the worker
+may have no passlight. So a wrapper's code uses no global, and reaches us only through its `_Hook`,
+which the copy lacks.
 """
 
 import functools
@@ -19,11 +23,6 @@ active: Tracing | None = None
 """The tracing that watchers are given. The patcher sets it."""
 
 
-def _hide_frame(error: BaseException) -> None:
-    """Leaves the wrapper out, so that the traceback is the one that the user would have had."""
-    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-
-
 def _advance(watch: Watch) -> Watch | None:
     """Runs a watcher up to its `yield`. None if it has ended instead."""
     try:
@@ -33,29 +32,49 @@ def _advance(watch: Watch) -> Watch | None:
     return watch
 
 
+class _Hook:
+    """All that a wrapper knows of passlight. It is pickled as False."""
+
+    def __init__(self, patch: Patch, function: Any, name: str) -> None:
+        self._patch, self._function, self._name = patch, function, name
+
+    def __reduce__(self) -> tuple[type[bool], tuple[()]]:
+        return bool, ()
+
+    def before(self, args: Any, kwargs: Any) -> tuple[Call, Tracing | None, Watch | None]:
+        tracing, patch = active, self._patch
+        if tracing is not None and patch.probe not in tracing.off:
+            call = Call(self._name, self._function, args, kwargs)
+            if watch := tracing.guarded(patch.probe, _advance, patch.watcher(tracing, call)):
+                return call, tracing, watch
+        # A new one, since a watcher that met a fault may have changed the call already.
+        return Call(self._name, self._function, args, kwargs), None, None
+
+    def after(self, tracing: Tracing, watch: Watch) -> None:
+        tracing.guarded(self._patch.probe, _advance, watch)
+
+
 def wrap(patch: Patch, function: Any, name: str, replaces: Any = None) -> Any:
     """`function` under `patch`'s watcher, which knows it as `name`.
 
     `replaces` is what `original` gives back, if not `function`: a class's own entry for a method.
     """
+    hook = _Hook(patch, function, name)
 
     def watched(*args: Any, **kwargs: Any) -> Any:
-        tracing, watch = active, None
-        call = Call(name, function, args, kwargs)
-        if tracing is not None and patch.probe not in tracing.off:
-            watch = tracing.guarded(patch.probe, _advance, patch.watcher(tracing, call))
-        if watch is None:
-            # A watcher that met a fault may have changed the call already.
-            call = Call(name, function, args, kwargs)
+        if not hook:
+            return function(*args, **kwargs)
+        call, tracing, watch = hook.before(args, kwargs)
         try:
             call.result = call.function(*call.args, **call.kwargs)
         except BaseException as error:
-            _hide_frame(error)
+            # Without this frame, the traceback is the one that the user would have had.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             call.error = error
             raise
         finally:
             if tracing is not None and watch is not None:
-                tracing.guarded(patch.probe, _advance, watch)
+                hook.after(tracing, watch)
             call.error = None
         return call.result
 
@@ -74,4 +93,4 @@ def original(value: Any) -> Any:
 
 def is_wrapper_frame(frame: FrameType) -> bool:
     """Whether the frame is a wrapper's, which a reader of the stack should look past."""
-    return frame.f_globals is globals()
+    return frame.f_globals is globals() and frame.f_code.co_name == "watched"

@@ -13,12 +13,13 @@ The lock does not keep out a signal handler, which can drain the buffer in the m
 count of drains tells such a call that its block may be gone.
 """
 
+import contextlib
 import enum
 import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _BATCH_EXECUTIONS = 64
 _BATCH_EVENTS = 16384
+_HAS_MEMORY_FILES = hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")
 
 
 class EnabledBy(enum.Enum):
@@ -61,22 +63,19 @@ class Batch:
     """Whether stray blocks may come before theirs."""
 
 
-class ScratchFile:
-    """The file through which ETDumps are read, since the bindings only write them to a path."""
+@contextlib.contextmanager
+def _scratch_file() -> Iterator[tuple[IO[bytes], str]]:
+    """A file and its path, since the bindings only write an ETDump to a path.
 
-    def __init__(self) -> None:
-        self._file: IO[bytes]
-        if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
-            self._file = open(os.memfd_create("passlight"), "rb", buffering=0)  # noqa: SIM115
-            self.path = f"/proc/self/fd/{self._file.fileno()}"
-        else:
-            self._file = tempfile.NamedTemporaryFile(buffering=0)  # noqa: SIM115
-            self.path = self._file.name
-
-    def read(self) -> bytes:
-        """All that was last written to `path`."""
-        descriptor = self._file.fileno()
-        return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+    It is made anew for each drain. A daemon closes every descriptor, and one that we had kept
+    would then be the number of a file of the script's.
+    """
+    if _HAS_MEMORY_FILES:
+        with open(os.memfd_create("passlight"), "rb", buffering=0) as file:
+            yield file, f"/proc/self/fd/{file.fileno()}"
+    else:
+        with tempfile.NamedTemporaryFile(buffering=0) as named:
+            yield named, named.name
 
 
 def unpatched(target: Any, name: str) -> Any:
@@ -155,12 +154,13 @@ class EtdumpBuffer:
         self._batch_size = min(_BATCH_EXECUTIONS, max(self._batch_size, 2 * len(batch.profiles)))
         return batch
 
-    def drain(self, scratch: ScratchFile) -> tuple[Batch, bytes]:
+    def drain(self) -> tuple[Batch, bytes]:
         """Empties the buffer, which must have executions, and gives them with their ETDump."""
         write = unpatched(self.handle(), "write_etdump_result_to_file")
-        batch = self.take_batch()
-        write(scratch.path, os.devnull)
-        data = scratch.read()
+        with _scratch_file() as (file, path):
+            batch = self.take_batch()
+            write(path, os.devnull)
+            data = file.read()
         if self.enabled_by is EnabledBy.SCRIPT:
             self.saved = data
         return batch, data

@@ -60,6 +60,7 @@ class Pacer:
         return not self.is_set
 
     def cancel(self) -> None:
-        """Stops the timer for good."""
+        """Stops the timer, since the write is being made for another reason."""
+        self.is_set = False
         if self._timer is not None:
             self._timer.cancel()

@@ -8,8 +8,9 @@ Programs with one fingerprint share their profiles, so one lock guards all profi
 after a buffer's lock. Whoever already holds it may only try a buffer's lock, and never wait.
 """
 
-import functools
+import contextlib
 import math
+import os
 import threading
 import time
 import weakref
@@ -23,15 +24,14 @@ from passlight.probes.runtime.buffers import (
     EnabledBy,
     EtdumpBuffer,
     OpSpanParent,
-    ScratchFile,
 )
 from passlight.probes.runtime.pacing import Pacer
 from passlight.probes.runtime.programs import LoadedMethod, LoadedProgram
+from passlight.store import unwritten
 
 if TYPE_CHECKING:
     from passlight.profiling.live import LiveProfile, OpTimes
 
-_EAGER_RECORDS = 5000
 _SECONDS_TO_WAIT_AT_CLOSE = 0.5
 
 
@@ -48,12 +48,8 @@ class Timings(SessionState):
         self._profiles: dict[tuple[str, str], LiveProfile] = {}
         self._unnamed = weakref.WeakKeyDictionary[LoadedProgram, str]()
         self._pacer = Pacer(self.recorder.settings.timing_interval, self._on_timer)
-        self._written = 0
+        self._marker: unwritten.Marker | None = None
         self._closed = False
-
-    @functools.cached_property
-    def _scratch(self) -> ScratchFile:
-        return ScratchFile()
 
     def profile_of(self, method: LoadedMethod) -> "LiveProfile":
         """The profile of a method that is about to execute."""
@@ -131,7 +127,7 @@ class Timings(SessionState):
         from passlight.profiling.live import count_batch
 
         with self._lock:
-            batch, data = buffer.drain(self._scratch)
+            batch, data = buffer.drain()
             self._release(buffer)
             if not data:
                 buffer.disable()
@@ -180,11 +176,27 @@ class Timings(SessionState):
         self.recorder.warn(RunWarning(code="no_event_tracer", reason=reason))
 
     def _schedule_write(self) -> None:
-        # A pool ends its workers by signal, with no warning, so a child writes as it goes.
-        if self._closed or (self.recorder.identity.joined and self._written < _EAGER_RECORDS):
-            self._write()
-        else:
-            self._pacer.set()
+        if self._closed:
+            return self._write()
+        self._pacer.set()
+        if self.recorder.identity.joined and self._marker is None:
+            self._marker = unwritten.Marker(self.recorder.folder, os.getpid())
+            self._marker.set()
+            watcher = threading.Thread(target=self._write_when_asked, args=[self._marker])
+            watcher.daemon = True
+            with contextlib.suppress(RuntimeError):
+                watcher.start()
+
+    def _write_when_asked(self, marker: unwritten.Marker) -> None:
+        """A child's own thread, for as long as it has statistics that are not written."""
+        while self._marker is marker:
+            time.sleep(unwritten.POLL)
+            if marker.is_wanted():
+                with self.recorder.guard("timings"):
+                    self.drain_idle(_SECONDS_TO_WAIT_AT_CLOSE)
+                    with self._lock:
+                        self._pacer.cancel()
+                        self._write()
 
     def _on_timer(self) -> None:
         with self.recorder.guard("timings"), self._lock:
@@ -200,14 +212,17 @@ class Timings(SessionState):
                 self.last_write_ended = time.time_ns()
             self.tracing.own_ns += time.thread_time_ns() - began
             if any(each.enabled_by is EnabledBy.PASSLIGHT for each in self._undrained):
-                self._pacer.set()
+                self._schedule_write()
 
     def _write(self) -> None:
         self.drain_idle()
         if self._profiles:
             from passlight.profiling.live import write_timings
 
-            self._written += write_timings(self.recorder, list(self._profiles.values()))
+            write_timings(self.recorder, list(self._profiles.values()))
+        if self._marker is not None:
+            self._marker.clear()
+            self._marker = None
 
     def close(self, exiting: bool) -> None:
         """Counts what is left, and writes the statistics. Later executions write their own."""
@@ -221,7 +236,7 @@ class Timings(SessionState):
                 if buffer.enabled_by is not EnabledBy.SCRIPT or not buffer.has_executions:
                     continue
                 if exiting:
-                    self.count_script_etdump(buffer, *buffer.drain(self._scratch))
+                    self.count_script_etdump(buffer, *buffer.drain())
                 else:
                     reason = "op timings are left in the ETDump that the script has yet to write"
                     self.recorder.warn(RunWarning(code="own_etdump", reason=reason))

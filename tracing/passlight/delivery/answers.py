@@ -1,0 +1,110 @@
+"""What a collector's answer means, by the rules of OTLP."""
+
+import contextlib
+import email.utils
+import enum
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import requests
+
+_LONGEST_WAIT = 300.0
+_RETRY_INFO, _STATUS_DETAILS = "google.rpc.retryinfo-bin", "grpc-status-details-bin"
+
+
+class Result(enum.Enum):
+    """What a collector did with a batch, and so what to do next."""
+
+    TAKEN = enum.auto()
+    RETRY = enum.auto()
+    TOO_LARGE = enum.auto()
+    UNSUPPORTED = enum.auto()
+    REFUSED = enum.auto()
+
+
+_HTTP = dict.fromkeys((429, 502, 503, 504), Result.RETRY)
+_HTTP |= dict.fromkeys((404, 405, 501), Result.UNSUPPORTED) | {413: Result.TOO_LARGE}
+_GRPC = dict.fromkeys(
+    ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS"),
+    Result.RETRY,
+) | {"UNIMPLEMENTED": Result.UNSUPPORTED}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One export of one batch."""
+
+    result: Result
+    reason: str = ""
+    rejected: int = 0
+    """How many items a collector refused while it answered with success."""
+    retry_after: float = 0.0
+    """The seconds that the collector asked to be left alone."""
+
+
+def of_success(response: Any) -> Attempt:
+    """An OTLP response, which may still say that some items were rejected."""
+    counts = [v for field, v in response.partial_success.ListFields() if "rejected" in field.name]
+    return Attempt(Result.TAKEN, "it rejected part of a batch" if counts else "", sum(counts))
+
+
+def of_http_error(error: OSError) -> Attempt:
+    """A request that got no answer."""
+    if isinstance(error, requests.Timeout):
+        return Attempt(Result.RETRY, "timed out")
+    if isinstance(error, requests.exceptions.SSLError):
+        return Attempt(Result.RETRY, "TLS error")
+    return Attempt(Result.RETRY, "no connection")
+
+
+def _retry_after(header: str) -> float:
+    """The header holds a number of seconds, or a date."""
+    if header.strip().isdecimal():
+        return min(float(header), _LONGEST_WAIT)
+    with contextlib.suppress(ValueError, OverflowError):
+        seconds = email.utils.parsedate_to_datetime(header).timestamp() - time.time()
+        return min(max(seconds, 0), _LONGEST_WAIT)
+    return 0
+
+
+def of_http(response: requests.Response, response_type: Any) -> Attempt:
+    """An HTTP answer. `response_type` is its protobuf message, where the protocol has one."""
+    if response.status_code >= 300:
+        result = _HTTP.get(response.status_code, Result.REFUSED)
+        wait = _retry_after(response.headers.get("Retry-After", ""))
+        return Attempt(result, f"HTTP {response.status_code}", retry_after=wait)
+    media_type = response.headers.get("Content-Type", "").partition(";")[0].strip()
+    if response_type and "protobuf" in media_type:
+        return of_success(response_type.FromString(response.content))
+    if response.content.strip() and "json" not in media_type:
+        reason = f"it answered with {media_type or 'text'}, so that port is no collector's"
+        return Attempt(Result.REFUSED, reason)
+    return Attempt(Result.TAKEN)
+
+
+def _retry_info(error: Any) -> float | None:
+    """The wait in a gRPC error's `RetryInfo`, which comes alone or among its status's details."""
+    from google.rpc.error_details_pb2 import RetryInfo
+    from google.rpc.status_pb2 import Status
+
+    metadata = dict(error.trailing_metadata() or ())
+    details = Status.FromString(metadata.get(_STATUS_DETAILS, b"")).details
+    found = [detail.value for detail in details if detail.Is(RetryInfo.DESCRIPTOR)]
+    if _RETRY_INFO in metadata:
+        found.append(metadata[_RETRY_INFO])
+    if not found:
+        return None
+    seconds: float = RetryInfo.FromString(found[0]).retry_delay.ToNanoseconds() / 1e9
+    return min(seconds, _LONGEST_WAIT)
+
+
+def of_grpc_error(error: Any) -> Attempt:
+    """A gRPC call that failed."""
+    code, wait = error.code().name, _retry_info(error)
+    result = _GRPC.get(code, Result.REFUSED)
+    if code == "RESOURCE_EXHAUSTED" and wait is not None:
+        result = Result.RETRY
+    elif code == "RESOURCE_EXHAUSTED" and "larger than" in (error.details() or ""):
+        result = Result.TOO_LARGE
+    return Attempt(result, f"gRPC {code}", retry_after=wait or 0)

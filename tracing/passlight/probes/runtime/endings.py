@@ -1,0 +1,45 @@
+"""Gets statistics written before a process ends without running its exit handlers.
+
+That happens when it calls `os._exit`, as a forked child does, and when another process of the run
+kills it, as a pool does to its workers. `Process.terminate` and `Popen.kill` both use `os.kill`.
+"""
+
+import os
+import signal
+from collections.abc import Iterable
+
+from passlight.events import RunWarning
+from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.tracing import Tracing
+from passlight.probes.runtime.timings import Timings
+from passlight.recorder.core import Recorder
+from passlight.store import unwritten
+
+_FATAL = (signal.SIGTERM, signal.SIGKILL, signal.SIGQUIT, signal.SIGHUP)
+
+
+def collect_statistics(recorder: Recorder, pids: Iterable[int]) -> None:
+    """Has these children write their statistics, and warns of each that does not."""
+    for pid in unwritten.ask(recorder.identity.folder, pids):
+        reason = f"process {pid} ended or was busy, so its last executions may not be counted"
+        with recorder.at_root():
+            recorder.warn(RunWarning(code="uncounted_executions", reason=reason))
+
+
+def _watch_kill(tracing: Tracing, call: Call) -> Watch:
+    pid, number = call.argument(0), call.argument(1)
+    if number in _FATAL and isinstance(pid, int) and pid != os.getpid():
+        collect_statistics(tracing.recorder, [pid])
+    yield
+
+
+def _watch_exit(tracing: Tracing, call: Call) -> Watch:
+    if tracing.recorder.is_open:
+        tracing.state(Timings).close(exiting=True)
+    yield
+
+
+PATCHES = (
+    Patch("endings", "os", "kill", _watch_kill, topics=("runtime",)),
+    Patch("endings", "os", "_exit", _watch_exit, topics=("runtime",)),
+)

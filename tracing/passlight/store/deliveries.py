@@ -1,0 +1,62 @@
+"""What a run folder says of its delivery to collectors.
+
+The courier and the script speak only through two files here. A pipe would not do: a daemon closes
+every descriptor, and the process that started the courier may be a worker that is long gone.
+"""
+
+import contextlib
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from passlight.store import layout
+
+
+@dataclass(frozen=True)
+class DeliveryState:
+    """How far a run's delivery has come."""
+
+    pid: int | None = None
+    """The courier's."""
+    sent: int = 0
+    done: bool = False
+    failed_at: str | None = None
+    """The destinations that did not get everything, each with the reason in brackets."""
+    undelivered: int | None = None
+    """How many records are missing there, if that is known."""
+    unreadable: int = 0
+    """How many lines held no record, and so could not be sent."""
+    notes: tuple[str, ...] = ()
+    """One message for each export that could not be set up."""
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every collector has all that could be sent."""
+        return self.done and self.failed_at is None and not self.notes
+
+    def as_json(self) -> bytes:
+        """The content of the file."""
+        return orjson.dumps(dataclasses.asdict(self))
+
+
+def save(folder: Path, state: DeliveryState) -> None:
+    """Replaces the state whole. A folder that is gone or read-only is left as it is."""
+    partial = folder / f"{layout.DELIVERY}.{os.getpid()}"
+    with contextlib.suppress(OSError):
+        partial.write_bytes(state.as_json())
+        partial.replace(folder / layout.DELIVERY)
+
+
+def load(folder: Path) -> DeliveryState | None:
+    """None if the run was never meant for a collector. A damaged file means not delivered."""
+    path = folder / layout.DELIVERY
+    if not path.is_file():
+        return None
+    with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
+        saved = orjson.loads(path.read_bytes())
+        known = {field.name: saved[field.name] for field in dataclasses.fields(DeliveryState)}
+        return dataclasses.replace(DeliveryState(**known), notes=tuple(saved["notes"]))
+    return DeliveryState()

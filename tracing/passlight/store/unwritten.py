@@ -1,0 +1,66 @@
+"""Lets one process of a run ask another for the statistics that it has not written yet.
+
+A pool ends its workers by signal, with no warning. A signal handler in the worker would keep one
+that is stuck in native code from dying, and writing after each call costs more than the call. So
+a child keeps a marker file while it has something to write, and looks at it a few times a second.
+Whoever is about to end it renames the marker, and waits briefly for the child to remove it.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from passlight.store import layout, live
+
+POLL = 0.05
+"""The seconds between a child's looks at its marker."""
+_LONGEST_WAIT = 2.0
+
+
+class Marker:
+    """The marker of one child."""
+
+    def __init__(self, folder: Path, pid: int) -> None:
+        self._pid = pid
+        self._plain = folder / layout.UNWRITTEN.format(pid=pid)
+        self._wanted = folder / layout.WRITE_ORDER.format(pid=pid)
+
+    def set(self) -> None:
+        """The child has something to write."""
+        with contextlib.suppress(OSError):
+            self._plain.touch()
+
+    def is_wanted(self) -> bool:
+        """Whether a process is waiting for it."""
+        return os.path.exists(self._wanted)
+
+    def clear(self) -> None:
+        """The child has written all that it had."""
+        for path in (self._plain, self._wanted):
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    def ask(self) -> None:
+        """Asks the child to write, if it has anything."""
+        with contextlib.suppress(OSError):
+            self._plain.rename(self._wanted)
+
+    def is_awaited(self) -> bool:
+        """Whether the child has been asked, and may yet answer."""
+        return self.is_wanted() and live.process_start(self._pid) is not None
+
+
+def ask(folder: Path, pids: Iterable[int]) -> list[int]:
+    """Has these children write their statistics. Gives those that had some and did not."""
+    markers = {pid: Marker(folder, pid) for pid in pids}
+    for marker in markers.values():
+        marker.ask()
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while any(marker.is_awaited() for marker in markers.values()) and time.monotonic() < deadline:
+        time.sleep(POLL / 10)
+    silent = [pid for pid, marker in markers.items() if marker.is_wanted()]
+    for pid in silent:
+        markers[pid].clear()
+    return silent
