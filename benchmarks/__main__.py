@@ -4,13 +4,14 @@ import argparse
 import contextlib
 import tempfile
 
-from benchmarks import compiling, delivering, reading, serving
+from benchmarks import compiling, delivering, reading, servers, serving
 
 GROUPS = {
     "minilm": compiling.minilm,
     "resnet50": compiling.resnet50,
     "depth": compiling.depth,
     "serving": serving.serving,
+    "servers": servers.servers,
     "reading": reading.reading,
     "delivering": delivering.delivering,
 }

@@ -132,7 +132,7 @@ def limit(
 
 
 def newest_run(cwd: str) -> Path:
-    return max(Path(cwd, "passlight-runs").iterdir())
+    return max(Path(cwd, "passlight-runs").glob("*/"))
 
 
 def records(folder: Path) -> list[dict[str, Any]]:

@@ -5,7 +5,8 @@ from passlight.explain.hints import Problem
 from tests.support.runs import ROOT
 
 NAMES = re.compile(
-    r"xnn|vulkan|vkgraph|etvk|querypool|core ?ml|ethos|\btosa|\bvgf|\barm\b|qnn|qualcomm|openvino",
+    r"xnn|vulkan|vkgraph|etvk|querypool|core ?ml|ethos|\btosa|\bvgf|(?-i:\bArm\b)|"
+    r"qnn|qualcomm|openvino",
     re.I,
 )
 

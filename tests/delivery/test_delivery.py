@@ -16,6 +16,8 @@ from tests.support.collectors import Collector, attributes, dead_end, free_port,
 from tests.support.runs import cli, command, lacking, only_run, program, refusal, script
 from tests.support.servers import Jaeger
 
+pytestmark = pytest.mark.slow
+
 PROTOCOLS = ["http/protobuf", "grpc"]
 SMALL = """
     import passlight

@@ -18,6 +18,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
+@pytest.mark.slow
 def test_the_commands_run_in_the_order_of_the_pages():
     program("jq")
     shutil.copy(ROOT / "examples" / "export_my_model.py", ".")
@@ -33,6 +34,7 @@ def test_the_commands_run_in_the_order_of_the_pages():
     assert collector.spans
 
 
+@pytest.mark.slow
 def test_the_python_examples_run():
     source = "\n".join(block for page in PAGES for block in blocks(page, "python"))
     Path("examples.py").write_text(source)

@@ -39,6 +39,7 @@ def test_off_imports_nothing():
     )
 
 
+@pytest.mark.slow
 def test_a_process_that_only_inherits_the_variable_stays_light_and_silent():
     done = script(MODULES)
     assert packages(done).isdisjoint(DEPENDENCIES) and done.stderr == ""
@@ -80,6 +81,7 @@ def test_a_config_file_alone_switches_tracing_on():
     assert only_run("elsewhere").one("x")
 
 
+@pytest.mark.slow
 def test_the_scripts_random_numbers_and_logging_are_untouched():
     source = """
         import logging, random, passlight
@@ -92,6 +94,7 @@ def test_the_scripts_random_numbers_and_logging_are_untouched():
         assert script(source, **collector.environment).stdout == script(source, "0").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM", "SIGABRT", "SIGINT"])
 def test_a_hang_can_be_located_and_a_signal_loses_nothing(name):
     source = """
@@ -131,6 +134,7 @@ def test_every_command_opens_a_run_that_was_cut_inside_a_pass(small_run):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.slow
 def test_children_threads_and_tasks_join_one_trace(method):
     source = f"""
         import asyncio, multiprocessing, subprocess, sys, threading, passlight
@@ -202,7 +206,7 @@ def test_parallel_jobs_in_one_folder_mix_nothing():
         subprocess.Popen([sys.executable, "script.py", name], env=environment) for name in "abcd"
     ]
     assert [job.wait() for job in jobs] == [0] * 4
-    runs = map(Saved, Path("passlight-runs").iterdir())
+    runs = map(Saved, Path("passlight-runs").glob("*/"))
     found = ["".join(tick["values"]["job"] for tick in run.events("tick")) for run in runs]
     assert sorted(found) == [name * 300 for name in "abcd"]
 
@@ -247,6 +251,7 @@ def test_colour_on_a_terminal_unless_no_color(no_color):
     assert "\x1b]" not in shown and "done" in shown
 
 
+@pytest.mark.slow
 def test_the_demo():
     shown = cli("demo").stderr
     for words in (
@@ -261,6 +266,7 @@ def test_the_demo():
 
 
 @pytest.mark.compat
+@pytest.mark.slow
 def test_the_doctor():
     with Collector() as collector:
         table = json.loads(cli("doctor", "--format", "json", **collector.environment).stdout)
@@ -273,6 +279,7 @@ def test_the_doctor():
     assert collector.requests["traces"] == 1 and not Path("passlight-runs").exists()
 
 
+@pytest.mark.slow
 def test_unjoined_children_and_exit_handlers_are_delivered():
     source = """
         import atexit, multiprocessing, time, passlight

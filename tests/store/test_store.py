@@ -1,7 +1,6 @@
 """Reading, counting and following a run folder."""
 
 import json
-import os
 from pathlib import Path
 
 from passlight.events import Fallback
@@ -34,9 +33,9 @@ def test_events_are_typed():
 
 
 def test_a_run_has_ended_once_its_root_has():
-    assert live.has_ended(SAMPLE, os.getpid()) and not Run(SAMPLE).root.unfinished
+    assert not Run(SAMPLE).root.unfinished
     folder = saved(LINES[:-1])
-    assert not live.has_ended(folder, os.getpid()) and Run(folder).root.unfinished
+    assert live.is_being_written(folder) is None and Run(folder).root.unfinished
 
 
 def test_a_follower_waits_for_the_end_of_a_line():

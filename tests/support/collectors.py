@@ -7,9 +7,12 @@ import ssl
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
@@ -26,6 +29,7 @@ _GRPC = {
     404: "UNIMPLEMENTED",
     401: "UNAUTHENTICATED",
     429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
     503: "UNAVAILABLE",
 }
 
@@ -52,12 +56,24 @@ def attributes(item):
 
 
 class Collector:
-    """`answer(signal, number)` gives the HTTP status for each request."""
+    """`answer(signal, number)` gives the HTTP status for each request.
 
-    def __init__(self, protocol="http/protobuf", answer=lambda *_: 200, reject=0, tls=None):
+    A 429 asks for a wait of `wait` seconds, unless that is None. With `page`, it is a web server.
+    """
+
+    def __init__(
+        self,
+        protocol="http/protobuf",
+        answer=lambda *_: 200,
+        reject=0,
+        tls=None,
+        wait=0.1,
+        page=None,
+    ):
         self.spans, self.logs, self.metrics, self.resources, self.headers = [], [], [], [], []
         self.requests = dict.fromkeys(SIGNALS, 0)
-        self._answer, self._reject = answer, reject
+        self._answer, self._reject, self._wait, self._page = answer, reject, wait, page
+        self.arrivals = []
         port = self._serve_grpc() if protocol == "grpc" else self._serve_http(tls)
         self.environment = {
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http{'s' * bool(tls)}://127.0.0.1:{port}",
@@ -75,6 +91,7 @@ class Collector:
 
     def _receive(self, signal, body, headers):
         self.requests[signal] += 1
+        self.arrivals.append((signal, time.time()))
         self.headers.append({name.lower(): value for name, value in headers})
         module, word = SIGNALS[signal]
         response = getattr(module, f"Export{word}ServiceResponse")()
@@ -91,7 +108,7 @@ class Collector:
         return status, response.SerializeToString()
 
     def _serve_http(self, tls):
-        receive = self._receive
+        receive, wait, page = self._receive, self._wait, self._page
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
@@ -99,7 +116,10 @@ class Collector:
                 body = gzip.decompress(body) if self.headers["Content-Encoding"] else body
                 status, reply = receive(self.path.rpartition("/")[2], body, self.headers.items())
                 self.send_response(status)
-                self.send_header("Content-Type", "application/x-protobuf")
+                reply = page or reply
+                self.send_header("Content-Type", "text/html" if page else "application/x-protobuf")
+                if status == 429 and wait and wait >= 1:
+                    self.send_header("Retry-After", formatdate(time.time() + wait + 1, usegmt=True))
                 self.send_header("Content-Length", str(len(reply)))
                 self.end_headers()
                 self.wfile.write(reply)
@@ -120,6 +140,13 @@ class Collector:
         def handler(signal):
             def export(body, context):
                 status, reply = self._receive(signal, body, context.invocation_metadata())
+                if status == 429 and self._wait:
+                    info, details = RetryInfo(), Status(code=8)
+                    info.retry_delay.FromNanoseconds(int(self._wait * 1e9))
+                    details.details.add().Pack(info)
+                    context.set_trailing_metadata(
+                        [("grpc-status-details-bin", details.SerializeToString())]
+                    )
                 if status != 200:
                     context.abort(grpc.StatusCode[_GRPC[status]], "as the test asked")
                 return reply

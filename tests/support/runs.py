@@ -59,7 +59,7 @@ class Saved:
 
 
 def only_run(parent="passlight-runs"):
-    (folder,) = Path(parent).iterdir()
+    (folder,) = Path(parent).glob("*/")
     return Saved(folder)
 
 

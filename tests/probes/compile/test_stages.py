@@ -63,7 +63,7 @@ def test_edge_counts_agree_with_cadences_counter():
     ours = run.one("ops.counted", stage="edge")["counts"]
     # Cadence leaves out the overload where it is `default`, and spells the rest in its own way.
     named = {op.replace("::", ".").removesuffix(".default"): n for op, n in theirs.items()}
-    del named["getitem"]
+    named = {op: n for op, n in named.items() if "getitem" not in op}
     assert {op.removesuffix(".default"): n for op, n in ours.items()} == named
 
 

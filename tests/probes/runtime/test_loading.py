@@ -22,7 +22,7 @@ def test_a_later_process_finds_the_map_and_links_to_the_compile(small_run):
     Path("passlight-runs").mkdir()
     Path("passlight-runs", small_run.folder.name).symlink_to(small_run.folder)
     assert script(source).returncode == 0
-    (later,) = (Saved(path) for path in Path("passlight-runs").iterdir() if not path.is_symlink())
+    (later,) = (Saved(path) for path in Path("passlight-runs").glob("*/") if not path.is_symlink())
 
     serialize, load = (
         small_run.one("span.end", name="serialize"),
