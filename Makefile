@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-fast lint compat bench docs
+.PHONY: demo test test-fast lint compat survey bench docs
 
 demo: $(VENV)/.base
 	$(BIN)/passlight demo
@@ -24,6 +24,13 @@ lint: $(VENV)/.dev
 # The tests marked `compat`, with another version of a dependency first on the path.
 compat: $(VENV)/.dev
 	.ci/compat $(BIN)/python
+
+# Real models, then upstream's tests of XNNPACK's ops. They leave their output in .survey.
+UPSTREAM = --pyargs executorch.backends.xnnpack.test.ops -k "not TestLinear and not TestConv2d"
+survey: $(VENV)/.dev $(VENV)/.bench
+	$(BIN)/pytest --numprocesses 2 survey
+	rm -rf .survey && mkdir .survey && cd .survey && PYTHONPATH=.. PASSLIGHT_EXPORT=file \
+		$(abspath $(BIN))/pytest --numprocesses 2 -p survey.upstream $(UPSTREAM)
 
 # For example: make bench ONLY="serving reading"
 bench: $(VENV)/.bench

@@ -4,12 +4,13 @@ import argparse
 import contextlib
 import tempfile
 
-from benchmarks import compiling, delivering, reading, servers, serving
+from benchmarks import compiling, delivering, numerics, reading, servers, serving
 
 GROUPS = {
     "minilm": compiling.minilm,
     "resnet50": compiling.resnet50,
     "depth": compiling.depth,
+    "numerics": numerics.numerics,
     "serving": serving.serving,
     "servers": servers.servers,
     "reading": reading.reading,

@@ -14,6 +14,7 @@ from passlight.events import (
     EVENTS,
     CheckFailure,
     Failure,
+    Mismatch,
     ProbeUnavailable,
     RunWarning,
     Span,
@@ -21,7 +22,7 @@ from passlight.events import (
     UserEvent,
 )
 from passlight.events.fields import ENVELOPE
-from passlight.reports import page, summary, why
+from passlight.reports import blocks, page, summary, why
 from passlight.store.records import to_record
 from passlight.store.runs import Run
 from passlight_exporters.console import print_line
@@ -30,7 +31,8 @@ from passlight_exporters.lines import Line
 _LEAD = "passlight: "
 _SLOW_NS = 10**9
 _LIMITS = {"progress": 60, "failure": 5, "warning": 12, "check": 20, "event": 20, "pass": 200}
-_PROBLEMS = (Failure, RunWarning, ProbeUnavailable, CheckFailure)
+_LIMITS["mismatch"] = 5
+_PROBLEMS = (Failure, Mismatch, RunWarning, ProbeUnavailable, CheckFailure)
 
 
 class Console:
@@ -54,9 +56,11 @@ class Console:
             if event.name in summary.MAIN_STAGES and self._has_room("progress"):
                 text.say(f"{event.name} …")
         elif isinstance(event, Failure) and self._has_room("failure"):
-            page.show(why.failure_block(event, _LEAD), to_stderr=True)
+            page.show(blocks.failure_block(event, _LEAD), to_stderr=True)
+        elif isinstance(event, Mismatch) and self._has_room("mismatch"):
+            page.show(blocks.mismatch_block(event, _LEAD), to_stderr=True)
         elif isinstance(event, RunWarning | ProbeUnavailable) and self._has_room("warning"):
-            page.show(why.warning_block(event, _LEAD), to_stderr=True)
+            page.show(blocks.warning_block(event, _LEAD), to_stderr=True)
         elif isinstance(event, CheckFailure):
             self._check_failed(event)
         elif isinstance(event, UserEvent) and self._has_room("event"):

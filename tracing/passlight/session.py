@@ -292,7 +292,8 @@ def _exit_first() -> None:
 
 def _after_fork() -> None:
     global _session
-    if _session is None or _patcher is None:
+    # With no recorder, this is a fork of one of our own, in which nothing is traced.
+    if _session is None or _patcher is None or active.recorder is None:
         return
     parent = _session
     parent.recorder.abandoned = True

@@ -15,17 +15,21 @@ TOPICS = {
     "check": "Failed checks and fallbacks",
     "pass": "One span a pass, with the ops that it added and removed",
     "ops": "Op counts at each stage; the memory plan",
-    "runtime": "Load, execute, op and kernel timings",
+    "latency": "Each method's time by input shape, and checks of its inputs, with ETDump off",
+    "runtime": "That, and op and kernel timings",
     "graph": "Graph dumps",
+    "numerics": "Runs the program at each stage, and says where the numbers part. Includes latency.",
 }
-_USUAL = frozenset(TOPICS) - {"graph"}
+_WATCHING = frozenset(TOPICS) - {"numerics"}
+_USUAL = _WATCHING - {"graph"}
 _GROUPS = (
-    (("1", "on", "true"), _USUAL, "All but graph"),
-    (("2", "all"), frozenset(TOPICS), "Everything"),
+    (("1", "on", "true"), _USUAL, "All but graph and numerics"),
+    (("2", "all"), _WATCHING, "All but numerics, which does more than watch"),
     (("0", "off", "false", "none"), frozenset[str](), "Nothing"),
 )
 _WORDS = {word: topics for words, topics, _ in _GROUPS for word in words}
 _WORDS |= {topic: frozenset([topic]) for topic in TOPICS}
+_WORDS["runtime"] = frozenset(["runtime", "latency"])
 VERBOSE_HELP = {
     **TOPICS,
     **{", ".join(words): meaning for words, _, meaning in _GROUPS},
@@ -90,6 +94,8 @@ def parse_verbosity(text: str, complain: Complain) -> Verbosity:
         added = [_USUAL]
     removed = [_WORDS.get(word[1:], ()) for word in words if word.startswith("-")]
     topics = frozenset[str]().union(*added).difference(*removed)
+    if topics & {"runtime", "numerics"} or ("latency" in words and "-latency" not in words):
+        topics |= {"latency"}
     return Verbosity(topics | {"error"} if topics else topics, pattern, "help" in words, text)
 
 
@@ -188,6 +194,12 @@ SETTINGS = (
         "32MiB",
         "The size of a run folder past which ordinary executions are only counted",
     ),
+    Setting(
+        "numerics_timeout",
+        _seconds,
+        "600",
+        "The most seconds that `numerics` may add to a script. What it does not reach is skipped.",
+    ),
     Setting("strict", _switch, "0", "Raise passlight's own faults instead of reporting them"),
 )
 
@@ -203,6 +215,7 @@ class Settings:
     exit_timeout: float
     timing_interval: float
     max_size: float
+    numerics_timeout: float
     strict: bool
     export_chosen: bool
     problems: tuple[str, ...]

@@ -97,6 +97,8 @@ class Backend:
     hints: tuple[Hint, ...] = ()
     build_option: str | None = None
     """The CMake option that builds it into a runtime."""
+    keep_out: Callable[[str], str] | None = None
+    """From an op, the partitioner that leaves it out, as code."""
     reason_log: ReasonLog | None = None
     inline_passes: tuple[Target, ...] = ()
     """Its passes that are plain functions, called by name."""

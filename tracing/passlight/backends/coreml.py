@@ -19,6 +19,7 @@ BACKEND = Backend(
         )
     ),
     build_option="EXECUTORCH_BUILD_COREML",
+    keep_out=lambda op: f"CoreMLPartitioner(skip_ops_for_coreml_delegation=[{op!r}])",
     reason_log=ReasonLog(
         Target(
             "executorch.backends.apple.coreml.partition.coreml_partitioner",

@@ -41,3 +41,11 @@ def hint_for(problem: Problem | None) -> str | None:
     if problem.code == "missing_backend" and backend.build_option:
         return f"Run it on a runtime that was built with -D{backend.build_option}=ON."
     return first_hint([*backend.hints, *HINTS], problem)
+
+
+def keep_out_hint(backend_id: str, op: str) -> str | None:
+    """How to keep an op, such as `aten.gelu.default`, out of a backend's delegates."""
+    if op.count(".") != 2:
+        return None
+    how, advice = backend_named(backend_id).keep_out, f"Keep {op.split('.')[1]} out of the delegate"
+    return f"{advice}: {how(op)}" if how else f"{advice}, with the partitioner's options."

@@ -22,7 +22,14 @@ app.command(context_settings={"ignore_unknown_options": True, "allow_intersperse
     launching.run
 )
 for _command in (
-    *(compiling.why, compiling.ops, compiling.passes, compiling.graph, compiling.memory),
+    *(
+        compiling.why,
+        compiling.numerics,
+        compiling.ops,
+        compiling.passes,
+        compiling.graph,
+        compiling.memory,
+    ),
     *(profiling.profile, profiling.ingest, sharing.send, sharing.diff, sharing.report),
     housekeeping.runs,
     launching.doctor,

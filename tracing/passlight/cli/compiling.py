@@ -106,3 +106,19 @@ def memory(
     from passlight.reports.memory import memory_table
 
     tables.write(memory_table(open_run(run)), form, everything)
+
+
+def numerics(
+    run: RunPath = None, form: TableFormat = Format.TABLE, everything: Everything = False
+) -> None:
+    """Each boundary's error, the mismatches, and the quantization sites by their effect."""
+    from passlight.reports import numerics as views
+
+    accuracy = views.Accuracy.of(open_run(run))
+    if form is not Format.TABLE:
+        return tables.write(views.numerics_table(accuracy), form)
+    page.show(views.numerics_lines(accuracy))
+    for table in (views.boundaries_table(accuracy), views.sites_table(accuracy)):
+        if table.rows:
+            print()
+            tables.write(table, form, everything)

@@ -1,9 +1,10 @@
 """The private names of ExecuTorch that passlight reads, other than the targets that it patches."""
 
+import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -63,6 +64,42 @@ def registered_names() -> tuple[list[str], list[str]]:
     return bindings._get_operator_names(), bindings._get_registered_backend_names()
 
 
+def load_methods(program: bytes, data: Sequence[bytes]) -> Callable[[str, list[Any]], Any]:
+    """Loads a program, and gives a function that executes a method by its name.
+
+    The first loader lets methods share state. Only the second takes external weights from memory.
+    """
+    bindings = importlib.import_module(BINDINGS)
+    if data:
+        module = bindings._load_for_executorch_from_buffer(program, data[0])
+        return lambda name, inputs, held=(program, data): module.run_method(name, inputs)  # type: ignore[misc]
+    loaded = bindings._load_program_from_buffer(program)
+    load_method = functools.cache(loaded.load_method)
+    return lambda name, inputs, held=program: load_method(name)(inputs)  # type: ignore[misc]
+
+
+def serialized(manager: Any) -> tuple[bytes, list[bytes]]:
+    """An `ExecutorchProgramManager`'s program, and its files of external weights."""
+    return manager.buffer, list(map(bytes, manager._tensor_data.values()))
+
+
+def unchecked_manager(program: Any) -> Any:
+    """An `EdgeProgramManager` for a graph that we have put together ourselves."""
+    return importlib.import_module("executorch.exir").EdgeProgramManager(
+        program, None, _unchecked()
+    )
+
+
+def unchecked_verifier() -> Any:
+    """The verifier's class for such a graph."""
+    verifiers = importlib.import_module("executorch.exir.verification.verifier")
+    return verifiers.EXIREdgeDialectVerifier(_unchecked(), class_only=True)
+
+
+def _unchecked() -> Any:
+    return importlib.import_module("executorch.exir").EdgeCompileConfig(_check_ir_validity=False)
+
+
 def _small_export() -> Any:
     torch = importlib.import_module("torch")
     return torch.export.export(torch.nn.ReLU(), (torch.ones(2),))
@@ -70,6 +107,12 @@ def _small_export() -> Any:
 
 def _small_manager() -> Any:
     return importlib.import_module(PROGRAM_MODULE).to_edge({"small": _small_export()})
+
+
+def _runs_a_program() -> bool:
+    torch = importlib.import_module("torch")
+    manager = unchecked_manager(_small_manager().exported_program("small")).to_executorch()
+    return bool(load_methods(*serialized(manager))("forward", [-torch.ones(2)])[0].sum() == 0)
 
 
 def _finds_the_method() -> bool:
@@ -118,6 +161,11 @@ PRIVATE_NAMES = (
         lambda: list(edge_programs(_small_manager()) or ()) == ["small"],
     ),
     PrivateName(_KEPT_WHOLE, "the names of ops that a partitioner keeps whole", _renames_whole_ops),
+    PrivateName(
+        "_load_program_from_buffer, _tensor_data, _check_ir_validity",
+        "running parts of a program for numerics",
+        _runs_a_program,
+    ),
     PrivateName(_VIEW_SPEC, "counting a view's memory once", _has_view_spec),
     PrivateName(
         "_get_operator_names, _get_registered_backend_names",

@@ -25,6 +25,28 @@ def expression_of(symbolic: Any) -> Any:
     return symbolic.node.expr
 
 
+def dim_name_of(size: Any) -> str | None:
+    """The name of the `Dim` that an input's symbolic size was exported with, such as `2*half`."""
+    shapes = size.node.shape_env
+    for symbol in (size.node._expr, *size.node.expr.free_symbols):
+        for source in shapes.var_to_sources.get(symbol, ()):
+            if name := shapes.source_name_to_debug_name.get(source.name):
+                return str(name)
+    return None
+
+
+def leaves_of(value: Any) -> Any:
+    """The tensors and other values in nested containers, in the order that export gives them."""
+    return importlib.import_module("torch.utils._pytree").tree_leaves(value)
+
+
+def fake_mode() -> Any:
+    """A new `FakeTensorMode`, for the values of a graph that we put together ourselves."""
+    fakes = importlib.import_module("torch._subclasses.fake_tensor")
+    shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
+    return fakes.FakeTensorMode(allow_non_fake_inputs=True, shape_env=shapes.ShapeEnv())
+
+
 def dispatched_in(frame: FrameType) -> Any:
     """The function that this frame was dispatching, if it is one of torch's dispatch modes."""
     return frame.f_locals.get(_DISPATCHED_VARIABLE)
@@ -42,6 +64,13 @@ def _relu() -> Any:
 def _reads_an_expression() -> bool:
     shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
     return bool(expression_of(shapes.ShapeEnv().create_unbacked_symint()).free_symbols)
+
+
+def _reads_a_dims_name() -> bool:
+    torch = importlib.import_module("torch")
+    shapes = ({0: torch.export.Dim("rows")},)
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(3),), dynamic_shapes=shapes)
+    return dim_name_of(next(iter(program.graph.nodes)).meta["val"].shape[0]) == "rows"
 
 
 def _finds_the_dispatched_op() -> bool:
@@ -72,6 +101,15 @@ PRIVATE_NAMES = (
         "OpOverloadPacket._qualified_op_name",
         "op names",
         lambda: packet_name(_relu()) == "aten::relu",
+    ),
+    PrivateName("ShapeEnv.source_name_to_debug_name", "the names of Dims", _reads_a_dims_name),
+    PrivateName(
+        "torch.utils._pytree", "flattening inputs", lambda: leaves_of(([1], {"b": 2})) == [1, 2]
+    ),
+    PrivateName(
+        "torch._subclasses",
+        "cutting graphs for numerics",
+        lambda: hasattr(fake_mode(), "from_tensor"),
     ),
     PrivateName("SymInt.node.expr", "reading a size without adding a guard", _reads_an_expression),
     PrivateName(

@@ -17,6 +17,7 @@ from passlight.events.compiling import (
     PlannedTensor,
     Verdict,
 )
+from passlight.events.numerics import Mismatch, NumericsCompared, QuantizationSite
 from passlight.events.problems import CheckFailure, Failure, ProbeUnavailable, RunWarning
 from passlight.events.spans import (
     KINDS,
@@ -27,7 +28,7 @@ from passlight.events.spans import (
     SpanDetails,
     SpanStart,
 )
-from passlight.events.timings import Durations, MethodTiming, OpTiming, TimedOp
+from passlight.events.timings import Durations, MethodTiming, OpTiming, ShapeTiming, TimedOp
 
 __all__ = [
     "CAUSES",
@@ -48,12 +49,16 @@ __all__ = [
     "Kind",
     "MemoryPlanned",
     "MethodTiming",
+    "Mismatch",
+    "NumericsCompared",
     "OpTiming",
     "OpsCounted",
     "Place",
     "PlannedTensor",
     "ProbeUnavailable",
+    "QuantizationSite",
     "RunWarning",
+    "ShapeTiming",
     "Span",
     "SpanDetails",
     "SpanStart",

@@ -2,9 +2,10 @@
 
 from passlight.events.common import Event
 from passlight.events.compiling import Fallback, GraphDumped, MemoryPlanned, OpsCounted
+from passlight.events.numerics import Mismatch, NumericsCompared, QuantizationSite
 from passlight.events.problems import CheckFailure, Failure, ProbeUnavailable, RunWarning
 from passlight.events.spans import Span, SpanStart
-from passlight.events.timings import MethodTiming, OpTiming
+from passlight.events.timings import MethodTiming, OpTiming, ShapeTiming
 
 _DECLARED: tuple[type[Event], ...] = (
     SpanStart,
@@ -18,6 +19,10 @@ _DECLARED: tuple[type[Event], ...] = (
     MemoryPlanned,
     OpTiming,
     MethodTiming,
+    ShapeTiming,
+    NumericsCompared,
+    Mismatch,
+    QuantizationSite,
     ProbeUnavailable,
 )
 EVENTS = {event.NAME: event for event in _DECLARED}

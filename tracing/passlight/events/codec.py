@@ -53,6 +53,8 @@ def line_of(event: Event) -> dict[str, Any]:
 
 
 def _checked(expected: type, value: Any) -> Any:
+    if expected is float and type(value) is int:
+        return float(value)
     if not isinstance(value, expected):
         raise TypeError(f"is not of type {expected.__name__}")
     return value

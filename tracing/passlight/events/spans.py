@@ -57,6 +57,9 @@ class SpanDetails:
     size_bytes: Annotated[int | None, "The size of the `.pte`, or of a delegate's blob"] = None
     fingerprint: Fingerprint = None
     execution: Annotated[int | None, "Which execution of the method this is, from 1"] = None
+    shape: Annotated[
+        str | None, "The shapes of a call's inputs, such as `[1, 100], [1]`, or `other`"
+    ] = None
     outlier: Annotated[bool | None, "True for an execution that got spans for being slow"] = None
     rebased: Annotated[
         bool | None, "True when the start comes from another clock; durations are exact"

@@ -49,6 +49,9 @@ class OpTiming(TimedOp, Durations, Event):
     name: Annotated[str, "The name of the instruction or kernel"]
     kind: Annotated[str, "`op`, `delegate` or `kernel`"]
     self_ns: Annotated[int | None, "For a delegate, `total_ns` less its kernels'"] = None
+    shape_ns: Annotated[
+        Mapping[str, int] | None, "Its own time by input shape, if its method has had several"
+    ] = None
     fingerprint: Fingerprint = None
 
 
@@ -57,7 +60,19 @@ class MethodTiming(Durations, Event):
     """Statistics so far for whole executions of one method. Its last record wins."""
 
     NAME = "method.timing"
-    TOPIC = "runtime"
+    TOPIC = "latency"
 
+    fingerprint: Fingerprint = None
+    pid: Annotated[int | None, "The process that ran the method"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapeTiming(Durations, Event):
+    """The same, for the executions that had one shape of input. Its last record wins."""
+
+    NAME = "shape.timing"
+    TOPIC = "latency"
+
+    shape: Annotated[str, "The shapes of a call's inputs, such as `[1, 100], [1]`, or `other`"]
     fingerprint: Fingerprint = None
     pid: Annotated[int | None, "The process that ran the method"] = None

@@ -47,6 +47,16 @@ def first_hint(hints: Iterable[Hint], problem: Problem) -> str | None:
     return None
 
 
+def initialize_hint(buffers: Iterable[str]) -> str:
+    """How to have the initial values of these mutated buffers saved in the `.pte`."""
+    # The pass matches part of a placeholder's name, which is the buffer's path in lower case.
+    names = sorted({name.rpartition(".")[2].lower() for name in buffers})
+    return (
+        f"Pass ExecutorchBackendConfig(passes=[InitializedMutableBufferPass({names})]) to "
+        "to_executorch; the pass is in executorch.exir.passes.init_mutable_pass."
+    )
+
+
 HINTS = (
     hint_for_code("alpha", "Multiply first: a + b * alpha."),
     hint_for_code("configs", "Add this op's config to `configs`, or leave that argument out."),
@@ -75,6 +85,23 @@ HINTS = (
         "Pass that shape, or export with dynamic_shapes and a torch.export.Dim for each free size.",
     ),
     hint_for_code("upper_bound", "Export with a larger `max` in its torch.export.Dim."),
+    hint_for_code("lower_bound", "Pad the input, or export with a smaller `min` in its Dim."),
+    hint_for_code("derived_size", "Pad or crop the input to a size of that form."),
+    hint_for_code("sizes_disagree", "Pass sizes that agree, or export with a Dim for each."),
+    hint_for_code("layout_contiguous", "Call .contiguous() on the input."),
+    hint_for_code(
+        "layout_channels_last", "Call .contiguous(memory_format=torch.channels_last) on the input."
+    ),
+    hint_for_code(
+        "kernel_layout",
+        "Call .contiguous() on this op's input, or export with contiguous examples.",
+    ),
+    hint_for_code(
+        "unshared_state",
+        "Give ExecutorchBackendConfig emit_mutable_buffer_names=True and a "
+        "MemoryPlanningPass(share_mutable_buffers=True), and load with Runtime.get().load_program: "
+        "the _load_for_executorch bindings give each method its own copy.",
+    ),
     hint_for_code(
         "input_dtype",
         "Convert the input with .to(dtype), or export with an example of the dtype you pass.",

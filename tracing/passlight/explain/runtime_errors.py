@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from passlight import text
 from passlight.events import Place
 from passlight.events.common import NOWHERE
 from passlight.explain.failures import Explanation, summary_of
 from passlight.explain.hints import Problem
+from passlight.explain.inputs import InputSpecs, refused_problem, unnoticed_problems
 from passlight.graphs.ops import kernel_name
-from passlight.graphs.tensors import dtype_name, is_tensor
-from passlight.readers.pte import Input, Method
+from passlight.readers.pte import Method
 from passlight.store.sourcemap import InstructionSource
 
 CODES = {
@@ -121,33 +120,12 @@ def missing_from(
             yield Gap("missing_kernel", instruction.name, place=place)
 
 
-def _wrong_tensor(spec: Input, shape: tuple[int, ...], dtype: str) -> tuple[str, str] | None:
-    """The reason code, and what the method wants instead."""
-    if spec.dtype and dtype != spec.dtype:
-        return "input_dtype", f"the dtype {spec.dtype} and shape {spec.sizes}"
-    if not spec.dynamic and shape != spec.sizes:
-        return "static_shape", f"the static shape {spec.sizes} and dtype {spec.dtype}"
-    if len(shape) != len(spec.sizes):
-        return "input_rank", f"the rank {len(spec.sizes)} and dtype {spec.dtype}"
-    if any(size > bound for size, bound in zip(shape, spec.sizes, strict=True)):
-        return "upper_bound", f"the upper bound {spec.sizes} and dtype {spec.dtype}"
-    return None
-
-
-def _wrong_input(method: Method, inputs: Sequence[Any]) -> Explanation | None:
-    if len(inputs) != len(method.inputs):
-        takes = text.plural(len(method.inputs), "input")
-        return Explanation(f"the method takes {takes}, but got {len(inputs)}")
-    for index, (spec, given) in enumerate(zip(method.inputs, inputs, strict=True)):
-        if spec is None:
-            continue
-        if not is_tensor(given):
-            return Explanation(f"input {index} must be a tensor, but got {type(given).__name__}")
-        shape, dtype = tuple(given.shape), dtype_name(given.dtype)
-        if wrong := _wrong_tensor(spec, shape, dtype):
-            code, wanted = wrong
-            reason = f"input {index} has {wanted}, but got {shape} {dtype}"
-            return Explanation(reason, problem=Problem(code))
+def _wrong_input(specs: InputSpecs | None, inputs: Sequence[Any] | None) -> Explanation | None:
+    if specs is None or inputs is None:
+        return None
+    for found in (refused_problem(specs, inputs), *unnoticed_problems(specs, inputs)):
+        if found is not None:
+            return Explanation(found.reason, problem=Problem(found.code))
     return None
 
 
@@ -158,7 +136,8 @@ def failed_instruction(log: str, sources: Sequence[InstructionSource]) -> Place 
     return NOWHERE if _DELEGATE_FAILED.search(log) else None
 
 
-def _logged_reason(log: str) -> str:
+def logged_reason(log: str) -> str:
+    """The failed checks in the runtime's log, or else its first lines."""
     checks = [f"{check.message} (check: {check.condition})" for check in kernel_checks(log)]
     logged = [line[2].strip() for line in _LOG_LINE.findall(log) if "cpuinfo" not in line[0]]
     return "; ".join(checks[:2] or logged[:2]).strip()
@@ -170,17 +149,18 @@ def explain_runtime(
     registry: Registry,
     method: Method | None,
     sources: Sequence[InstructionSource],
+    specs: InputSpecs | None,
     inputs: Sequence[Any] | None,
 ) -> Explanation:
     """Explains a failed load or call: by what the runtime lacks, by the inputs, or by its log."""
     place = failed_instruction(log, sources)
     gaps = list(missing_from(registry, method, sources)) if method and place is None else []
-    wrong_input = _wrong_input(method, inputs) if method and inputs is not None else None
+    wrong_input = _wrong_input(specs, inputs)
     if gaps:
         reason = "; ".join(gap.reason("this runtime") for gap in gaps[:5])
         found = Explanation(reason, gaps[0].place, gaps[0].problem)
     else:
-        found = wrong_input or Explanation(_logged_reason(log) or summary_of(error))
+        found = wrong_input or Explanation(logged_reason(log) or summary_of(error))
         found = replace(found, place=place or NOWHERE)
     number = _CODE.search(str(error))
     if number is None or (code := CODES.get(int(number[1], 16))) is None:

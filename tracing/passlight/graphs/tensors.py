@@ -1,6 +1,7 @@
 """A tensor's shape and layout, read without touching its data or adding a guard."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -115,3 +116,26 @@ def type_text(value: Any) -> str:
     if is_symbolic(value):
         return str(value)
     return "" if value is None else type(value).__name__
+
+
+def shapes_text(inputs: Sequence[Any] | None) -> str:
+    """`[1, 100], [1]` for the tensors among a call's inputs."""
+    if inputs is None:
+        return "unknown"
+    return ", ".join(str(list(each.shape)) for each in inputs if is_tensor(each)) or "no tensors"
+
+
+def layout_name(dim_order: Sequence[int]) -> str:
+    """`contiguous`, `channels_last`, or else the order itself."""
+    dims = list(range(len(dim_order)))
+    if list(dim_order) == dims:
+        return "contiguous"
+    if len(dims) > 3 and list(dim_order) == [0, *dims[2:], 1]:
+        return "channels_last"
+    return f"dim order {tuple(dim_order)}"
+
+
+def typed_layout(value: Any) -> str:
+    """`type_text`, and then a tensor's layout unless that is contiguous."""
+    layouts = [layout_name(tensor_info(value).dim_order)] if tensors_in([value]) else []
+    return " ".join([type_text(value), *(each for each in layouts if each != "contiguous")])

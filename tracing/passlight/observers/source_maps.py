@@ -6,6 +6,8 @@ from dataclasses import replace
 from passlight.events import Place, RunWarning
 from passlight.graphs.ops import functional_name, target_name
 from passlight.graphs.places import node_place
+from passlight.graphs.sizes import dynamic_sizes
+from passlight.probes.compile.sizes import KnownSizes
 from passlight.probes.compile.steps import Emitted, SerializeStep
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer
@@ -54,6 +56,7 @@ class SourceMaps(Observer):
         if not isinstance(step, SerializeStep) or step.program is None:
             return
         folder, (trace_id, span_id) = self.recorder.folder, self.tracing.span_for(step).ids
+        names = self.tracing.state(KnownSizes).names
         source_map = SourceMap(
             step.program.fingerprint,
             {name: list(map(source_of, each)) for name, each in step.emit.instructions.items()},
@@ -61,6 +64,7 @@ class SourceMaps(Observer):
             f"{span_id:016x}",
             folder.name,
             self.recorder.context.program,
+            {name: dynamic_sizes(each, names) for name, each in step.emit.programs.items()},
         )
         path = source_map.path(folder)
         if path.exists() and _model_lines(sourcemap.load(path)) != _model_lines(source_map):

@@ -6,9 +6,13 @@ from passlight.observers.delegate_dumps import DelegateDumps
 from passlight.observers.dumps import GraphDumps
 from passlight.observers.failures import Failures
 from passlight.observers.fallbacks import Fallbacks
+from passlight.observers.inputs import InputChecks
 from passlight.observers.memory import MemoryPlans
+from passlight.observers.numerics import NumericsChecks
+from passlight.observers.quantization import QuantizationChecks
 from passlight.observers.runtime_gaps import RuntimeGaps
 from passlight.observers.source_maps import SourceMaps
+from passlight.observers.state import UnsavedState
 from passlight.probes.core.tracing import Observer
 
 OBSERVERS: tuple[type[Observer], ...] = (
@@ -21,4 +25,8 @@ OBSERVERS: tuple[type[Observer], ...] = (
     MemoryPlans,
     SourceMaps,
     RuntimeGaps,
+    InputChecks,
+    UnsavedState,
+    QuantizationChecks,
+    NumericsChecks,
 )

@@ -6,6 +6,7 @@ from passlight.probes.compile import (
     emit,
     partitioning,
     passes,
+    quantizers,
     stages,
     verifiers,
 )
@@ -14,6 +15,7 @@ from passlight.probes.runtime import endings, executions, loading
 
 _PROBES = (
     stages,
+    quantizers,
     passes,
     verifiers,
     partitioning,

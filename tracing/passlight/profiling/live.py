@@ -15,7 +15,7 @@ import numpy as np
 
 from passlight.profiling.layout import EXECUTE, LOAD, entries_of
 from passlight.profiling.methods import Layout, MethodProfile, Timing, record_spans
-from passlight.profiling.sampling import Sampler
+from passlight.profiling.sampling import MAX_SHAPES, OTHER_SHAPES, Sampler
 from passlight.profiling.templates import Blocks, Template
 from passlight.readers import etdump
 from passlight.readers.etdump import Ints
@@ -51,12 +51,14 @@ class _Tally:
     """The durations of one layout's executions, until they are folded into the statistics."""
 
     layout: Layout
-    durations: list[Ints] = field(default_factory=list)
+    durations: dict[str, list[Ints]] = field(default_factory=lambda: defaultdict(list))
+    """By the shape of the inputs."""
 
-    def add(self, starts: Ints, ends: Ints) -> OpTimes:
+    def add(self, shape: str, starts: Ints, ends: Ints) -> OpTimes:
         """Takes a line for each execution, and gives back the last."""
-        self.durations.append(ends - starts)
-        return OpTimes(self.layout, starts[-1], self.durations[-1][-1])
+        durations = ends - starts
+        self.durations[shape].append(durations)
+        return OpTimes(self.layout, starts[-1], durations[-1])
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,16 @@ class _Match:
     last_block: int
     starts: Ints
     ends: Ints
+
+
+class Calls:
+    """The executions of one method whose inputs have one shape."""
+
+    def __init__(self, method: "LiveProfile", shape: str) -> None:
+        self.method = method
+        self.shape = shape
+        self.durations: list[int] = []
+        """Those that are not yet in the statistics."""
 
 
 class LiveProfile:
@@ -80,16 +92,25 @@ class LiveProfile:
         self._tallies: dict[tuple[tuple[str, ...], bytes], _Tally] = {}
         self._templates: dict[int, list[tuple[Template, _Tally]]] = {}
         """By the size of their blocks."""
-        self._durations: list[int] = []
+        self._calls: dict[str, Calls] = {}
+        self._unfolded = 0
 
-    def add_duration(self, duration: int) -> None:
+    def calls_of(self, shape: str) -> Calls:
+        """Where executions with inputs of this shape are counted."""
+        if shape not in self._calls and len(self._calls) >= MAX_SHAPES:
+            shape = OTHER_SHAPES
+        return self._calls.setdefault(shape, Calls(self, shape))
+
+    def add_duration(self, calls: Calls, duration: int) -> None:
         """Counts one execution in the method's own timing."""
-        self._durations.append(duration)
-        count = len(self._durations)
+        calls.durations.append(duration)
+        count = self._unfolded = self._unfolded + 1
         if count >= _FOLD_EXECUTIONS or count * self.events_per_execution >= _FOLD_EVENTS:
             self._fold()
 
-    def add_block(self, events: etdump.Events, block: int, blocks: Blocks | None = None) -> OpTimes:
+    def add_block(
+        self, shape: str, events: etdump.Events, block: int, blocks: Blocks | None = None
+    ) -> OpTimes:
         """Counts the ops of a decoded block. Given the ETDump's `blocks`, learns its template."""
         part = slice(events.bounds[block], events.bounds[block + 1])
         names = tuple(map(events.names.__getitem__, events.name[part].tolist()))
@@ -106,7 +127,7 @@ class LiveProfile:
             known = self._templates.setdefault(blocks.sizes[block], [])
             if not any(owner is tally and each.absorb(template) for each, owner in known):
                 known.append((template, tally))
-        return tally.add(events.start[None, part], events.end[None, part])
+        return tally.add(shape, events.start[None, part], events.end[None, part])
 
     def _match(self, blocks: Blocks, numbers: list[int]) -> list[_Match] | None:
         """Reads these blocks, which are of one size. None if any of them fits no template."""
@@ -123,12 +144,18 @@ class LiveProfile:
         return None
 
     def _fold(self) -> None:
-        durations, self._durations = self._durations, []
-        self.profile.add_whole(durations)
+        self._unfolded = 0
+        for calls in list(self._calls.values()):
+            if durations := calls.durations:
+                calls.durations = []
+                self.profile.add_whole(durations)
+                self.profile.add_shape(calls.shape, durations)
         for tally in self._tallies.values():
-            if tally.durations:
-                self.profile.add(tally.layout, np.concatenate(tally.durations))
-                tally.durations = []
+            while tally.durations:
+                shape, parts = tally.durations.popitem()
+                joined = np.concatenate(parts)
+                self.profile.add(tally.layout, joined)
+                self.profile.add_shape_ops(shape, tally.layout, joined.sum(axis=0))
 
     def changed(self) -> Iterator[Timing]:
         """The timing events that are due."""
@@ -148,40 +175,41 @@ def execution_blocks(events: etdump.Events) -> list[int]:
     return [block for block in range(len(events.bounds) - 1) if block not in loads]
 
 
-def _count_by_templates(blocks: Blocks, profiles: Sequence[LiveProfile]) -> OpTimes | None:
+def _count_by_templates(blocks: Blocks, executions: Sequence[Calls]) -> OpTimes | None:
     """Counts every block and gives back the last, or else counts none."""
     groups = defaultdict(list)
-    for block, key in enumerate(zip(profiles, blocks.sizes, strict=True)):
+    for block, key in enumerate(zip(executions, blocks.sizes, strict=True)):
         groups[key].append(block)
     matches = []
-    for (profile, _), numbers in groups.items():
-        found = profile._match(blocks, numbers)
+    for (calls, _), numbers in groups.items():
+        found = calls.method._match(blocks, numbers)
         if found is None:
             return None
-        matches += found
+        matches += [(calls.shape, match) for match in found]
     last = None
-    for match in sorted(matches, key=lambda match: match.last_block):
-        last = match.tally.add(match.starts, match.ends)
+    for shape, match in sorted(matches, key=lambda each: each[1].last_block):
+        last = match.tally.add(shape, match.starts, match.ends)
     return last
 
 
-def count_batch(data: bytes, profiles: Sequence[LiveProfile], at_end: bool) -> OpTimes | None:
+def count_batch(data: bytes, executions: Sequence[Calls], at_end: bool) -> OpTimes | None:
     """Counts the ops of a batch of executions, and gives back the last execution's.
 
-    `profiles` has the method of each execution, in running order. Their blocks are the first in the
-    ETDump `data`, or with `at_end` the last. Any other block, such as a failed call's, is ignored.
+    `executions` has the method and shape of each, in running order. Their blocks are the first in
+    the ETDump `data`, or with `at_end` the last. Any other block, such as a failed call's, is
+    ignored.
     """
     blocks = Blocks.of(data)
-    if blocks and len(blocks.sizes) == len(profiles):
-        last = _count_by_templates(blocks, profiles)
+    if blocks and len(blocks.sizes) == len(executions):
+        last = _count_by_templates(blocks, executions)
         if last is not None:
             return last
     events, last = etdump.decode(data), None
     numbers = execution_blocks(events)
     if at_end:
-        numbers = numbers[-len(profiles) :]
-    for profile, block in zip(profiles, numbers, strict=False):
-        last = profile.add_block(events, block, blocks)
+        numbers = numbers[-len(executions) :]
+    for calls, block in zip(executions, numbers, strict=False):
+        last = calls.method.add_block(calls.shape, events, block, blocks)
     return last
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passlight.events import Context, MethodTiming, OpTiming, SpanDetails
+from passlight.events import Context, MethodTiming, OpTiming, ShapeTiming, SpanDetails
 from passlight.profiling.kernels import Timed
 from passlight.profiling.layout import EXECUTE, Entry, MethodCode, Slot, slots_of
 from passlight.profiling.statistics import Statistics
@@ -15,7 +15,7 @@ from passlight.readers.etdump import Ints
 from passlight.recorder.core import Recorder
 from passlight.recorder.spans import OpenSpan
 
-Timing = OpTiming | MethodTiming
+Timing = OpTiming | MethodTiming | ShapeTiming
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,9 @@ class MethodProfile:
         self.code = code
         self.statistics = Statistics[Timed | None]()
         self._whole = _ints([self.statistics.row(EXECUTE, None)])
+        self._shapes = Statistics[str]()
+        self._own_ns: dict[str, Ints] = {}
+        """For each input shape, the own time of each row."""
 
     def layout(self, entries: Sequence[Entry]) -> Layout:
         """Works out what these events are, and gives each that counts a row."""
@@ -84,17 +87,40 @@ class MethodProfile:
         """Counts whole executions."""
         self.statistics.add(self._whole, np.asarray(durations, np.int64).reshape(-1, 1))
 
+    def add_shape(self, shape: str, durations: Sequence[int]) -> None:
+        """Counts whole executions under the shape of their inputs."""
+        row = _ints([self._shapes.row(shape, shape)])
+        self._shapes.add(row, _ints(durations).reshape(-1, 1))
+
+    def add_shape_ops(self, shape: str, layout: Layout, totals: Ints) -> None:
+        """Notes how much of the time of each event of `layout` was spent on inputs of a shape."""
+        known = self._own_ns.get(shape, _ints([]))
+        own = self._own_ns[shape] = np.pad(known, (0, len(self.statistics) - len(known)))
+        np.add.at(own, layout.rows, totals[layout.counted])
+        np.subtract.at(own, layout.delegate_rows, totals[layout.kernels])
+
+    def _shape_ns(self, row: int) -> dict[str, int] | None:
+        if len(self._own_ns) < 2:
+            return None
+        return {
+            shape: max(0, int(own[row])) for shape, own in self._own_ns.items() if row < len(own)
+        }
+
     def changed(self) -> Iterator[Timing]:
         """The timing of each row that has had calls since it was last asked for."""
-        for timed, durations, inner_ns in self.statistics.changed():
+        for _, shape, durations, _ in self._shapes.changed():
+            yield ShapeTiming(**vars(self.name), **vars(durations), shape=shape, pid=os.getpid())
+        for row, timed, durations, inner_ns in self.statistics.changed():
             fields = vars(self.name) | vars(durations)
             if timed is None:
                 yield MethodTiming(**fields, pid=os.getpid())
             elif timed.kind == "delegate":
                 self_ns = max(0, durations.total_ns - inner_ns)
-                yield OpTiming(**fields, **vars(timed), self_ns=self_ns)
+                yield OpTiming(
+                    **fields, **vars(timed), self_ns=self_ns, shape_ns=self._shape_ns(row)
+                )
             else:
-                yield OpTiming(**fields, **vars(timed))
+                yield OpTiming(**fields, **vars(timed), shape_ns=self._shape_ns(row))
 
 
 def record_spans(

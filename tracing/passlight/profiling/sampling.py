@@ -5,6 +5,9 @@ import collections
 FIRST_WITH_OPS = 3
 FIRST_WITH_SPAN = 20
 MAX_OUTLIERS = 8
+MAX_SHAPES = 32
+"""How many shapes of input a method keeps apart. The rest count together."""
+OTHER_SHAPES = "other"
 _RECENT = 15
 
 
@@ -16,8 +19,10 @@ class Sampler:
         self.executions = 0
         self._limit = FIRST_WITH_OPS if limit is None else limit
         self._outliers_left = MAX_OUTLIERS if limit is None else 0
-        self._recent = collections.deque[int](maxlen=_RECENT)
-        self._slowest = 0
+        self._recent: dict[str, collections.deque[int]] = collections.defaultdict(
+            lambda: collections.deque(maxlen=_RECENT)
+        )
+        self._slowest = collections.Counter[str]()
 
     def next(self) -> tuple[bool, bool]:
         """Whether the next execution gets a span, and whether its ops do."""
@@ -25,19 +30,21 @@ class Sampler:
         with_ops = self.executions <= self._limit
         return with_ops or self.executions <= FIRST_WITH_SPAN, with_ops
 
-    def is_outlier(self, duration: int) -> bool:
+    def is_outlier(self, duration: int, shape: str = "") -> bool:
         """Notes an execution's duration, and says whether it is slow enough to get op spans.
 
         That takes three times the recent median and twice the last outlier, so jitter earns few.
+        Only executions with inputs of one shape are compared.
         """
+        recent = self._recent[shape]
         slow = (
             self._outliers_left > 0
-            and len(self._recent) == _RECENT
-            and duration > 2 * self._slowest
-            and duration > 3 * sorted(self._recent)[_RECENT // 2]
+            and len(recent) == _RECENT
+            and duration > 3 * sorted(recent)[_RECENT // 2]
+            and duration > 2 * self._slowest[shape]
         )
-        self._recent.append(duration)
+        recent.append(duration)
         if slow:
             self._outliers_left -= 1
-            self._slowest = duration
+            self._slowest[shape] = duration
         return slow

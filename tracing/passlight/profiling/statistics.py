@@ -120,8 +120,10 @@ class Statistics(Generic[L]):
         """Notes time of these delegates that their kernels' own rows account for."""
         np.add.at(self._sums[3], rows, nanoseconds)
 
-    def changed(self) -> Iterator[tuple[L, Durations, int]]:
-        """Each row that has had calls since it was last listed, with its time in inner kernels."""
+    def changed(self) -> Iterator[tuple[int, L, Durations, int]]:
+        """Each row that has had calls since it was last listed: its number, its label, its figures
+        and its time in inner kernels.
+        """
         self._grow()
         rows = np.flatnonzero(self._sums[0] != self._written)
         self._written = self._sums[0].copy()
@@ -132,4 +134,4 @@ class Statistics(Generic[L]):
             durations = dict(zip(values[low:high], counts[low:high], strict=True))
             ranks = percentiles(durations, longest)
             figures = Durations(calls=calls, total_ns=total, durations=durations, **ranks)
-            yield self._labels[row], figures, inner
+            yield int(row), self._labels[row], figures, inner

@@ -47,6 +47,7 @@ class Input:
     dtype: str | None
     dynamic: bool
     """If so, `sizes` holds upper bounds."""
+    dim_order: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,12 @@ def _input(file: _Flatbuffer, value: int) -> Input | None:
         return None
     tensor = file.table(value, 1)
     dtype = _DTYPES.get(file.scalar(tensor, 0, "b"))
-    return Input(file.numbers(tensor, 2, "i"), dtype, file.scalar(tensor, 8, "b") != 0)
+    return Input(
+        file.numbers(tensor, 2, "i"),
+        dtype,
+        file.scalar(tensor, 8, "b") != 0,
+        file.numbers(tensor, 3, "B"),
+    )
 
 
 def _method(file: _Flatbuffer, plan: int) -> Method:

@@ -5,11 +5,20 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from passlight import text
-from passlight.events import Failure, Fallback, MemoryPlanned, MethodTiming, RunWarning, codec
+from passlight.events import (
+    Failure,
+    Fallback,
+    MemoryPlanned,
+    MethodTiming,
+    Mismatch,
+    RunWarning,
+    codec,
+)
 from passlight.profiling.statistics import percentile
 from passlight.reports import ops
 from passlight.reports.fallbacks import FallbackGroup
 from passlight.reports.gates import Threshold
+from passlight.reports.numerics import Accuracy, decibels
 from passlight.reports.passes import model_passes
 from passlight.reports.profile import merged_durations
 from passlight.reports.stops import stops
@@ -18,6 +27,7 @@ from passlight.reports.tables import Row, Table
 from passlight.store.runs import Run
 
 MIN_CALLS = 5
+_EXACT_ENOUGH_DB = 90.0
 _LATENCY_FLOOR_NS = 100_000
 _STAGE_NOISE, _STAGE_FLOOR_NS = 0.3, 500_000_000
 _COLUMNS = [
@@ -93,7 +103,11 @@ def _totals(run: Run) -> dict[str, int | None]:
     }
 
 
-def _row(metric: str, name: str, old: int, new: int, status: str) -> Row:
+def _cause(mismatch: Mismatch) -> Hashable:
+    return mismatch.source, mismatch.pass_name, mismatch.place.op, mismatch.place.model_code
+
+
+def _row(metric: str, name: str, old: float, new: float, status: str) -> Row:
     return {"status": status, "metric": metric, "name": name, "old": old, "new": new}
 
 
@@ -103,7 +117,13 @@ class Diff:
     def __init__(self, old: Run, new: Run, gates: Mapping[str, Threshold]) -> None:
         self._old, self._new, self._gates = old, new, gates
         self._compared: set[str] = set()
-        rows = [*self._failures(), *self._fallbacks(), *self._sizes(), *self._latency()]
+        rows = [
+            *self._failures(),
+            *self._accuracy(),
+            *self._fallbacks(),
+            *self._sizes(),
+            *self._latency(),
+        ]
         rows += [*self._ops(), *self._passes(), *self._stages()]
         self.rows = sorted(rows, key=lambda row: _ORDER.index(row["status"]))
         self.regressions = list(
@@ -128,6 +148,25 @@ class Diff:
         if not stops(self._old):
             for stop in stops(self._new)[:1]:
                 yield {"reason": stop.reason} | _row("failure", stop.failed_in, 0, 1, status)
+
+    def _accuracy(self) -> Iterator[Row]:
+        """Above the figure at which float32 is right, a change is only the order of sums."""
+        old, new = Accuracy.of(self._old), Accuracy.of(self._new)
+        known = {_cause(mismatch) for mismatch in old.mismatches}
+        for mismatch in (each for each in new.mismatches if _cause(each) not in known):
+            self._compared.add("accuracy")
+            status = "regression" if "accuracy" in self._gates else "worse"
+            yield codec.fields_of(mismatch) | _row("mismatch", mismatch.source, 0, 1, status)
+        remaining = set(map(_cause, new.mismatches))
+        for mismatch in (
+            each for each in old.mismatches if new.compared and _cause(each) not in remaining
+        ):
+            yield codec.fields_of(mismatch) | _row("mismatch", mismatch.source, 1, 0, "better")
+        if (before := old.output_sqnr_db) is not None and (after := new.output_sqnr_db) is not None:
+            self._compared.add("accuracy")
+            high, low = min(before, _EXACT_ENOUGH_DB), min(after, _EXACT_ENOUGH_DB)
+            status = self._status("accuracy", high, 2 * high - low)
+            yield _row("accuracy", "output SQNR", before, after, status)
 
     def _dropped_partitioners(self) -> Iterator[Row]:
         """With no partitioner there are no fallback records, though every op has fallen back."""
@@ -219,6 +258,8 @@ class Diff:
 
 
 def _amount(row: Row, side: str) -> str:
+    if row["metric"] == "accuracy":
+        return decibels(row[side])
     if row["metric"] in ("latency", "time"):
         return text.duration(row[side])
     return f"{row[side]:,} B" if row["metric"] in ("size", "memory") else str(row[side])

@@ -7,6 +7,7 @@ from passlight.errors import InputError, nearest
 from passlight.settings import BYTES
 
 _UNITS = {"latency": {"us": 1e3, "ms": 1e6, "s": 1e9}, "size": BYTES, "memory": BYTES}
+_UNITS["accuracy"] = {"db": 1, "": 1}
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ GATES = {
     "size": Threshold(0.01, relative=True),
     "memory": Threshold(0.01, relative=True),
     "latency": Threshold(0.25, relative=True),
+    "accuracy": Threshold(3),
 }
 
 

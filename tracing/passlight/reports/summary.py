@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from passlight import text
-from passlight.events import CheckFailure, Failure, Fallback, MethodTiming, OpTiming, Span
-from passlight.reports import why
+from passlight.events import CheckFailure, Failure, Fallback, MethodTiming, Mismatch, OpTiming, Span
+from passlight.reports import blocks, why
 from passlight.reports.fallbacks import FallbackGroup
+from passlight.reports.numerics import Accuracy
 from passlight.reports.ops import Delegation
 from passlight.reports.page import line
 from passlight.reports.passes import passes_table
@@ -83,8 +84,14 @@ def _runtime_rows(run: Run) -> tuple[list[str], list[str]]:
     return executed, slowest
 
 
+def _mismatch_row(mismatch: Mismatch) -> str:
+    return f"{text.model_line(mismatch.place) or mismatch.source}: {mismatch.reason}"
+
+
 def headline(run: Run) -> str:
     """The one thing to know of a run."""
+    if mismatches := run.events(Mismatch):
+        return text.shorten(blocks.mismatch_title(mismatches[0]), 70)
     if failures := run.events(Failure):
         return text.shorten(f"failed in {failures[-1].failed_in}: {failures[-1].reason}", 70)
     if fallbacks := run.events(Fallback):
@@ -111,7 +118,11 @@ def summary(run: Run, kept: bool = True, lost: int = 0) -> list[Text]:
     failed_in = dict.fromkeys(failure.failed_in for failure in run.events(Failure))
     passes = [(row["name"], row["self_ns"]) for row in passes_table(run).rows[:4]]
     fallback_rows, (executed, slowest) = _fallback_rows(run), _runtime_rows(run)
-    lines = [_title(run.root)]
+    accuracy = Accuracy.of(run)
+    lines = [
+        _title(run.root),
+        *_section("wrong", list(map(_mismatch_row, accuracy.mismatches[:3]))),
+    ]
     if failed_in:
         lines += _section("failed in", [", ".join(failed_in)])
     lines += _section("stages", _timed(time_by_stage(run).most_common(6)))
@@ -121,10 +132,14 @@ def summary(run: Run, kept: bool = True, lost: int = 0) -> list[Text]:
     lines += _section("fallbacks", fallback_rows)
     lines += _section("executed", executed)
     lines += _section("slowest", slowest)
+    if accuracy.was_asked or (not failed_in and (delegation or executed)):
+        lines += _section("numerics", accuracy.status())
     if not kept:
         return lines
 
-    commands = ["why"] if failed_in or fallback_rows else []
+    commands = ["why"] if failed_in or fallback_rows or accuracy.mismatches else []
+    if accuracy.compared:
+        commands.append("numerics")
     if slowest:
         commands.append("profile --by line")
     elif passes:

@@ -14,11 +14,12 @@ from passlight.events import (
     CheckFailure,
     Failure,
     OpTiming,
-    ProbeUnavailable,
     RunWarning,
     codec,
 )
+from passlight.reports.blocks import failure_block, mismatch_block, warning_block
 from passlight.reports.fallbacks import FallbackGroup, compile_run, timed_fallbacks
+from passlight.reports.numerics import Accuracy
 from passlight.reports.ops import Delegation
 from passlight.reports.page import line
 from passlight.reports.profile import own_ns
@@ -32,40 +33,6 @@ _COLUMNS = ["event", "count", "origin", "cause", "op", "ops", "backend", "reason
 _COLUMNS += ["model_file", "model_line", "module", "extra_partitions", "total_ns", "failed_in"]
 _SHOWN = ["failed_in", "count", "origin", "ops", "line", "reason", "extra_partitions"]
 _SHOWN += ["total_ns", "hint"]
-
-
-def _detail(label: str, words: str, style: str = "") -> Text:
-    return line((f"  {label:<5}", "dim"), (words, style), width=None)
-
-
-def _place_and_hint(event: Failure | RunWarning) -> list[Text]:
-    place, lines = event.place, []
-    if place.op:
-        module = f" in {place.module}" if place.module else ""
-        lines.append(_detail("op", place.op + module))
-    if place.model_file:
-        source = f"{text.path(place.model_file)}:{place.model_line}"
-        borrowed = " (its neighbour's line)" if place.line_from else ""
-        lines.append(_detail("at", f"{source}{borrowed}  {place.model_code or ''}", "cyan"))
-    if event.hint:
-        lines.append(_detail("try", event.hint, "green"))
-    return lines
-
-
-def failure_block(failure: Failure, lead: str = "") -> list[Text]:
-    """What failed, why, at which line, and what to try. `lead` begins the first line."""
-    method = f" ({failure.method})" if failure.method else ""
-    title = line(lead, (f"failed in {failure.failed_in}{method}", "bold red"))
-    return [title, _detail("why", failure.reason), *_place_and_hint(failure)]
-
-
-def warning_block(warning: RunWarning | ProbeUnavailable, lead: str = "") -> list[Text]:
-    """A warning, with its line and hint where it has them. `lead` begins the first line."""
-    if isinstance(warning, ProbeUnavailable):
-        reason, details = f"probe {warning.probe} is unavailable: {warning.reason}", []
-    else:
-        reason, details = warning.reason, _place_and_hint(warning)
-    return [line(lead, ("warning: ", "yellow"), reason, width=None), *details]
 
 
 def headline(fallbacks: FallbackGroup) -> str:
@@ -168,7 +135,11 @@ def why_page(run: Run, everything: bool = False) -> list[Text]:
     """What `passlight why` prints: about one screen, unless `everything` is asked for."""
     compiled, timings = compile_run(run), run.events(OpTiming)
     fallbacks, delegation = timed_fallbacks(compiled, timings), Delegation.of(compiled)
-    lines = _failure_lines(run, everything)
+    accuracy = Accuracy.of(run)
+    lines = [each for mismatch in accuracy.mismatches for each in mismatch_block(mismatch)]
+    lines += _failure_lines(run, everything)
+    if accuracy.was_asked and not accuracy.mismatches:
+        lines += [line(f"Numerics: {each}.", width=None) for each in accuracy.status()]
     if fallbacks:
         lines.append(line((headline(fallbacks), "bold"), width=None))
     if delegation is not None:
@@ -192,6 +163,7 @@ def why_table(run: Run) -> Table:
     """The stops, failures and groups of fallbacks, as rows."""
     fallbacks = timed_fallbacks(compile_run(run), run.events(OpTiming))
     rows = [
+        *map(codec.line_of, Accuracy.of(run).mismatches),
         *map(dataclasses.asdict, stops(run)),
         *map(codec.line_of, run.events(Failure)),
         *(group.row() for group in fallbacks.by_origin_and_line()),

@@ -18,6 +18,7 @@ from passlight.events import (
     MethodTiming,
     OpsCounted,
     OpTiming,
+    ShapeTiming,
     Span,
     SpanStart,
     UserEvent,
@@ -31,6 +32,7 @@ E = TypeVar("E", bound=Event)
 
 OP_KINDS = ("op", "delegate", "kernel")
 """The kinds of span inside an execution. They can be most of a run, and few reports need them."""
+_TIMINGS = (OpTiming, MethodTiming, ShapeTiming)
 _MAX_DEPTH = 1000
 
 
@@ -47,10 +49,12 @@ def method_key(event: Event) -> MethodKey:
     return MethodKey(event.process, event.program, event.method)
 
 
-def _what_is_timed(timing: OpTiming | MethodTiming) -> Hashable:
+def _what_is_timed(timing: OpTiming | MethodTiming | ShapeTiming) -> Hashable:
     method = timing.process, timing.fingerprint, timing.method
     if isinstance(timing, MethodTiming):
         return method
+    if isinstance(timing, ShapeTiming):
+        return method, timing.shape
     op = timing.instruction, timing.position, timing.kind, timing.name, timing.place.op
     return method, op, timing.detail, timing.global_workgroup, timing.local_workgroup
 
@@ -109,7 +113,7 @@ class Run:
             return
         if self._kept is not None:
             self._kept[id(event)] = record
-        if isinstance(event, (OpTiming, MethodTiming)):
+        if isinstance(event, _TIMINGS):
             self._timings[_what_is_timed(event)] = event
         elif isinstance(event, Fallback):
             self._fallbacks[method_key(event)].append(event)
@@ -123,7 +127,7 @@ class Run:
         """The events of one class that are about the model, and that no later one replaced."""
         if event_class is Fallback:
             found = [event for events in self._fallbacks.values() for event in events]
-        elif event_class in (OpTiming, MethodTiming):
+        elif event_class in _TIMINGS:
             found = [event for event in self._timings.values() if type(event) is event_class]
         else:
             found = [event for event in self._events.get(event_class, ()) if not event.internal]

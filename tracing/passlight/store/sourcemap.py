@@ -1,7 +1,7 @@
 """The source map: which op and model line each instruction and delegate node stands for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from passlight.errors import InputError, require_file
 from passlight.events import CompileLink, Place, TimedOp
 from passlight.events.codec import fields_of, read_part
 from passlight.events.common import NOWHERE, JsonObject
+from passlight.graphs.sizes import DynamicSize
 from passlight.store.layout import MAPS
 
 VERSION = 1
@@ -51,6 +52,9 @@ class SourceMap:
     span_id: str
     run: str
     program: int | None = None
+    dynamic_sizes: Mapping[str, Sequence[DynamicSize]] = field(default_factory=dict)
+    """By method, what was exported for the sizes of its inputs. The `.pte` has only upper bounds.
+    """
 
     def link(self) -> CompileLink:
         """The fields by which a span points to the trace that compiled the program."""
@@ -93,6 +97,12 @@ def _from_json(saved: Mapping[str, Any]) -> InstructionSource:
     return InstructionSource(str(saved["name"]), fields.place, fields.edge_op, nodes)
 
 
+def _dynamic_size(saved: Mapping[str, Any]) -> DynamicSize:
+    numbers = {key: int(saved[key]) for key in ("input", "dim", "scale", "offset", "low")}
+    high = None if saved["high"] is None else int(saved["high"])
+    return DynamicSize(name=str(saved["name"]), high=high, **numbers)
+
+
 def load(path: Path) -> SourceMap:
     """Reads a saved map. Raises InputError for any other file."""
     require_file(path)
@@ -106,9 +116,12 @@ def load(path: Path) -> SourceMap:
                 name: list(map(_from_json, steps)) for name, steps in saved["methods"].items()
             }
             ids = f"{int(saved['trace_id'], 16):032x}", f"{int(saved['span_id'], 16):016x}"
-            return SourceMap(
-                str(saved["fingerprint"]), methods, *ids, str(saved["run"]), saved["program"]
-            )
+            sizes = {
+                name: list(map(_dynamic_size, listed))
+                for name, listed in saved.get("dynamic_sizes", {}).items()
+            }
+            run, program = str(saved["run"]), saved["program"]
+            return SourceMap(str(saved["fingerprint"]), methods, *ids, run, program, sizes)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         hint = f"one is a UTF-8 JSON file in a run's {MAPS}/ folder"
         raise InputError(f"{path} is not a source map; {hint}") from error

@@ -9,6 +9,7 @@ BACKEND = Backend(
     wording=refusals.WORDING,
     hints=refusals.HINTS,
     build_option="EXECUTORCH_BUILD_VULKAN",
+    keep_out=lambda op: f"VulkanPartitioner(operator_blocklist=[exir_ops.edge.{op}])",
     reason_log=refusals.REASON_LOG,
     inline_passes=(
         Target("executorch.backends.vulkan._passes.insert_prepack_nodes", "insert_prepack_nodes"),

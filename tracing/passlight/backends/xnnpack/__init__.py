@@ -9,6 +9,7 @@ BACKEND = Backend(
     wording=refusals.WORDING,
     hints=refusals.HINTS,
     build_option="EXECUTORCH_BUILD_XNNPACK",
+    keep_out=refusals.keep_out,
     node_builder=graph.NODE_BUILDER,
     dump=graph.DUMP,
     device_events=kernels.DEVICE_EVENTS,

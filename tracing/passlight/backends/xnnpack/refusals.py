@@ -61,3 +61,15 @@ HINTS = (
         "no_partitioner", "Pass partitioner=[XnnpackPartitioner()] to to_edge_transform_and_lower."
     ),
 )
+
+# Any one of these that is left out becomes another.
+_MATRIX_PRODUCTS = ("linear.default", "addmm.default", "mm.default")
+
+
+def keep_out(op: str) -> str:
+    """The partitioner without the configs that take this op."""
+    name = op.partition(".")[2]
+    test = f"not in {_MATRIX_PRODUCTS}" if name in _MATRIX_PRODUCTS else f"!= {name!r}"
+    return (
+        f"XnnpackPartitioner(configs=[c for c in ALL_PARTITIONER_CONFIGS if c.target_name {test}])"
+    )

@@ -13,7 +13,9 @@ from typing import Any
 from passlight.compat.executorch import PROGRAM_MODULE, edge_programs, method_on_stack
 from passlight.events import Context
 from passlight.explain.failures import explain_export
+from passlight.graphs.sizes import size_names
 from passlight.probes.compile.lowerings import Lowerings
+from passlight.probes.compile.sizes import KnownSizes
 from passlight.probes.compile.steps import (
     ExportStep,
     LoweringStep,
@@ -71,6 +73,8 @@ def _watch_export(tracing: Tracing, call: Call) -> Watch:
         ExportStep(call.name, "stage", call, context=context, explain=explain_export)
     ):
         yield
+        if call.error is None:
+            tracing.state(KnownSizes).names |= size_names(call.result)
 
 
 @_unless_hidden
@@ -117,6 +121,9 @@ def _watch_entry(tracing: Tracing, call: Call) -> Watch:
         is_entry=True,
         gives=None if call.name == LOWER else "edge",
     )
+    known = tracing.state(KnownSizes)
+    for program in step.programs.values():
+        known.names = size_names(program) | known.names
     with _lowering(tracing, step):
         yield
 

@@ -50,6 +50,13 @@ class RewriteStep(GraphStep):
 
 
 @dataclass(eq=False, kw_only=True)
+class QuantizeStep(Step):
+    """torchao's `quantize_`, which replaces a model's weights in place."""
+
+    model: Any
+
+
+@dataclass(eq=False, kw_only=True)
 class PassStep(GraphStep):
     """One run of a pass."""
 

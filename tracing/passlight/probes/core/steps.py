@@ -43,6 +43,8 @@ class Step:
     parent: "Step | None" = field(default_factory=running_step.get, init=False)
     span: OpenSpan | None = field(default=None, init=False)
     began: int = field(default=0, init=False)
+    ended: int | None = field(default=None, init=False)
+    """When its span ends, if the probe has timed it and the observers' time must not count."""
     _latest_snapshot: Snapshot | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:

@@ -139,7 +139,7 @@ class Tracing:
             finally:
                 running_step.set(step.parent)
                 if step.span is not None:
-                    step.span.end()
+                    step.span.end(step.ended)
 
     def _tell_observers(self, tell: Callable[[Observer], None]) -> None:
         for observer in self._observers:

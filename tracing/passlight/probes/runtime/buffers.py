@@ -27,7 +27,7 @@ from passlight.probes.core.wrappers import original
 from passlight.recorder.spans import OpenSpan
 
 if TYPE_CHECKING:
-    from passlight.profiling.live import LiveProfile
+    from passlight.profiling.live import Calls, LiveProfile
 
 _BATCH_EXECUTIONS = 64
 _BATCH_EVENTS = 16384
@@ -55,10 +55,12 @@ class OpSpanParent:
 class Batch:
     """The executions that one drain took out of a buffer."""
 
-    profiles: "Sequence[LiveProfile | None]"
-    """The method of each, in running order. None stands for a block that must not be counted."""
+    executions: "Sequence[Calls | None]"
+    """The method and shape of each, in running order. None stands for a block that must not be
+    counted.
+    """
     parents: Mapping[int, OpSpanParent]
-    """By position in `profiles`."""
+    """By position in `executions`."""
     after_strays: bool
     """Whether stray blocks may come before theirs."""
 
@@ -96,7 +98,7 @@ class EtdumpBuffer:
         self.saved: bytes | None = None
         """The script's own ETDump, where we had to drain it before the script did."""
         self.handle = weakref.ref(handle)
-        self._profiles: list[LiveProfile | None] = []
+        self._executions: list[Calls | None] = []
         self._parents: dict[int, OpSpanParent] = {}
         self._events = 0
         self._batch_size = 1
@@ -105,13 +107,13 @@ class EtdumpBuffer:
     @property
     def has_executions(self) -> bool:
         """Whether any execution is listed, which makes it safe to drain."""
-        return bool(self._profiles)
+        return bool(self._executions)
 
     def switch_to(self, profile: "LiveProfile | None") -> None:
         """Says which method is executing from now on, if any."""
         self.running = profile
 
-    def add(self, profile: "LiveProfile", parent: OpSpanParent | None, drains: int) -> bool:
+    def add(self, calls: "Calls", parent: OpSpanParent | None, drains: int) -> bool:
         """Lists an execution that has just ended. False if a drain came in the midst of it.
 
         `drains` is what the attribute of that name was as the execution began.
@@ -119,16 +121,16 @@ class EtdumpBuffer:
         if self.drains != drains:
             return False
         if self.enabled_by is not EnabledBy.NOBODY:
-            self._profiles.append(profile)
-            self._events += profile.events_per_execution
+            self._executions.append(calls)
+            self._events += calls.method.events_per_execution
             self.saved = None
             if parent is not None:
-                self._parents[len(self._profiles) - 1] = parent
+                self._parents[len(self._executions) - 1] = parent
         return True
 
     def add_failed(self) -> None:
         """Lists the partial block of a failed call, in a buffer that only the script drains."""
-        self._profiles.append(None)
+        self._executions.append(None)
         self.saved = None
 
     def expect_strays(self) -> None:
@@ -140,18 +142,18 @@ class EtdumpBuffer:
         return (
             self._after_strays
             or bool(self._parents)
-            or len(self._profiles) >= self._batch_size
+            or len(self._executions) >= self._batch_size
             or self._events >= _BATCH_EVENTS
         )
 
     def take_batch(self) -> Batch:
         """Empties the list, as whoever writes the ETDump has emptied the buffer."""
-        taken = self._profiles, self._parents, self._after_strays
-        self._profiles, self._parents, self._events, self._after_strays = [], {}, 0, False
+        taken = self._executions, self._parents, self._after_strays
+        self._executions, self._parents, self._events, self._after_strays = [], {}, 0, False
         self.drains += 1
         batch = Batch(*taken)
         # The first batches have no templates yet and are decoded, which is slow, so they are short.
-        self._batch_size = min(_BATCH_EXECUTIONS, max(self._batch_size, 2 * len(batch.profiles)))
+        self._batch_size = min(_BATCH_EXECUTIONS, max(self._batch_size, 2 * len(batch.executions)))
         return batch
 
     def drain(self) -> tuple[Batch, bytes]:
@@ -173,7 +175,7 @@ class EtdumpBuffer:
         """Leaves the listed executions for the parent to count."""
         # Another thread may have held the lock.
         self.lock, self.running = threading.RLock(), None
-        inherited = self.take_batch().profiles
+        inherited = self.take_batch().executions
         if self.enabled_by is EnabledBy.SCRIPT:
-            self._profiles = [None for _ in inherited]
+            self._executions = [None for _ in inherited]
         self.expect_strays()

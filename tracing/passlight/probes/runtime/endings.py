@@ -40,6 +40,6 @@ def _watch_exit(tracing: Tracing, call: Call) -> Watch:
 
 
 PATCHES = (
-    Patch("endings", "os", "kill", _watch_kill, topics=("runtime",)),
-    Patch("endings", "os", "_exit", _watch_exit, topics=("runtime",)),
+    Patch("endings", "os", "kill", _watch_kill, topics=("latency",)),
+    Patch("endings", "os", "_exit", _watch_exit, topics=("latency",)),
 )

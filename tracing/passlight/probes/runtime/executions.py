@@ -1,35 +1,41 @@
 """Watches methods execute.
 
 Every execution takes one path, `_watch_execute`, under the lock of its program's ETDump buffer: it
-is numbered, timed and counted. Only a few are also steps, with a span. The sampler or a host's span
-says so beforehand, and a failure or an outlier afterwards. A model's run empties the processor's
-caches, which makes all Python around it slow, so the others build no step and emit nothing. For
-the same reason, whatever can be worked out once for a method belongs in `_Target`.
+is numbered, timed and counted. Only a few are also steps, with a span. The sampler, a new input or
+a host's span says so beforehand, and a failure or an outlier afterwards. A model's run empties the
+processor's caches, which makes all Python around it slow, so the others build no step and emit
+nothing. For the same reason, whatever can be worked out once for a method belongs in `_Target`.
 """
 
 import contextlib
 import weakref
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from time import perf_counter_ns, time_ns
 from typing import TYPE_CHECKING, Any
 
 from passlight.compat.executorch import BINDINGS
 from passlight.events import Context, SpanDetails
+from passlight.explain.inputs import unnoticed_problems
 from passlight.explain.runtime_errors import failed_instruction
+from passlight.graphs.tensors import is_tensor, shapes_text
 from passlight.probes.core.calls import Call, Patch, Watch
-from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.probes.runtime import programs
 from passlight.probes.runtime.buffers import EtdumpBuffer, OpSpanParent
 from passlight.probes.runtime.loading import explainer
 from passlight.probes.runtime.native_log import NativeLog
-from passlight.probes.runtime.programs import Contents, LoadedMethod
+from passlight.probes.runtime.programs import LoadedMethod, LoadedProgram
+from passlight.probes.runtime.steps import ExecuteStep
 from passlight.probes.runtime.timings import Timings
+from passlight.profiling.sampling import OTHER_SHAPES
 
 if TYPE_CHECKING:
-    from passlight.profiling.live import LiveProfile
+    from passlight.profiling.live import Calls, LiveProfile
 
 _BY_NAME = ("run_method", "plan_execute")
+_NEW_WITH_SPAN = 32
+_MAX_SIGNATURES = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +43,20 @@ class _Target:
     """All that an execution needs to know of its method. It keeps nothing of the bindings alive."""
 
     name: str
-    contents: Contents
+    program: LoadedProgram
     buffer: EtdumpBuffer
     profile: "LiveProfile"
+    seen: "dict[Hashable, Calls]" = field(default_factory=dict)
+    """Where calls are counted, by the sizes and strides of their inputs."""
+
+    def meet(self, signature: Hashable, inputs: Sequence[Any] | None) -> "tuple[Calls, bool]":
+        """Where a call with new inputs is counted, and whether it gets a span for being new."""
+        calls = self.profile.calls_of(shapes_text(inputs))
+        if len(self.seen) >= _MAX_SIGNATURES:
+            return calls, False
+        self.seen[signature] = calls
+        specs = self.program.contents.input_specs(self.name)
+        return calls, len(self.seen) <= _NEW_WITH_SPAN or bool(unnoticed_problems(specs, inputs))
 
 
 class _Targets(SessionState):
@@ -60,9 +77,9 @@ class _Targets(SessionState):
             self._watched.pop(key, None)
 
         method = _method_called(self.tracing, call)
-        contents, buffer = method.program.contents, method.program.buffer
+        program, buffer = method.program, method.program.buffer
         with buffer.lock:
-            target = _Target(method.name, contents, buffer, self.timings.profile_of(method))
+            target = _Target(method.name, program, buffer, self.timings.profile_of(method))
         self._watched[key] = weakref.ref(call.args[0], forget)
         self.known[key] = target
         return target
@@ -78,34 +95,49 @@ def _method_called(tracing: Tracing, call: Call) -> LoadedMethod:
     return LoadedMethod(name, programs.program_of(tracing, target), target)
 
 
-def _inputs(call: Call) -> Any:
+def _inputs(call: Call) -> Sequence[Any] | None:
     if call.name == "plan_execute":
         return None
-    return call.argument(2 if call.name == "run_method" else 1, "inputs")
+    given = call.argument(2 if call.name == "run_method" else 1, "inputs")
+    if isinstance(given, list | tuple):
+        return given
+    return () if given is None else [given] if is_tensor(given) else None
 
 
-def _step(tracing: Tracing, call: Call, name: str, contents: Contents, log: NativeLog) -> Step:
-    failed_in = "execute" if call.name in ("__call__", "call") else call.name
-    step = Step("execute", "execute", call, python_name=failed_in, context=Context(method=name))
-    step.explain = explainer(tracing, contents, name, log, _inputs(call))
-    return step
+def _signature(inputs: Sequence[Any] | None) -> Hashable:
+    try:
+        return tuple([(each.shape, each.stride()) for each in inputs or () if is_tensor(each)])
+    except RuntimeError:
+        # A sparse tensor has no strides, and the runtime is about to refuse it.
+        return None
+
+
+def _step(
+    tracing: Tracing, call: Call, name: str, program: LoadedProgram, log: NativeLog
+) -> ExecuteStep:
+    inputs = _inputs(call)
+    return ExecuteStep(
+        "execute",
+        "execute",
+        call,
+        python_name="execute" if call.name in ("__call__", "call") else call.name,
+        context=Context(method=name),
+        explain=explainer(tracing, program.contents, name, log, inputs),
+        method=name,
+        program=program,
+        inputs=inputs,
+    )
 
 
 class _ExecuteSpan:
     """An execution's step, which is the running one until `close`. That records any failure."""
 
     def __init__(
-        self,
-        tracing: Tracing,
-        call: Call,
-        target: _Target,
-        log: NativeLog,
-        number: int,
-        began: int | None = None,
+        self, tracing: Tracing, step: ExecuteStep, details: SpanDetails, began: int | None = None
     ) -> None:
         """`began` is given for an execution that has already run."""
-        step = _step(tracing, call, target.name, target.contents, log)
-        step.details.append(SpanDetails(execution=number))
+        step.details.append(details)
+        step.has_run = began is not None
         self._tracing, self._step, self._stack = tracing, step, contextlib.ExitStack()
         self._stack.enter_context(tracing.running(step, recorded=began is None))
         if began is not None:
@@ -118,7 +150,8 @@ class _ExecuteSpan:
         return OpSpanParent(span, began, began + duration)
 
     def end(self, at: int) -> None:
-        self._tracing.span_for(self._step).end(at)
+        self._tracing.span_for(self._step)
+        self._step.ended = at
 
     def close(self) -> None:
         self._stack.close()
@@ -130,7 +163,7 @@ def _watch_failures(tracing: Tracing, call: Call) -> Watch:
         yield
     if call.error is not None:
         method = _method_called(tracing, call)
-        step = _step(tracing, call, method.name, method.program.contents, log)
+        step = _step(tracing, call, method.name, method.program, log)
         with tracing.running(step, recorded=False):
             pass
 
@@ -140,7 +173,7 @@ def _watch_execute(tracing: Tracing, call: Call) -> Watch:
     key = id(call.args[0]), str(call.argument(1, "method_name")) if call.name in _BY_NAME else None
     target = targets.known.get(key)
     if target is None:
-        if not tracing.wants("runtime"):
+        if not tracing.wants("latency"):
             return (yield from _watch_failures(tracing, call))
         target = targets.add(key, call)
     timings, buffer, profile = targets.timings, target.buffer, target.profile
@@ -150,31 +183,40 @@ def _watch_execute(tracing: Tracing, call: Call) -> Watch:
         if interrupted is not None and interrupted is not profile:
             # A signal handler's call. The block of the call that it interrupted is not yet listed.
             timings.drain_before_strays(buffer)
+        inputs, is_new = _inputs(call), False
+        calls = target.seen.get(signature := _signature(inputs))
+        if calls is None:
+            calls, is_new = target.meet(signature, inputs)
         with_span, with_ops = profile.sampler.next()
         number, drains = profile.sampler.executions, buffer.drains
         try:
             buffer.switch_to(profile)
-            if with_span or (host and host.context() and host.is_recording()):
-                span = _ExecuteSpan(tracing, call, target, log, number)
+            if with_span or is_new or (host and host.context() and host.is_recording()):
+                step = _step(tracing, call, target.name, target.program, log)
+                step.is_new_input = is_new
+                span = _ExecuteSpan(tracing, step, SpanDetails(execution=number, shape=calls.shape))
             with log:
                 began, started = time_ns(), perf_counter_ns()
                 yield
                 duration = perf_counter_ns() - started
 
             failed, held_up = call.error is not None, began <= timings.last_write_ended
-            is_outlier = not failed and not held_up and profile.sampler.is_outlier(duration)
+            is_ordinary = failed or held_up or calls.shape == OTHER_SHAPES
+            is_outlier = not is_ordinary and profile.sampler.is_outlier(duration, calls.shape)
             if span is None and (failed or is_outlier):
-                span = _ExecuteSpan(tracing, call, target, log, number, began)
+                step = _step(tracing, call, target.name, target.program, log)
+                details = SpanDetails(execution=number, shape=calls.shape)
+                span = _ExecuteSpan(tracing, step, details, began)
             if failed:
                 ran = failed_instruction(log.text, []) is not None
                 timings.count_failure(buffer, left_a_block=ran and buffer.drains == drains)
             elif span is None:
-                timings.count(buffer, profile, duration, None, drains)
+                timings.count(buffer, calls, duration, None, drains)
             else:
                 parent = None
                 if with_ops or is_outlier:
                     parent = span.parent_of_ops(began, duration, as_outlier=not with_ops)
-                timings.count(buffer, profile, duration, parent, drains)
+                timings.count(buffer, calls, duration, parent, drains)
                 span.end(began + duration)
         finally:
             buffer.switch_to(interrupted)

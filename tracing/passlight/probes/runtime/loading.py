@@ -85,11 +85,8 @@ def explainer(
                 place=failed_instruction(heard, sources) or Place(),
             )
             tracing.recorder.emit(failed)
-        given = [inputs] if hasattr(inputs, "dtype") else inputs
-        given = given if isinstance(given, list | tuple) else None
-        return explain_runtime(
-            error, heard, loaded_registry(), contents.method(name), sources, given
-        )
+        method, specs = contents.method(name), contents.input_specs(name)
+        return explain_runtime(error, heard, loaded_registry(), method, sources, specs, inputs)
 
     return explain
 
@@ -127,7 +124,7 @@ def _watch_load(tracing: Tracing, call: Call) -> Watch:
         step.details.append(contents.source_map.link())
     # Lets go of programs that the script has dropped, before the next one needs their memory.
     tracing.state(Timings).drain_idle()
-    with tracing.running(step, timing), log:
+    with tracing.running(step, tracing.wants("latency")), log:
         yield
         if call.error is not None:
             return
@@ -143,7 +140,7 @@ def _watch_load_method(tracing: Tracing, call: Call) -> Watch:
     program = programs.program_of(tracing, handle)
     step = Step("load_method", "load", call, context=Context(method=name))
     step.explain = explainer(tracing, program.contents, name, log, None)
-    with program.buffer.lock, tracing.running(step, tracing.wants("runtime")), log:
+    with program.buffer.lock, tracing.running(step, tracing.wants("latency")), log:
         tracing.state(Timings).drain_before_strays(program.buffer)
         yield
         if call.error is None:
@@ -172,7 +169,7 @@ def _watch_write(tracing: Tracing, call: Call) -> Watch:
         call.function = lambda *_, **__: Path(path).write_bytes(saved) and None
     with buffer.lock:
         yield
-        if call.error is None and (batch := buffer.take_batch()).profiles:
+        if call.error is None and (batch := buffer.take_batch()).executions:
             tracing.state(Timings).count_script_etdump(buffer, batch, _read_back(path))
 
 

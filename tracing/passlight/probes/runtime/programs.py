@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from passlight.events import RunWarning
+from passlight.explain.inputs import InputSpecs
 from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.probes.runtime.buffers import EnabledBy, EtdumpBuffer
 from passlight.readers import pte
@@ -27,6 +28,13 @@ class Contents:
     def method(self, name: str) -> pte.Method | None:
         """The method of that name, as the file describes it."""
         return self.program.methods.get(name) if self.program else None
+
+    def input_specs(self, name: str) -> InputSpecs | None:
+        """All that is known of what that method takes."""
+        if (method := self.method(name)) is None:
+            return None
+        sizes = self.source_map.dynamic_sizes.get(name, ()) if self.source_map else ()
+        return InputSpecs(method.inputs, sizes)
 
     def sources(self, name: str) -> Sequence[sourcemap.InstructionSource]:
         """Where in the model each instruction of that method comes from."""

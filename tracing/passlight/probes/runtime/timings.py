@@ -30,7 +30,7 @@ from passlight.probes.runtime.programs import LoadedMethod, LoadedProgram
 from passlight.store import unwritten
 
 if TYPE_CHECKING:
-    from passlight.profiling.live import LiveProfile, OpTimes
+    from passlight.profiling.live import Calls, LiveProfile, OpTimes
 
 _SECONDS_TO_WAIT_AT_CLOSE = 0.5
 
@@ -78,24 +78,24 @@ class Timings(SessionState):
     def count(
         self,
         buffer: EtdumpBuffer,
-        profile: "LiveProfile",
+        calls: "Calls",
         duration: int,
         parent: OpSpanParent | None,
         drains: int,
     ) -> None:
         """Counts an execution that succeeded. `drains` is its buffer's count as it began."""
         with self._lock:
-            if not buffer.add(profile, parent, drains):
+            if not buffer.add(calls, parent, drains):
                 self.drain_before_strays(buffer)
                 reason = "a signal handler used the runtime during a call, which has no op timings"
-                name = profile.profile.name.method
+                name = calls.method.profile.name.method
                 self.recorder.warn(RunWarning(method=name, code="interrupted_call", reason=reason))
             elif buffer.enabled_by is not EnabledBy.NOBODY:
                 if buffer not in self._undrained:
                     self._undrained[buffer] = buffer.handle()
                 if buffer.is_due():
                     self._drain(buffer)
-            profile.add_duration(duration)
+            calls.method.add_duration(calls, duration)
             if self._closed or not self._pacer.is_set:
                 self._schedule_write()
 
@@ -132,20 +132,20 @@ class Timings(SessionState):
             if not data:
                 buffer.disable()
                 return self.warn_of_no_tracer()
-            profiles = [profile for profile in batch.profiles if profile is not None]
-            last = count_batch(data, profiles, batch.after_strays)
+            executions = [calls for calls in batch.executions if calls is not None]
+            last = count_batch(data, executions, batch.after_strays)
         # An execution with op spans is drained at once, so it is the last of its batch.
         if last is not None:
-            self._record_ops(batch, len(profiles) - 1, last)
+            self._record_ops(batch, len(executions) - 1, last)
 
     def _release(self, buffer: EtdumpBuffer) -> None:
         if not buffer.has_executions:
             self._undrained.pop(buffer, None)
 
     def _record_ops(self, batch: Batch, position: int, times: "OpTimes") -> None:
-        parent, live = batch.parents.get(position), batch.profiles[position]
-        if parent is not None and live is not None:
-            with self.recorder.inside(context=Context(method=live.profile.name.method)):
+        parent, calls = batch.parents.get(position), batch.executions[position]
+        if parent is not None and calls is not None:
+            with self.recorder.inside(context=Context(method=calls.method.profile.name.method)):
                 times.record(self.recorder, parent.span, parent.began, parent.ended)
 
     def count_script_etdump(self, buffer: EtdumpBuffer, batch: Batch, data: bytes) -> None:
@@ -159,15 +159,16 @@ class Timings(SessionState):
                 return self.warn_of_no_tracer()
             events = etdump.decode(data)
             blocks = execution_blocks(events)
-            if len(blocks) != len(batch.profiles):
+            if len(blocks) != len(batch.executions):
                 reason = (
                     "the script's own ETDump does not match its executions, "
                     "so they have no op timings"
                 )
                 return self.recorder.warn(RunWarning(code="own_etdump", reason=reason))
-            for position, (block, profile) in enumerate(zip(blocks, batch.profiles, strict=True)):
-                if profile is not None:
-                    self._record_ops(batch, position, profile.add_block(events, block))
+            for position, (block, calls) in enumerate(zip(blocks, batch.executions, strict=True)):
+                if calls is not None:
+                    times = calls.method.add_block(calls.shape, events, block)
+                    self._record_ops(batch, position, times)
             self._schedule_write()
 
     def warn_of_no_tracer(self) -> None:

@@ -1,0 +1,1 @@
+from tests.conftest import in_own_folder  # noqa: F401

@@ -1,0 +1,39 @@
+"""`numerics` on real models: no false alarm, and advice that gains what it says."""
+
+import re
+
+import pytest
+from executorch.extension.pybindings import portable_lib  # noqa: F401
+from executorch.kernels import quantized  # noqa: F401
+
+from survey import models
+from tests.support.models import execute
+from tests.support.runs import tracing
+
+
+def sqnr_db(model, program, inputs):
+    expected = model(*inputs)
+    error = (execute(program, inputs)[0] - expected).square().sum() / expected.square().sum()
+    return -10 * error.log10().item()
+
+
+@pytest.mark.parametrize("precision", ["float", "int8"])
+def test_resnet50_has_no_mismatch(precision):
+    model, inputs = models.resnet50()
+    with tracing("1,numerics") as run:
+        model = models.int8(model, inputs) if precision == "int8" else model
+        execute(models.compiled(model, inputs), inputs)
+    assert not run.events("mismatch")
+    assert {each["verdict"] for each in run.events("numerics.compared")} == {"same"}
+
+
+def test_the_advice_for_minilm_in_int8_gains_what_it_predicts():
+    model, inputs = models.encoder()
+    with tracing("1,numerics") as run:
+        before = sqnr_db(model, models.compiled(models.int8(model, inputs), inputs), inputs)
+    assert not run.events("mismatch")
+    hint = run.events("numerics.compared", source="quantization")[0]["hint"]
+    predicted, advice = re.search(r"for ([\d.]+) dB: (.*)", hint).groups()
+    after = sqnr_db(model, models.compiled(models.int8(model, inputs, advice), inputs), inputs)
+    print(f"{before:.1f} dB became {after:.1f} dB, against a prediction of {predicted}")
+    assert after == pytest.approx(float(predicted), abs=3) and after > before + 2

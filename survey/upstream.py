@@ -1,0 +1,36 @@
+"""A pytest plugin that traces each of upstream's tests, and fails on a mismatch in one that passes.
+
+It also writes each distinct fallback reason to `reasons.txt`, to be read against the check's
+source.
+"""
+
+from pathlib import Path
+
+import pytest
+
+import passlight
+from passlight.events import CheckFailure, Fallback, Mismatch, NumericsCompared, ProbeUnavailable
+from passlight.store.runs import Run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    with passlight.trace("check,numerics") as traced:
+        try:
+            yield
+        except Exception as error:
+            pytest.skip(f"fails upstream: {error!r:.100}")
+    run = Run(traced.folder)
+    lines = [
+        f"{c.reason}  [{c.place.op}, {Path(c.file or '').name}:{c.line}]"
+        for c in run.events(CheckFailure)
+    ]
+    lines += [f"{each.reason}  [{each.place.op}]" for each in run.events(Fallback)]
+    lines += [
+        f"numerics {each.verdict}: {each.name} {each.reason or ''}"
+        for each in run.events(NumericsCompared)
+    ]
+    with open("reasons.txt", "a") as file:
+        file.writelines(f"{line}\n" for line in dict.fromkeys(lines))
+    assert not run.events(ProbeUnavailable)
+    assert [f"{each.reason}: {each.effect}" for each in run.events(Mismatch)] == []

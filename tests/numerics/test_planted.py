@@ -1,0 +1,182 @@
+"""Faults that are planted in models of over 50 ops are found, and the hints remove them."""
+
+import os
+import re
+import signal
+
+import pytest
+import torch
+from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnn
+from executorch.exir import ExecutorchBackendConfig
+from executorch.exir.pass_base import ExportPass, PassResult
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+from tests.numerics import deep
+from tests.numerics.deep import IMAGE, ROWS, Deep, Middle, Rewrite, serializer_fault
+from tests.support import models
+from tests.support.runs import line_of, tracing
+
+
+def checked(model, inputs=ROWS, *partitioners, config=None, **options):
+    with tracing("ops,numerics") as run:
+        run.pte = (
+            models.lowered(model, inputs, *partitioners, **options).to_executorch(config).buffer
+        )
+    assert sum(run.one("ops.counted", stage="export")["counts"].values()) >= 50
+    return run
+
+
+def is_right(program, model, inputs=ROWS):
+    return torch.allclose(models.execute(program, inputs)[0], model(*inputs), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("clamp", lambda x, low, high: (x, low), "clamp(min=-0.8, max=0.8) on float32[8, 16]"),
+        ("cumsum", lambda x, dim: (x, 0), "cumsum(dim=-1)"),
+        ("sub", lambda x, y: (y, x), "sub on float32[8, 16], float32[16]"),
+    ],
+)
+def test_a_wrong_pass_is_found_among_right_ones(name, change, words):
+    passes = [ExportPass(), Rewrite(name, change), ExportPass()]
+    found = checked(Deep(), ROWS, [], transform_passes=passes).one("mismatch")
+    assert (found["source"], found["pass"]) == ("pass", "Rewrite") and words in found["reason"]
+    assert found["model_line"] == line_of(Middle, {"sub": "x - self"}.get(name, name))
+
+
+def test_a_pass_that_spoils_a_weight_in_place_is_found():
+    model = Deep()
+
+    def halve_bias(module):
+        model.middle.bias.data.mul_(0.5)
+        return PassResult(module, True)
+
+    found = checked(model, ROWS, [], transform_passes=[halve_bias]).one("mismatch")
+    assert (found["pass"], found["model_line"]) == ("halve_bias", line_of(Middle, "x - self"))
+
+
+def test_a_pass_of_to_executorch_that_makes_nans_is_found():
+    config = ExecutorchBackendConfig(passes=[Rewrite("leaky", lambda x, slope: (x, float("nan")))])
+    found = checked(Deep(), ROWS, [], config=config).one("mismatch")
+    assert found["op"] == "aten.leaky_relu.default" and "NaN" in found["reason"]
+
+
+def swap_inputs(xnode):
+    node = xnode.xnode_union
+    node.input1_id, node.input2_id = node.input2_id, node.input1_id
+
+
+@pytest.mark.parametrize(
+    ("op", "spoil", "code"),
+    [
+        (
+            "aten.leaky_relu.default",
+            lambda n: setattr(n.xnode_union, "negative_slope", 0.29),
+            "leaky",
+        ),
+        ("aten.sub.Tensor", swap_inputs, "x - self"),
+    ],
+)
+def test_a_wrong_serializer_is_found_and_the_hint_keeps_the_op_out(op, spoil, code):
+    with serializer_fault(op, spoil):
+        run = checked(model := Deep())
+        found = run.one("mismatch")
+        assert (found["source"], found["backend"], found["op"]) == (
+            "delegate",
+            "XnnpackBackend",
+            op,
+        )
+        assert found["model_line"] == line_of(Middle, code) and "even alone" in found["reason"]
+        names = {
+            "XnnpackPartitioner": XnnpackPartitioner,
+            "ALL_PARTITIONER_CONFIGS": ALL_PARTITIONER_CONFIGS,
+        }
+        partitioner = eval(found["hint"].partition(": ")[2], names)
+        assert is_right(models.compiled(model, ROWS, [partitioner]), model)
+    assert not is_right(run.pte, model)
+
+
+def test_a_wrong_kernel_is_found_between_right_ones():
+    found = checked(Deep(deep.Slots()), ROWS, []).one("mismatch")
+    assert (found["source"], found["model_line"]) == ("kernel", line_of(deep.Slots, "% 5"))
+    assert "wrong integers" in found["reason"]
+
+
+def test_lost_initial_state_is_found_and_the_hint_saves_it():
+    found = checked(Deep(deep.Smoothed(1.0)), ROWS, []).one("mismatch")
+    assert (found["source"], found["model_line"]) == ("state", line_of(deep.Smoothed, "mul_"))
+    code = re.search(r"Pass (.*) to to_executorch", found["hint"])[1]
+    config = eval(code, {"InitializedMutableBufferPass": InitializedMutableBufferPass, **globals()})
+    assert not checked(Deep(deep.Smoothed(1.0)), ROWS, [], config=config).events("mismatch")
+
+
+def test_a_dropped_write_back_is_found():
+    def drop_write_back(module):
+        for node in list(module.graph.nodes):
+            if "copy_" in str(node.target) and "average" in node.args[0].name:
+                node.replace_all_uses_with(node.args[1])
+                module.graph.erase_node(node)
+        module.recompile()
+        return PassResult(module, True)
+
+    config = ExecutorchBackendConfig(passes=[drop_write_back])
+    found = checked(Deep(deep.Smoothed(0.0)), ROWS, [], config=config).one("mismatch")
+    assert found["source"] == "state" and "middle.average is not written back" in found["reason"]
+
+
+def test_a_late_input_in_another_layout_and_one_under_its_bound_are_found():
+    sizes = ({2: torch.export.Dim("height", min=6, max=12)},)
+    with tracing("numerics") as run:
+        program = models.compiled(deep.Pictures(), IMAGE, [], dynamic_shapes=sizes)
+        forward = (loaded := models.Runtime.get().load_program(program)).load_method("forward")
+        for _ in range(30):
+            forward.execute(IMAGE)
+        forward.execute([IMAGE[0].contiguous(memory_format=torch.channels_last)])
+        forward.execute([IMAGE[0][:, :, :4].contiguous()])
+    layout, bound = run.events("mismatch", source="input")
+    assert "channels_last" in layout["reason"] and "height at least 6" in bound["reason"]
+    assert len(run.events("mismatch")) == 2 and loaded
+
+
+def quantized(model, calibration, prepare=lambda quantizer: None):
+    quantizer = xnn.XNNPACKQuantizer().set_global(xnn.get_symmetric_quantization_config(True))
+    prepare(quantizer)
+    observed = prepare_pt2e(models.exported(model, ROWS).module(), quantizer)
+    observed(*calibration)
+    return convert_pt2e(observed)
+
+
+def test_an_outlier_that_sets_a_scale_is_found_and_the_hint_gains_what_it_says():
+    with tracing("numerics") as run:
+        quantized(model := Deep(deep.Outlier()), ROWS)
+    found = run.one("mismatch")
+    assert found["model_line"] == line_of(deep.Outlier, "x + self") and "-5" in found["reason"]
+    promised, code = re.search(r"for (\d+) dB: (.*)", found["hint"]).groups()
+    better = quantized(model, ROWS, lambda quantizer: eval(code))
+    error = (better(*ROWS) - model(*ROWS)).square().sum() / model(*ROWS).square().sum()
+    assert -10 * error.log10().item() == pytest.approx(int(promised), abs=3) and int(promised) > 12
+
+
+def test_calibration_on_other_values_is_found_at_export():
+    with tracing("numerics") as run:
+        converted = quantized(Deep(), (ROWS[0] / 100,))
+        models.to_edge_transform_and_lower(torch.export.export(converted, ROWS))
+    found = run.events("mismatch")[0]
+    assert found["source"] == "quantization" and "outside what calibration saw" in found["reason"]
+
+
+library = torch.library.Library("planted", "DEF")
+library.define("dies(Tensor x) -> Tensor")
+library.impl("dies", lambda x: os.kill(os.getpid(), signal.SIGSEGV), "CPU")
+library.impl("dies", torch.empty_like, "Meta")
+
+
+def test_a_crash_in_a_run_of_ours_is_a_finding():
+    with tracing("numerics") as run:
+        models.lowered(models.Calls(lambda m, x: torch.ops.planted.dies(x)), ROWS, [])
+    assert "SIGSEGV" in run.one("warning", code="cannot_run")["reason"]
+    assert run.one("numerics.compared")["verdict"] == "skipped"

@@ -1,0 +1,136 @@
+"""Holds a call's inputs against all that was exported.
+
+The runtime checks only their number, dtypes, ranks and upper bounds. It takes a size under a lower
+bound, sizes that should agree and do not, and a tensor in another layout, and gives wrong numbers.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from passlight import text
+from passlight.graphs.sizes import DynamicSize
+from passlight.graphs.tensors import dtype_name, is_tensor, layout_name, tensor_info, tensors_in
+from passlight.readers.pte import Input
+
+
+@dataclass(frozen=True)
+class InputSpecs:
+    """What a method takes: from its `.pte`, and from its source map."""
+
+    tensors: Sequence[Input | None]
+    sizes: Sequence[DynamicSize] = ()
+
+
+@dataclass(frozen=True)
+class InputProblem:
+    """One way in which the inputs are not as exported. `code` is the reason code."""
+
+    code: str
+    reason: str
+
+    @property
+    def is_layout(self) -> bool:
+        """Whether it is about the order of a tensor's elements in memory."""
+        return self.code.startswith("layout")
+
+
+def _wrong_tensor(spec: Input, shape: tuple[int, ...], dtype: str) -> tuple[str, str] | None:
+    """The reason code, and what the method wants instead."""
+    if spec.dtype and dtype != spec.dtype:
+        return "input_dtype", f"the dtype {spec.dtype} and shape {spec.sizes}"
+    if not spec.dynamic and shape != spec.sizes:
+        return "static_shape", f"the static shape {spec.sizes} and dtype {spec.dtype}"
+    if len(shape) != len(spec.sizes):
+        return "input_rank", f"the rank {len(spec.sizes)} and dtype {spec.dtype}"
+    if any(size > bound for size, bound in zip(shape, spec.sizes, strict=True)):
+        return "upper_bound", f"the upper bound {spec.sizes} and dtype {spec.dtype}"
+    return None
+
+
+def refused_problem(specs: InputSpecs, inputs: Sequence[Any]) -> InputProblem | None:
+    """What the runtime itself objects to, though it gives only an error code."""
+    if len(inputs) != len(specs.tensors):
+        takes = text.plural(len(specs.tensors), "input")
+        return InputProblem("input_count", f"the method takes {takes}, but got {len(inputs)}")
+    for index, (spec, given) in enumerate(zip(specs.tensors, inputs, strict=True)):
+        if spec is None:
+            continue
+        if not is_tensor(given):
+            reason = f"input {index} must be a tensor, but got {type(given).__name__}"
+            return InputProblem("input_type", reason)
+        shape, dtype = tuple(given.shape), dtype_name(given.dtype)
+        if wrong := _wrong_tensor(spec, shape, dtype):
+            code, wanted = wrong
+            is_fixed = any(
+                size > bound and not _is_dynamic(specs, index, dim)
+                for dim, (size, bound) in enumerate(zip(shape, spec.sizes, strict=False))
+            )
+            if code == "upper_bound" and is_fixed:
+                return next(_fixed_sizes(specs, index, spec, shape))
+            return InputProblem(code, f"input {index} has {wanted}, but got {shape} {dtype}")
+    return None
+
+
+def _is_dynamic(specs: InputSpecs, index: int, dim: int) -> bool:
+    """Without a source map, any dimension may be."""
+    return not specs.sizes or any((each.input, each.dim) == (index, dim) for each in specs.sizes)
+
+
+def _fixed_sizes(
+    specs: InputSpecs, index: int, spec: Input, shape: Sequence[int]
+) -> Iterator[InputProblem]:
+    for dim, (size, exported) in enumerate(zip(shape, spec.sizes, strict=True)):
+        if size != exported and not _is_dynamic(specs, index, dim):
+            reason = f"dimension {dim} of input {index} is {size}, but is fixed at {exported}"
+            yield InputProblem("static_shape", reason)
+
+
+def _formula(size: DynamicSize) -> str:
+    scaled = size.name if size.scale == 1 else f"{size.scale}*{size.name}"
+    return f"{scaled}{size.offset:+}" if size.offset else scaled
+
+
+def _dynamic_sizes(specs: InputSpecs, inputs: Sequence[Any]) -> Iterator[InputProblem]:
+    settled: dict[str, tuple[int, str]] = {}
+    for size in specs.sizes:
+        given = inputs[size.input].shape[size.dim]
+        where = f"dimension {size.dim} of input {size.input} is {given}"
+        value, remainder = divmod(given - size.offset, size.scale)
+        first, first_where = settled.setdefault(size.name, (value, where))
+        if remainder:
+            reason = f"{where}, but was exported as {_formula(size)}, which cannot be that"
+            yield InputProblem("derived_size", reason)
+        elif value != first:
+            reason = f"{where}, but was exported as {_formula(size)}; {size.name} is {first}, since"
+            yield InputProblem("sizes_disagree", f"{reason} {first_where}")
+        # torch itself lets 0 and 1 through where the bound is the 2 that export assumes.
+        elif value < size.low and size.low > 2:
+            reason = f"{where}, but was exported as {_formula(size)} with {size.name} at least"
+            yield InputProblem("lower_bound", f"{reason} {size.low}")
+
+
+def _layout(index: int, spec: Input, given: Any) -> Iterator[InputProblem]:
+    order = tensor_info(given).dim_order
+    moved = [[dim for dim in each if given.shape[dim] > 1] for each in (order, spec.dim_order)]
+    if moved[0] != moved[1]:
+        exported = layout_name(spec.dim_order)
+        reason = f"input {index} is {layout_name(order)}, but was exported {exported}"
+        code = "layout_contiguous" if exported == "contiguous" else "layout_channels_last"
+        yield InputProblem(code, f"{reason}, and the runtime reads its bytes as that")
+
+
+def unnoticed_problems(
+    specs: InputSpecs | None, inputs: Sequence[Any] | None
+) -> list[InputProblem]:
+    """What is wrong with inputs that pass the runtime's own checks."""
+    if specs is None or inputs is None or refused_problem(specs, inputs):
+        return []
+    problems = list(_dynamic_sizes(specs, inputs))
+    for index, (spec, given) in enumerate(zip(specs.tensors, inputs, strict=True)):
+        if spec is not None and tensors_in(given):
+            problems += [
+                *_fixed_sizes(specs, index, spec, given.shape),
+                *_layout(index, spec, given),
+            ]
+    return problems

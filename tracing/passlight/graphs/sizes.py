@@ -1,0 +1,81 @@
+"""Dynamic sizes: what the user called them, and what export allowed them to be."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from passlight.compat.pytorch import dim_name_of, expression_of
+from passlight.graphs.tensors import is_symbolic, is_tensor
+
+SYMBOL = re.compile(r"\b[su]\d+\b")
+_UNBOUNDED = 2**62
+
+SizeNames = Mapping[str, str]
+"""The user's name for each of torch's symbols, such as `seq` for `s27`."""
+
+
+@dataclass(frozen=True)
+class DynamicSize:
+    """One dimension of an input, which must be `scale * name + offset`."""
+
+    input: int
+    dim: int
+    name: str
+    scale: int
+    offset: int
+    low: int
+    """The bounds of `name`."""
+    high: int | None
+
+
+def user_inputs(program: Any) -> list[Any]:
+    """The placeholders that a caller fills, in order."""
+    specs = program.graph_signature.input_specs
+    held = {spec.arg.name for spec in specs if spec.kind.name != "USER_INPUT"}
+    return [node for node in program.graph.find_nodes(op="placeholder") if node.name not in held]
+
+
+def symbolic_dims(program: Any) -> Iterator[tuple[int, Any, int, Any]]:
+    """Each input's index and node, with the index and the size of each of its dynamic dimensions."""
+    for index, node in enumerate(user_inputs(program)):
+        value = node.meta.get("val")
+        for dim, size in enumerate(value.shape if is_tensor(value) else ()):
+            if is_symbolic(size) and len(expression_of(size).free_symbols) == 1:
+                yield index, node, dim, size
+
+
+def size_names(program: Any) -> dict[str, str]:
+    """By its `Dim` where it has a named one, and otherwise like `x.shape[1]`."""
+    names: dict[str, str] = {}
+    for _, node, dim, size in symbolic_dims(program):
+        expression = expression_of(size)
+        (symbol,) = expression.free_symbols
+        named = re.search(r"[A-Za-z_]\w*", dim_name_of(size) or "")
+        if named:
+            names[str(symbol)] = named[0]
+        elif expression == symbol:
+            names.setdefault(str(symbol), f"{node.name}.shape[{dim}]")
+    return names
+
+
+def with_names(words: str, names: SizeNames) -> str:
+    """The text with the user's names in place of torch's symbols."""
+    return SYMBOL.sub(lambda found: names.get(found[0], found[0]), words)
+
+
+def dynamic_sizes(program: Any, names: SizeNames) -> list[DynamicSize]:
+    """What an exported program demands of the sizes of its inputs."""
+    found = []
+    for index, _, dim, size in symbolic_dims(program):
+        expression = expression_of(size)
+        (symbol,) = expression.free_symbols
+        scale, offset = expression.coeff(symbol), expression.subs(symbol, 0)
+        bounds = program.range_constraints.get(symbol)
+        if bounds is None or not scale.is_Integer or expression != scale * symbol + offset:
+            continue
+        low = int(bounds.lower) if bounds.lower > 0 else 0
+        high = int(bounds.upper) if bounds.upper < _UNBOUNDED else None
+        name = names.get(str(symbol), str(symbol))
+        found.append(DynamicSize(index, dim, name, int(scale), int(offset), low, high))
+    return found

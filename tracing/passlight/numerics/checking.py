@@ -1,0 +1,272 @@
+"""Compares a program with its reference, and where they part, looks for the root cause.
+
+The order matters, since each cause looks like the ones after it: the inputs, then the passes, then
+state, and only then the delegates and kernels. Each later search takes the graph before it as
+right, so one fault gives one mismatch. Nothing is a fault if the `.pte` gives the right answer.
+"""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from passlight.events import Mismatch, RunWarning
+from passlight.events.numerics import Source
+from passlight.explain.failures import summary_of
+from passlight.explain.runtime_errors import missing_from
+from passlight.graphs.ops import DELEGATE_CALL, target_name
+from passlight.graphs.tensors import shapes_text
+from passlight.numerics.cuts import KeepOut
+from passlight.numerics.examples import EXAMPLES, example_series
+from passlight.numerics.findings import Finding, Progress, with_effect
+from passlight.numerics.gaps import Gap
+from passlight.numerics.instructions import wrong_instructions
+from passlight.numerics.judging import Judge
+from passlight.numerics.passes import wrong_passes
+from passlight.numerics.quantization import against_float
+from passlight.numerics.runnables import Runnable
+from passlight.numerics.runtime import Binary, RuntimeFailed, run_binary, runtime_registry
+from passlight.numerics.states import wrong_state
+from passlight.numerics.trails import MethodCall, Series, Trail
+from passlight.readers import pte
+
+PTE = ".pte"
+_LEAST_PATIENCE, _TIMES_THE_REFERENCE = 20.0, 2000
+"""Portable kernels can be a thousand times slower than PyTorch's, and that is no hang."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A program's trails by method, and its `.pte` if it has come that far."""
+
+    trails: Mapping[str, Trail]
+    keep_out: KeepOut
+    program: pte.Program | None = None
+    binary: Binary | None = None
+
+
+def _runtime_source(trail: Trail) -> Source:
+    targets = (row.target for row in trail.stages[-1].graph.rows)
+    return "delegate" if DELEGATE_CALL in map(target_name, targets) else "kernel"
+
+
+def _is_tagged_random(graph: Runnable) -> bool:
+    tags = (tag for row in graph.all_rows() for tag in getattr(row.target, "tags", ()))
+    return any(tag.name == "nondeterministic_seeded" for tag in tags)
+
+
+def _user_outputs(series: Series, results: Sequence[Sequence[Any]]) -> list[Any]:
+    """The runtime also returns the inputs that a method changes, ahead of its outputs."""
+    outputs: list[Any] = []
+    for call, result in zip(series.calls, results, strict=True):
+        kinds = [kind for kind, _ in series.trails[call.method].reference.outputs]
+        outputs += result[len(result) - kinds.count("USER_OUTPUT") :]
+    return outputs
+
+
+class _Check:
+    """One series of calls, from the reference to the root causes."""
+
+    def __init__(self, compiled: Compiled, series: Series, inputs: str) -> None:
+        self._compiled, self._series, self._inputs = compiled, series, inputs
+        self._method = series.calls[-1].method
+        self._trail = series.trails[self._method]
+        self._patience = _LEAST_PATIENCE
+
+    def progress(self, name: str) -> Progress:
+        return Progress(self._method, _runtime_source(self._trail), name)
+
+    def reference(self) -> Judge | str:
+        """The reference's judge, or else why there can be none."""
+        began = time.monotonic()
+        try:
+            judge = self._series.judge({})
+        except Exception as error:
+            return f"PyTorch cannot run the exported program: {summary_of(error)}"
+        self._patience += _TIMES_THE_REFERENCE * (time.monotonic() - began)
+        graphs = (self._series.trails[method].reference for method in self._series.methods)
+        if any(map(_is_tagged_random, graphs)) and judge.is_random():
+            return "the model draws random numbers"
+        return judge
+
+    def _boundaries(self, judge: Judge, pte_is_right: bool) -> Iterator[Finding]:
+        for method in self._series.methods:
+            for stage in (each for each in self._series.trails[method].stages if each.is_boundary):
+                yield (work := Progress(method, "pass", stage.graph.name))
+                try:
+                    judgement = judge.judge(self._series.run({method: stage.graph}))
+                except Exception as error:
+                    yield work.skipped(f"PyTorch cannot run this graph: {summary_of(error)}")
+                    continue
+                if judgement.wrong and pte_is_right:
+                    yield work.skipped("it means something else in PyTorch, and the .pte is right")
+                else:
+                    yield work.compared(judgement.gap, bool(judgement.wrong), self._inputs)
+
+    def _lowered(self) -> dict[str, Runnable]:
+        trails = self._series.trails
+        return {
+            name: trails[name].lowered or trails[name].stages[-1].graph
+            for name in self._series.methods
+        }
+
+    def _wrong_passes(self) -> Iterator[Finding]:
+        for method in self._series.methods:
+            yield Progress(method, "pass", "the search among the passes")
+            graphs = [stage.graph for stage in self._series.trails[method].stages]
+            yield from wrong_passes(self._series, method, graphs)
+
+    def _wrong_instructions(self, failed: bool) -> Iterator[Finding]:
+        for call, graph, state in self._series.steps(self._lowered()):
+            found = False
+            keep_out = self._compiled.keep_out
+            for finding in wrong_instructions(
+                call.method, graph, call.inputs, state, failed, keep_out
+            ):
+                found |= isinstance(finding, Mismatch)
+                yield finding
+            if found:
+                return
+
+    def _last_runnable(self) -> tuple[dict[str, Runnable], Judge]:
+        graphs = {name: self._series.trails[name].stages[-1].graph for name in self._series.methods}
+        try:
+            return graphs, self._series.judge(graphs)
+        except Exception:
+            return self._lowered(), self._series.judge(self._lowered())
+
+    def _causes(self, outputs: Sequence[Any] | None) -> Iterator[Finding]:
+        graphs, judge = self._last_runnable()
+        reference = self._series.judge({})
+        if reference.judge(judge.expected).wrong:
+            yield from self._wrong_passes()
+        if outputs is None or not judge.judge(outputs).wrong:
+            return
+        yield Progress(self._method, "state", "the search in the state")
+        in_state = list(wrong_state(self._series, graphs, outputs))
+        yield from in_state or self._wrong_instructions(failed=False)
+
+    def causes(self, outputs: Sequence[Any] | None, gap: Gap) -> Iterator[Finding]:
+        """The root causes of a gap, in the runtime's outputs or else in the last graph's."""
+        found = False
+        for finding in self._causes(outputs):
+            if isinstance(finding, Mismatch):
+                finding, found = (
+                    with_effect(replace(finding, method=finding.method or self._method), gap),
+                    True,
+                )
+            yield finding
+        if not found and outputs is not None:
+            is_stateful = any(self._series.buffers[method] for method in self._series.methods)
+            reason = (
+                "each delegate and kernel that can run alone is right, so the gap comes from how "
+                f"they are put together: {'the state, ' if is_stateful else ''}the memory plan, "
+                "control flow, or sizes that change"
+            )
+            source: Source = "state" if is_stateful else "pass"
+            yield with_effect(Mismatch(method=self._method, source=source, reason=reason), gap)
+
+    def _run_binary(self, work: Progress) -> Iterator[Finding | list[Any]]:
+        """Ends with the outputs, if there are any."""
+        program, binary = self._compiled.program, self._compiled.binary
+        if program is None or binary is None:
+            yield work.skipped("the script did not call to_executorch")
+            return
+        registry = runtime_registry()
+        for method in self._series.methods:
+            for gap in missing_from(registry, program.methods[method], ()):
+                yield work.skipped(gap.reason("this host's runtime"))
+                return
+        try:
+            yield _user_outputs(
+                self._series, run_binary(binary, self._series.calls, self._patience)
+            )
+        except RuntimeFailed as error:
+            reason = f"on {self._inputs}, {self._method} {error}"
+            yield work.skipped(reason)
+            yield from self.failure_causes(reason, error.is_crash)
+
+    def failure_causes(self, reason: str, is_crash: bool) -> Iterator[Finding]:
+        """What the runtime fails on. A crash is a mismatch, and an error that it returns a warning."""
+        for finding in self._wrong_instructions(failed=True):
+            if not isinstance(finding, Mismatch):
+                yield finding
+                continue
+            if is_crash:
+                yield replace(finding, effect=reason)
+            else:
+                yield RunWarning(
+                    method=finding.method,
+                    code="cannot_run",
+                    reason=finding.reason,
+                    hint=finding.hint,
+                    place=finding.place,
+                )
+            return
+        yield RunWarning(method=self._method, code="cannot_run", reason=reason)
+
+    def whole(self, searches: bool) -> Iterator[Finding]:
+        """Every boundary, the `.pte`, and if `searches` the causes."""
+        yield (work := self.progress(PTE))
+        if isinstance(judge := self.reference(), str):
+            yield work.skipped(judge)
+            return
+        if self._inputs == EXAMPLES:
+            yield from against_float(self._series, self._inputs, judge.expected)
+        outputs = None
+        for item in self._run_binary(work):
+            if isinstance(item, list):
+                outputs = item
+            else:
+                yield item
+        final = judge.judge(self._last_runnable()[1].expected if outputs is None else outputs)
+        yield from self._boundaries(judge, outputs is not None and not final.wrong)
+        if outputs is not None:
+            yield work.compared(final.gap, bool(final.wrong), self._inputs)
+        if final.wrong and searches:
+            yield from self.causes(outputs, final.gap)
+
+
+def check_examples(compiled: Compiled) -> Iterator[Finding]:
+    """Checks each method on the inputs that it was exported with."""
+    trails = {name: each for name, each in compiled.trails.items() if each.examples is not None}
+    for method in compiled.trails.keys() - trails.keys():
+        work = Progress(method, _runtime_source(compiled.trails[method]), PTE)
+        yield work.skipped("the exported program has no example inputs")
+    explained: set[str | None] = set()
+    for inputs, series in example_series(trails):
+        for finding in _Check(compiled, series, inputs).whole(explained.isdisjoint(series.methods)):
+            if isinstance(finding, Mismatch):
+                explained.add(finding.method)
+            yield finding
+
+
+def check_call(
+    compiled: Compiled,
+    calls: Sequence[MethodCall],
+    name: str,
+    wrong_input: Mismatch | None,
+    searches: bool,
+) -> Iterator[Finding]:
+    """Checks the last of the script's calls. The others are those that set its state.
+
+    `wrong_input` is the mismatch to give, should that call's outputs be wrong.
+    """
+    series, call = Series(compiled.trails, calls), calls[-1]
+    check = _Check(compiled, series, inputs := shapes_text(call.inputs))
+    yield (work := check.progress(name))
+    if isinstance(judge := check.reference(), str):
+        yield work.skipped(judge)
+        return
+    outputs = _user_outputs(series, [each.outputs or () for each in calls])
+    own = len(_user_outputs(Series(compiled.trails, [call]), [call.outputs or ()]))
+    judgement = judge.judge(outputs[len(outputs) - own :], len(outputs) - own)
+    if wrong_input is not None and judgement.wrong:
+        yield replace(work, source="input").compared(judgement.gap, True, inputs)
+        yield with_effect(wrong_input, judgement.gap)
+        return
+    yield work.compared(judgement.gap, bool(judgement.wrong), inputs)
+    if len(calls) == 1:
+        yield from against_float(series, inputs, judge.expected)
+    if judgement.wrong and searches:
+        yield from check.causes(outputs, judgement.gap)

@@ -1,0 +1,198 @@
+"""Finds the fewest ops of a wrong delegate that still show the gap.
+
+A backend fuses ops, so adding outputs to look inside would hide a wrong fusion. The delegate is cut
+instead: one node becomes its only output, and the backend compiles it again. Bisection finds a node
+whose cut is wrong while the cuts of all that it reads are right. That node is then tried alone, and
+with more and more of what comes before it, until the gap is back.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from passlight import text
+from passlight.events import Mismatch
+from passlight.graphs.ops import is_quantize_op, op_name
+from passlight.graphs.snapshot import Row
+from passlight.numerics.findings import (
+    Finding,
+    Progress,
+    about,
+    call_text,
+    on_inputs,
+    place_of,
+    short_name,
+)
+from passlight.numerics.gaps import Gap
+from passlight.numerics.pieces import PieceBuilder, has_tensors, values_in
+from passlight.numerics.runnables import inside
+from passlight.numerics.runtime import RuntimeFailed
+
+KeepOut = Callable[[str, str], str | None]
+"""From a backend's id and an op, how to keep that op out of its delegates."""
+
+_DEPTHS = (0, 1, 2, 3, 5, 8)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """What is wrong with a piece: a gap, or else how the runtime failed on it."""
+
+    gap: Gap | None = None
+    failure: str | None = None
+
+    def words(self) -> str:
+        """What follows the op in a reason."""
+        if self.gap is None:
+            return str(self.failure)
+        return f"gives {self.gap.oddity}" if self.gap.oddity else "is wrong"
+
+
+def _is_glue(row: Row) -> bool:
+    return row.target is operator.getitem or is_quantize_op(op_name(row.target))
+
+
+class DelegateSearch:
+    """The search in one delegate, on the inputs of one call."""
+
+    def __init__(self, lowered: Any, inputs: Sequence[Any], failed: bool) -> None:
+        """With `failed`, it looks for what the runtime fails on, and not for a gap."""
+        self._lowered, self._failed = lowered, failed
+        graph = inside(lowered)
+        self._values = values_in(graph, inputs, {})
+        self._rows = {row.node: row for row in graph.rows if row.node.op != "output"}
+        self._constant: set[Any] = set()
+        for node, row in self._rows.items():
+            if not graph.is_input(row) and self._constant.issuperset(row.inputs()):
+                self._constant.add(node)
+        self._outputs = graph.rows[-1].inputs()
+
+    def _is_computed(self, node: Any) -> bool:
+        return bool(node.op == "call_function") and has_tensors(self._values[node])
+
+    def _ancestry(self, nodes: Iterable[Any], depth: float = torch.inf) -> set[Any]:
+        """The nodes with what they read, up to `depth` ops further. Glue and constants are free."""
+        found: dict[Any, float] = {}
+        pending = [(node, depth + 1) for node in nodes]
+        while pending:
+            node, left = pending.pop()
+            row = self._rows[node]
+            is_free = _is_glue(row) or node in self._constant
+            # A static quantize op belongs to the op before it, and a dynamic one to the op after.
+            is_theirs = is_free and node not in self._constant and self._ends_an_op(row)
+            if not self._is_computed(node) or found.get(node, -1) >= left:
+                continue
+            if left < 1 and (not is_free or is_theirs):
+                continue
+            found[node] = left
+            pending += [(source, left - (not is_free)) for source in row.inputs()]
+        return set(found)
+
+    def _ends_an_op(self, row: Row) -> bool:
+        if row.target is operator.getitem:
+            return not _is_glue(self._rows[row.args[0]])
+        return ".quantize_" in (op_name(row.target) or "") and self._constant.issuperset(
+            row.inputs()[1:]
+        )
+
+    def _can_cut_at(self, node: Any) -> bool:
+        row = self._rows[node]
+        if node in self._constant or node.op != "call_function":
+            return False
+        if node in self._outputs or not isinstance(self._values[node], torch.Tensor):
+            return node in self._outputs
+        users = [self._rows[user] for user in node.users if user in self._rows]
+        is_quantized_next = any(_is_glue(user) and self._ends_an_op(user) for user in users)
+        return not is_quantized_next and (not _is_glue(row) or self._ends_an_op(row))
+
+    def _symptom(self, nodes: set[Any], output: Any) -> Symptom | None:
+        """None if the piece is right. Raises if the backend cannot take it."""
+        builder = PieceBuilder(self._values, self._constant)
+        for node, row in self._rows.items():
+            if node in nodes:
+                builder.add(row)
+        builder.give(self._rows[output])
+        piece = builder.build()
+        judge = piece.judge()
+        try:
+            judgement = judge.judge(piece.delegated(self._lowered, judge.expected).run())
+        except RuntimeFailed as error:
+            if self._failed:
+                return Symptom(failure=str(error))
+            raise
+        return Symptom(judgement.gap) if judgement.wrong and not self._failed else None
+
+    def _bisect(self, method: str) -> Iterator[Progress | tuple[Any, Symptom]]:
+        """Each wrong cut that is found is earlier than the one before."""
+        suspects = [node for node in self._rows if self._can_cut_at(node)]
+        while suspects:
+            left = text.plural(len(suspects), "op")
+            yield Progress(
+                method, "delegate", f"the search in {self._lowered.backend_id} ({left} left)"
+            )
+            node = suspects[(len(suspects) - 1) // 2]
+            ancestry = self._ancestry([node])
+            try:
+                symptom = self._symptom(ancestry, node)
+            except Exception:
+                suspects.remove(node)
+                continue
+            if symptom is None:
+                suspects = [each for each in suspects if each not in ancestry]
+            else:
+                yield node, symptom
+                suspects = [each for each in suspects if each in ancestry and each is not node]
+
+    def _fewest(self, node: Any, symptom: Symptom) -> tuple[list[Row], Symptom]:
+        """The ops of the smallest piece that ends at this node and is wrong."""
+        nodes = self._ancestry([node])
+        for depth in _DEPTHS:
+            fewer = self._ancestry([node], depth)
+            if fewer == nodes:
+                break
+            try:
+                found = self._symptom(fewer, node)
+            except Exception:
+                continue
+            if found is not None:
+                nodes, symptom = fewer, found
+                break
+        rows = [row for each, row in self._rows.items() if each in nodes - self._constant]
+        return [row for row in rows if not _is_glue(row)] or rows, symptom
+
+    def _mismatch(self, rows: list[Row], symptom: Symptom) -> Mismatch:
+        *earlier, row = rows
+        args = [self._values[node] for node in row.inputs()]
+        what = f"{call_text(row)}{on_inputs(args)}"
+        if not earlier:
+            return about(row, args, "delegate", f"{what} {symptom.words()}, even alone")
+        lines = [(short_name(each), place_of(each).model_line) for each in reversed(earlier)]
+        before = text.some((f"{name} (line {line})" if line else name for name, line in lines), 3)
+        reason = f"{what} is right alone, and {symptom.words()} after {before}"
+        return about(row, args, "delegate", reason)
+
+    def run(self, method: str, symptom: Symptom, keep_out: KeepOut) -> Iterator[Finding]:
+        """Its progress, and then one mismatch. `symptom` is the whole delegate's."""
+        backend, first = self._lowered.backend_id, None
+        for item in self._bisect(method):
+            if isinstance(item, Progress):
+                yield item
+            else:
+                first = item
+        if first is None:
+            ops = text.some(
+                dict.fromkeys(
+                    short_name(row) for row in self._rows.values() if row.node.op == "call_function"
+                ),
+                5,
+            )
+            reason = f"the delegate of {ops} {symptom.words()}, though no cut of it is"
+            yield Mismatch(method=method, source="delegate", backend=backend, reason=reason)
+            return
+        found = self._mismatch(*self._fewest(*first))
+        yield replace(
+            found, method=method, backend=backend, hint=keep_out(backend, found.place.op or "")
+        )

@@ -1,0 +1,85 @@
+"""What a search sends back to the script's process, and the words for an op in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from passlight import text
+from passlight.compat.pytorch import schema_of
+from passlight.events import Mismatch, NumericsCompared, Place, QuantizationSite, RunWarning
+from passlight.events.numerics import Source
+from passlight.graphs.ops import op_name, target_name
+from passlight.graphs.places import node_place
+from passlight.graphs.snapshot import Row, argument_text
+from passlight.graphs.tensors import is_tensor, tensors_in, typed_layout
+from passlight.numerics.gaps import Gap
+from passlight.numerics.runnables import flat
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Work that is about to begin. It is what gets `skipped` if time runs out."""
+
+    method: str | None
+    source: Source
+    name: str
+
+    def skipped(self, reason: str) -> NumericsCompared:
+        """The record for when it cannot be done."""
+        return NumericsCompared(**vars(self), verdict="skipped", reason=reason)
+
+    def compared(self, gap: Gap, differs: bool, inputs: str) -> NumericsCompared:
+        """The record for when it has been."""
+        return NumericsCompared(
+            **vars(self),
+            verdict="differs" if differs else "same",
+            inputs=inputs,
+            sqnr_db=gap.sqnr_db,
+            max_error=gap.max_error,
+            non_finite=gap.non_finite,
+            reason=gap.words() if differs else None,
+        )
+
+
+Finding = Progress | NumericsCompared | Mismatch | QuantizationSite | RunWarning
+
+
+def with_effect(mismatch: Mismatch, gap: Gap) -> Mismatch:
+    """The mismatch, with what it does to the model's output."""
+    return replace(mismatch, effect=gap.words(), sqnr_db=gap.sqnr_db, max_error=gap.max_error)
+
+
+def short_name(row: Row) -> str:
+    """`hardtanh`, for `aten.hardtanh.default`."""
+    name = target_name(row.target)
+    return name.split(".")[1] if "." in name else name
+
+
+def place_of(row: Row) -> Place:
+    """The node's place, with the op that it had when the snapshot was taken."""
+    return replace(node_place(row.node), op=op_name(row.target))
+
+
+def call_text(row: Row) -> str:
+    """The op with the arguments that are neither tensors nor their defaults."""
+    parameters = getattr(schema_of(row.target), "arguments", ())
+    given = dict(zip((each.name for each in parameters), row.args, strict=False)) | row.kwargs
+    shown = []
+    for parameter in parameters:
+        value = given.get(parameter.name)
+        has_nodes = any(type(each).__name__ == "Node" for each in flat(value))
+        if value is not None and not has_nodes and value != parameter.default_value:
+            shown.append(f"{parameter.name}={argument_text(value, str)}")
+    return f"{short_name(row)}({', '.join(shown)})" if shown else short_name(row)
+
+
+def on_inputs(values: Sequence[Any]) -> str:
+    """Such as ` on float32[1, 3, 6, 5] channels_last`. Empty if there is no tensor."""
+    types = [typed_layout(each) for each in flat(values) if is_tensor(each)]
+    return f" on {text.some(types, 3)}" if types else ""
+
+
+def about(row: Row, args: Sequence[Any], source: Source, reason: str) -> Mismatch:
+    """A mismatch at this node, whose positional arguments had these values."""
+    tensors = tensors_in(flat(args))[:8]
+    return Mismatch(source=source, reason=reason, tensors=tensors, place=place_of(row))

@@ -1,0 +1,113 @@
+"""Decides whether a gap is a fault, or only what any right implementation may differ by.
+
+A gap above the floor for the graph's least precise dtype is no fault. Below it, the graph may just
+be sensitive: it quantizes, subtracts near equals, or picks among near ties. So the reference runs
+again with a rounding error on every op, and with some quantized values one step off. A gap is a
+fault only if it is well beyond what that does to the output.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from passlight.graphs.ops import op_name
+from passlight.graphs.snapshot import Row
+from passlight.numerics.gaps import Gap, gap_between, worst
+from passlight.numerics.runnables import Visit, flat
+
+_FLOORS_DB = {torch.float16: 40.0, torch.bfloat16: 25.0}
+_FLOAT32_FLOOR_DB = 90.0
+_MARGIN_DB = 8.0
+_TRIALS = 3
+_STEPS_OFF = 0.08
+"""The share of quantized values that is moved, which is as much noise as quantizing itself adds."""
+
+
+def _is_quantizing(row: Row) -> bool:
+    op = op_name(row.target) if row.node.op == "call_function" else None
+    return op is not None and ".quantize_" in op
+
+
+def _stepped(codes: Any) -> Any:
+    share = max(_STEPS_OFF, 8 / codes.numel())
+    steps = (torch.rand(codes.shape) < share) * (2 * torch.randint(2, codes.shape) - 1)
+    # The least value is often a ReLU's zero, which every implementation gets right.
+    steps *= (codes > codes.min()) | (codes.min() == codes.max())
+    limits = torch.iinfo(codes.dtype)
+    return torch.empty_like(codes).copy_((codes + steps).clamp(limits.min, limits.max))
+
+
+def _rounded_otherwise(row: Row, args: Any, value: Any) -> Any:
+    if row.node.op != "call_function" or type(value) is not torch.Tensor or not value.numel():
+        return value
+    if _is_quantizing(row) and not value.is_floating_point():
+        return _stepped(value)
+    given = [each for each in flat(args) if type(each) is torch.Tensor]
+    is_alias = any(
+        each.untyped_storage().data_ptr() == value.untyped_storage().data_ptr() for each in given
+    )
+    if is_alias or not value.is_floating_point():
+        return value
+    error = 2 * torch.finfo(value.dtype).eps * torch.randn(value.shape, dtype=torch.float64)
+    # A whole number is usually exact everywhere, and an index is often made from one.
+    moved = torch.where(value == value.round(), value, (value * (1 + error)).to(value.dtype))
+    return torch.empty_like(value).copy_(moved)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """The worst gap among some outputs, or among the wrong ones if there are any."""
+
+    gap: Gap
+    wrong: Sequence[int]
+    """The positions of the outputs that are wrong."""
+
+
+class Judge:
+    """Runs a reference, and judges other results against its own."""
+
+    def __init__(self, run: Callable[[Visit | None], list[Any]], rows: Iterable[Row]) -> None:
+        """`rows` are those of the graph that `run` runs."""
+        self._run = run
+        dtypes = {getattr(value, "dtype", None) for row in rows for value in flat(row.value)}
+        self._floor_db = min(_FLOORS_DB.get(dtype, _FLOAT32_FLOOR_DB) for dtype in {None, *dtypes})
+        torch.manual_seed(0)
+        self.expected = run(None)
+
+    def is_random(self) -> bool:
+        """Whether the reference itself gives something else with another seed."""
+        torch.manual_seed(1)
+        return any(
+            gap_between(*pair).max_error
+            for pair in zip(self.expected, self._run(None), strict=True)
+        )
+
+    @functools.cached_property
+    def _noise(self) -> list[Gap]:
+        trials = []
+        for seed in range(_TRIALS):
+            torch.manual_seed(seed)
+            # A disturbed value may be an index that is then out of range.
+            with contextlib.suppress(IndexError, RuntimeError):
+                trials.append(list(map(gap_between, self.expected, self._run(_rounded_otherwise))))
+        return list(map(worst, zip(*trials, strict=True))) or [Gap()] * len(self.expected)
+
+    def _is_fault(self, position: int, gap: Gap) -> bool:
+        if gap.oddity is None and gap.sqnr_db >= self._floor_db:
+            return False
+        noise = self._noise[position]
+        if gap.non_finite:
+            return gap.non_finite > 2 * noise.non_finite
+        if gap.wrong_integers and not noise.wrong_integers:
+            return True
+        return noise.non_finite > 0 or gap.sqnr_db < noise.sqnr_db - _MARGIN_DB
+
+    def judge(self, results: Sequence[Any], first: int = 0) -> Judgement:
+        """`results` stand for the reference's from position `first` on, and may end before them."""
+        gaps = dict(enumerate(map(gap_between, self.expected[first:], results), first))
+        wrong = [position for position, gap in gaps.items() if self._is_fault(position, gap)]
+        return Judgement(worst(gaps[position] for position in wrong or gaps), wrong)

@@ -1,0 +1,159 @@
+"""A graph as it was at one moment, with all that is needed to run it later.
+
+Passes change graphs and weights in place, and an exported program shares its buffers with the
+user's module. So a `Runnable` has a snapshot of the graph and copies of the weights. Equal weights
+are copied once, however many stages hold them.
+"""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from passlight.compat.pytorch import leaves_of
+from passlight.graphs.ops import is_delegate_call
+from passlight.graphs.snapshot import Row, Snapshot, attribute_of
+
+State = dict[str, Any]
+"""The buffers that a program changes, by their path in the model."""
+
+Visit = Callable[[Row, Any, Any], Any]
+"""Sees each node with its arguments and its value, and gives the value to go on with."""
+
+
+class Weights:
+    """Copies of tensors, which last as long as some `Runnable` holds them."""
+
+    def __init__(self) -> None:
+        self._copies: dict[object, list[weakref.ref[Any]]] = defaultdict(list)
+
+    def copy_of(self, value: Any) -> Any:
+        """A copy that nothing else changes. Whatever is no plain tensor stays as it is."""
+        if (
+            type(value) not in (torch.Tensor, torch.nn.Parameter)
+            or value.is_meta
+            or value.is_sparse
+        ):
+            return value
+        tensor = value.detach()
+        alike = self._copies[tensor.dtype, tensor.shape, tensor.stride()]
+        alike[:] = [held for held in alike if held() is not None]
+        for copy in (held() for held in alike):
+            if copy is not None and torch.equal(copy, tensor):
+                return copy
+        copy = tensor.clone()
+        alike.append(weakref.ref(copy))
+        return copy
+
+
+@dataclass(frozen=True, eq=False)
+class Runnable:
+    """One stage of one method."""
+
+    name: str
+    graph: Snapshot
+    constants: Mapping[str, Any]
+    """By the target of a placeholder, a `get_attr` or a `call_module`."""
+    buffers: Mapping[str, str] = field(default_factory=dict)
+    """For those that are buffers, their path in the model."""
+    outputs: Sequence[tuple[str, str | None]] = ()
+    """The kind of each output, and the buffer that it updates. Empty if all are the user's."""
+
+    @classmethod
+    def of(
+        cls, name: str, module: Any, program: Any = None, copy: Callable[[Any], Any] = lambda v: v
+    ) -> "Runnable":
+        """`module`'s graph. `program` says what its placeholders hold, if it has lifted weights."""
+        graph, constants = Snapshot(module), {}
+        for row in graph.graphs[""]:
+            if row.node.op in ("get_attr", "call_module"):
+                constants[row.target] = copy(attribute_of(module, row.node))
+        if program is None:
+            return cls(name, graph, constants, {path: path for path, _ in module.named_buffers()})
+        held, signature = {**program.constants, **program.state_dict}, program.graph_signature
+        for spec in signature.input_specs:
+            if spec.kind.name != "USER_INPUT":
+                constants[spec.arg.name] = copy(held.get(spec.target, torch.empty(0)))
+        outputs = [(spec.kind.name, spec.target) for spec in signature.output_specs]
+        return cls(name, graph, constants, dict(signature.inputs_to_buffers), outputs)
+
+    @property
+    def rows(self) -> list[Row]:
+        """The main graph's."""
+        return self.graph.graphs[""]
+
+    def is_input(self, row: Row) -> bool:
+        """Whether the caller fills it."""
+        return bool(row.node.op == "placeholder" and row.target not in self.constants)
+
+    def all_rows(self) -> list[Row]:
+        """Those of the branches and of the delegates too."""
+        rows = list(self.graph.rows)
+        for value in self.constants.values():
+            if hasattr(value, "original_module"):
+                rows += Snapshot(value.original_module.graph_module).rows
+        return rows
+
+    def run(self, inputs: Sequence[Any], state: State, visit: Visit | None = None) -> list[Any]:
+        """The user's outputs. It updates `state`, and leaves the inputs as they are."""
+        rows, values = self.rows, dict[Any, Any]()
+        takers = [row.node for row in rows if self.is_input(row)]
+        if len(takers) != len(inputs):
+            raise TypeError(f"the graph takes {len(takers)} inputs, not {len(inputs)}")
+        given = dict(zip(takers, map(cloned, inputs), strict=True))
+        last_use = {source: row.node for row in rows for source in row.inputs()}
+        for row in rows:
+            args, kwargs = torch.fx.node.map_arg((row.args, row.kwargs), values.__getitem__)
+            if row.node.op == "output":
+                return self._user_outputs(flat(args[0]), state)
+            if row.node in given:
+                value = given[row.node]
+            else:
+                value = self._evaluate(row, args, kwargs, state, visit)
+            values[row.node] = value if visit is None else visit(row, args, value)
+            for source in row.inputs():
+                if last_use[source] is row.node:
+                    values.pop(source, None)
+        return []
+
+    def _evaluate(self, row: Row, args: Any, kwargs: Any, state: State, visit: Visit | None) -> Any:
+        kind = row.node.op
+        if kind in ("placeholder", "get_attr"):
+            return state.get(self.buffers.get(row.target, ""), self.constants[row.target])
+        if kind == "call_module":
+            return self.constants[row.target](*args, **kwargs)
+        if kind == "call_method":
+            return getattr(args[0], row.target)(*args[1:], **kwargs)
+        if is_delegate_call(row.node):
+            return inside(args[0]).run(args[1:], state, visit)
+        return row.target(*args, **kwargs)
+
+    def _user_outputs(self, values: list[Any], state: State) -> list[Any]:
+        if not self.outputs:
+            return values
+        outputs = []
+        for (kind, target), value in zip(self.outputs, values, strict=True):
+            if kind == "BUFFER_MUTATION" and target is not None:
+                state[target] = value.clone()
+            elif kind in ("USER_OUTPUT", "LOSS_OUTPUT"):
+                outputs.append(cloned(value))
+        return outputs
+
+
+def inside(lowered: Any) -> Runnable:
+    """The graph that a delegate was made from, which is its reference."""
+    program = lowered.original_module
+    return Runnable.of(lowered.backend_id, program.graph_module, program)
+
+
+def cloned(value: Any) -> Any:
+    """A copy of a tensor, in the same layout. Anything else as it is."""
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
+
+
+def flat(value: Any) -> list[Any]:
+    """The items of nested lists, tuples and dicts."""
+    return list(leaves_of(value))

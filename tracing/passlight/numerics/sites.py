@@ -1,0 +1,190 @@
+"""The places at which a prepared model is quantized, and running it with only some of them on.
+
+On the graph from `prepare_pt2e`, each observer is replaced by fake quantization with its own
+parameters, or by nothing. With all of them on, the output is that of `convert_pt2e`.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from passlight.events import Place
+from passlight.graphs.snapshot import Row
+from passlight.numerics.findings import place_of, short_name
+from passlight.numerics.runnables import Runnable, cloned
+
+_ANNOTATION = "quantization_annotation"
+
+
+def _is_observer(module: Any) -> bool:
+    return hasattr(module, "calculate_qparams")
+
+
+@dataclass(frozen=True)
+class Observed:
+    """A calibrated model, as it went into `convert_pt2e`."""
+
+    graph: Runnable
+    inputs: Sequence[Sequence[Any]]
+    """The first of the script's calibration inputs."""
+    can_filter: bool
+    """Whether its quantizer has `set_filter_function`."""
+
+
+@dataclass(eq=False)
+class Site:
+    """One scale, with the tensors that share it."""
+
+    observer: Any
+    rows: list[Row] = field(default_factory=list)
+    """The observer's nodes."""
+
+    def __post_init__(self) -> None:
+        self._inner = getattr(self.observer, "activation_post_process", self.observer)
+
+    @functools.cached_property
+    def _parameters(self) -> tuple[Any, Any] | None:
+        is_static = not self.observer.dtype.is_floating_point and not self.observer.is_dynamic
+        return self.observer.calculate_qparams() if is_static else None
+
+    @property
+    def scale(self) -> float | None:
+        """None where each call chooses its own."""
+        return float(f"{float(self._parameters[0].max()):.4g}") if self._parameters else None
+
+    @property
+    def range(self) -> tuple[float, float] | None:
+        """The least and the greatest value that the observer saw."""
+        low, high = (getattr(self._inner, name, torch.empty(0)) for name in ("min_val", "max_val"))
+        if not low.numel() or not (low.isfinite().all() and high.isfinite().all()):
+            return None
+        return float(f"{float(low.min()):.4g}"), float(f"{float(high.max()):.4g}")
+
+    def quantized(self, value: Any) -> Any:
+        """The tensor after a trip through the integers."""
+        if self.observer.dtype.is_floating_point:
+            return value.to(self.observer.dtype).to(value.dtype)
+        least, greatest = self._inner.quant_min, self._inner.quant_max
+        if self._parameters is None:
+            low, high = value.min().clamp(max=0), value.max().clamp(min=0)
+            scale = ((high - low) / (greatest - least)).clamp(min=torch.finfo(torch.float32).eps)
+            zero = (least - low / scale).round()
+        else:
+            scale, zero = self._parameters
+            if scale.numel() > 1:
+                shape = [1] * value.dim()
+                shape[getattr(self._inner, "ch_axis", 0)] = -1
+                scale, zero = scale.reshape(shape), zero.reshape(shape)
+        codes = ((value * (1 / scale)).round() + zero).clamp(least, greatest)
+        return ((codes - zero) * scale).to(value.dtype).reshape(value.shape)
+
+
+class Simulation:
+    """The sites of an observed model, which runs with any of them on."""
+
+    def __init__(self, observed: Observed) -> None:
+        graph = observed.graph
+        self.rows = {row.node: row for row in graph.rows}
+        self._users = defaultdict(list)
+        for row in graph.rows:
+            for source in row.inputs():
+                self._users[source].append(row)
+        self._site_of: dict[Any, Site] = {}
+        self.sites = self._find_sites(graph)
+        passing = {row.target: lambda value: value for site in self.sites for row in site.rows}
+        self._graph = replace(graph, constants={**graph.constants, **passing})
+        self._mutated: list[str] | None = None
+
+    def _find_sites(self, graph: Runnable) -> list[Site]:
+        sites: dict[int, Site] = {}
+        for row in graph.rows:
+            if row.node.op == "call_module" and _is_observer(module := graph.constants[row.target]):
+                source = self.rows[row.args[0]]
+                # After a dropout, which does nothing here, the same tensor is quantized again.
+                twin = (
+                    self._site_of.get(source.args[0]) if "dropout" in short_name(source) else None
+                )
+                site = self._site_of[row.node] = sites.setdefault(id(module), twin or Site(module))
+                site.rows.append(row)
+        return list(dict.fromkeys(sites.values()))
+
+    def run(
+        self,
+        inputs: Sequence[Any],
+        on: Collection[Site],
+        see: Callable[[Site, Row, Any], None] | None = None,
+    ) -> list[Any]:
+        """The outputs, with these sites quantized. `see` gets each site's tensors before that."""
+
+        def visit(row: Row, _: Any, value: Any) -> Any:
+            site = self._site_of.get(row.node)
+            if site is None or not isinstance(value, torch.Tensor) or not value.is_floating_point():
+                return value
+            if see is not None:
+                see(site, row, value)
+            return site.quantized(value) if site in on else value
+
+        constants = self._graph.constants
+        paths = (
+            self._graph.buffers.keys() & constants.keys()
+            if self._mutated is None
+            else self._mutated
+        )
+        state = {path: cloned(constants[path]) for path in paths}
+        outputs = self._graph.run(inputs, state, visit)
+        if self._mutated is None:
+            self._mutated = [
+                path for path in state if not torch.equal(state[path], constants[path])
+            ]
+        return outputs
+
+    def describe(self, row: Row) -> tuple[str, Place]:
+        """Which tensor an observer's node sees, and its place. An input has that of its reader."""
+        source = self.rows[row.args[0]]
+        if source.node.op == "call_function":
+            return f"the output of {short_name(source)}", place_of(source)
+        reader = next(
+            (each for each in self._users[row.node] if each.node.op == "call_function"), None
+        )
+        what = "the input" if source.node.op == "placeholder" else "the weight"
+        return f"{what} {source.target}", place_of(reader) if reader else Place()
+
+    def owners(self, site: Site) -> list[Row]:
+        """The ops whose annotations ask for this site. It goes once the quantizer skips them all."""
+        found = []
+        for row in site.rows:
+            source = self.rows[row.args[0]]
+            if getattr(source.node.meta.get(_ANNOTATION), "output_qspec", None) is not None:
+                found.append(source)
+                if not source.node.meta[_ANNOTATION].input_qspec_map and source.inputs():
+                    # An activation is annotated as one with the op before it.
+                    found.append(self.rows[source.inputs()[0]])
+            for user in self._users[row.node]:
+                if getattr(user.node.meta.get(_ANNOTATION), "input_qspec_map", None):
+                    found.append(user)
+        return [
+            row
+            for row in found
+            if row.node.op == "call_function" and not self._only_shares(row, site)
+        ]
+
+    def _only_shares(self, row: Row, site: Site) -> bool:
+        """A view is annotated because the op before it is, and not by the quantizer's choice."""
+        around = [*row.inputs(), *(user.node for user in self._users[row.node])]
+        return len(row.inputs()) == 1 and all(self._site_of.get(node) is site for node in around)
+
+    def follows(self, site: Site, earlier: Collection[Site]) -> bool:
+        """Whether this site's tensor is computed from that of any of the others."""
+        seen, pending = set[Any](), [site.rows[0].node]
+        while pending:
+            node = pending.pop()
+            if self._site_of.get(node) in earlier:
+                return True
+            fresh = set(self.rows[node].inputs()) - seen
+            seen |= fresh
+            pending += fresh
+        return False

@@ -1,0 +1,70 @@
+"""Finds out whether wrong outputs come from state.
+
+The runtime does not show its buffers. So the reference is run with each fault that state can have,
+and the one that gives the runtime's own outputs is the cause. This comes before any search for an
+op, since wrong state looks like a wrong kernel.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from passlight import text
+from passlight.events import Mismatch
+from passlight.explain.hints import HINTS, Problem, first_hint, initialize_hint
+from passlight.numerics.runnables import Runnable
+from passlight.numerics.trails import Series, StateFaults
+
+_MOST_TRIED_ALONE = 16
+_REASONS = {
+    "zeroed": "{} starts at zero: the .pte does not hold the initial value of a buffer that changes",
+    "not_written": "{} is not written back, so every call starts from the same value",
+    "not_shared": "{} is not shared: what one method stores, the other does not see",
+}
+
+
+def _candidates(paths: Sequence[str], nonzero: frozenset[str]) -> Iterator[StateFaults]:
+    groups = [frozenset(paths), *(frozenset([path]) for path in paths[:_MOST_TRIED_ALONE])]
+    if nonzero:
+        yield StateFaults(nonzero)
+    for zeroed in dict.fromkeys([frozenset[str](), nonzero]):
+        for group in dict.fromkeys(groups):
+            yield StateFaults(zeroed, not_shared=group)
+            yield StateFaults(zeroed, not_written=group)
+
+
+def _fewest(faults: StateFaults, explains: Callable[[StateFaults], bool]) -> StateFaults:
+    for kind, paths in vars(faults).items():
+        for path in sorted(paths)[:_MOST_TRIED_ALONE]:
+            fewer = replace(faults, **{kind: getattr(faults, kind) - {path}})
+            faults = fewer if explains(fewer) else faults
+    return faults
+
+
+def wrong_state(
+    series: Series, graphs: Mapping[str, Runnable], outputs: Sequence[Any]
+) -> Iterator[Mismatch]:
+    """A mismatch for each fault of state that it takes to give these outputs."""
+    buffers = {path: each for name in series.methods for path, each in series.buffers[name].items()}
+    saved = {path for trail in series.trails.values() for path in trail.saved}
+    nonzero = frozenset(path for path, each in buffers.items() if each.initial.bool().any()) - saved
+
+    def explains(faults: StateFaults) -> bool:
+        return not series.judge(graphs, faults).judge(outputs).wrong
+
+    found = next(filter(explains, _candidates(list(buffers), nonzero)), None) if buffers else None
+    if found is None:
+        return
+    for kind, paths in vars(_fewest(found, explains)).items():
+        if not (names := [path for path in buffers if path in paths]):
+            continue
+        hints = {
+            "zeroed": initialize_hint(names),
+            "not_shared": first_hint(HINTS, Problem("unshared_state")),
+        }
+        yield Mismatch(
+            source="state",
+            reason=_REASONS[kind].format(f"the buffer {text.some(names, 3)}"),
+            hint=hints.get(kind),
+            place=buffers[names[0]].place,
+        )

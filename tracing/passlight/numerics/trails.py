@@ -1,0 +1,158 @@
+"""The stages that one method went through, and running a series of calls on any of them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from passlight.events import Place
+from passlight.numerics.judging import Judge
+from passlight.numerics.runnables import Runnable, State, Visit, cloned
+
+if TYPE_CHECKING:
+    from passlight.numerics.sites import Observed
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A method's graph after one pass, or at a boundary such as `edge`."""
+
+    graph: Runnable
+    is_boundary: bool = False
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A buffer that a method changes."""
+
+    initial: Any
+    place: Place
+    """Where it is changed."""
+    identity: int
+    """The same in every method that was exported from the same tensor."""
+
+
+@dataclass(frozen=True)
+class Trail:
+    """One method on its way to a `.pte`. Its first stage is the reference."""
+
+    stages: tuple[Stage, ...]
+    examples: Sequence[Any] | None
+    identities: Mapping[str, int]
+    """Of each buffer's tensor, by its path."""
+    mutated: Mapping[str, Place] = field(default_factory=dict)
+    saved: Mapping[str, Any] = field(default_factory=dict)
+    """The initial values that the `.pte` holds for mutated buffers."""
+    lowered: Runnable | None = None
+    """What went into `to_executorch`: the delegates and the kernels, as the partitioners left them.
+    """
+    observed: "Observed | None" = None
+    """The float model with its observers, if this one was converted from it."""
+    in_float: Runnable | None = None
+    """The reference with the weights from before `quantize_`."""
+
+    @property
+    def reference(self) -> Runnable:
+        """The exported program."""
+        return self.stages[0].graph
+
+    def then(self, graph: Runnable, is_boundary: bool = False) -> "Trail":
+        """The trail with one more stage."""
+        return replace(self, stages=(*self.stages, Stage(graph, is_boundary)))
+
+    def buffer_values(self) -> dict[str, Any]:
+        """Each buffer as it was at export."""
+        reference = self.reference
+        return {path: reference.constants[name] for name, path in reference.buffers.items()}
+
+
+@dataclass(frozen=True)
+class MethodCall:
+    """One call, with what the real runtime gave for it if the script made it."""
+
+    method: str
+    inputs: Sequence[Any]
+    outputs: Sequence[Any] | None = None
+
+
+@dataclass(frozen=True)
+class StateFaults:
+    """Ways to get state wrong on purpose, to see whether that is what the runtime does."""
+
+    zeroed: frozenset[str] = frozenset()
+    not_written: frozenset[str] = frozenset()
+    not_shared: frozenset[str] = frozenset()
+
+
+NO_FAULTS = StateFaults()
+
+
+class Series:
+    """Calls that run one after another on one loaded program, whose state they share."""
+
+    def __init__(self, trails: Mapping[str, Trail], calls: Sequence[MethodCall]) -> None:
+        self.trails = trails
+        self.calls = calls
+        changed = {
+            trail.identities.get(path): place
+            for trail in trails.values()
+            for path, place in trail.mutated.items()
+        }
+        self.buffers = {
+            method: {
+                path: Buffer(trail.saved.get(path, value), changed[identity], identity)
+                for path, value in trail.buffer_values().items()
+                if (identity := trail.identities[path]) in changed
+            }
+            for method, trail in trails.items()
+        }
+        """By method and path."""
+
+    def steps(
+        self, graphs: Mapping[str, Runnable], faults: StateFaults = NO_FAULTS
+    ) -> Iterator[tuple[MethodCall, Runnable, State]]:
+        """Each call with its graph and its state, which the caller runs before it asks for the
+        next.
+
+        A method that `graphs` lacks runs its reference.
+        """
+        values: dict[tuple[int, str | None], Any] = {}
+        for call in self.calls:
+            buffers, state = self.buffers[call.method], {}
+            keys = {
+                path: (buffer.identity, call.method if path in faults.not_shared else None)
+                for path, buffer in buffers.items()
+            }
+            for path, buffer in buffers.items():
+                initial = buffer.initial
+                state[path] = cloned(
+                    values.get(
+                        keys[path], torch.zeros_like(initial) if path in faults.zeroed else initial
+                    )
+                )
+            yield call, graphs.get(call.method, self.trails[call.method].reference), state
+            values |= {keys[path]: state[path] for path in buffers.keys() - faults.not_written}
+
+    def run(
+        self,
+        graphs: Mapping[str, Runnable],
+        visit: Visit | None = None,
+        faults: StateFaults = NO_FAULTS,
+    ) -> list[Any]:
+        """The outputs of all calls, and after them the state that each call left."""
+        outputs, states = [], []
+        for call, graph, state in self.steps(graphs, faults):
+            outputs += graph.run(call.inputs, state, visit)
+            states += [state[path] for path in self.buffers[call.method]]
+        return [*outputs, *states]
+
+    def judge(self, graphs: Mapping[str, Runnable], faults: StateFaults = NO_FAULTS) -> Judge:
+        """A judge whose reference is this series on these graphs."""
+        rows = [row for method in self.methods for row in self.trails[method].reference.all_rows()]
+        return Judge(lambda visit: self.run(graphs, visit, faults), rows)
+
+    @property
+    def methods(self) -> list[str]:
+        """Those that are called."""
+        return list(dict.fromkeys(call.method for call in self.calls))

@@ -1,0 +1,81 @@
+"""Has a model's quantization checked, and remembers the float model for later comparisons."""
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from passlight.compat.pytorch import leaves_of
+from passlight.observers.searches import Searches
+from passlight.probes.compile.quantizers import Calibration
+from passlight.probes.compile.steps import ExportStep, QuantizeStep, RewriteStep
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Observer, Tracing
+
+if TYPE_CHECKING:
+    from passlight.numerics.sites import Observed
+
+
+class QuantizationChecks(Observer):
+    """PT2E is checked just before `convert_pt2e`, which drops the float weights."""
+
+    NAME = "quantization_checks"
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self.converted: weakref.WeakKeyDictionary[Any, Observed] = weakref.WeakKeyDictionary()
+        """The observed model behind each converted one."""
+        self.float_weights: dict[int, Any] = {}
+        """By the id of each weight that `quantize_` made, the one that it replaced."""
+        self._before: Any = None
+        self._can_filter = False
+        self._examples: list[list[Any]] = []
+
+    def before(self, step: Step) -> None:
+        if not self.tracing.wants("numerics"):
+            return
+        if isinstance(step, QuantizeStep):
+            self._before = dict(step.model.named_parameters())
+        elif isinstance(step, RewriteStep) and step.name == "convert_pt2e":
+            self._before = self._check_calibration(step.call.argument(0, "model"))
+        elif isinstance(step, RewriteStep) and step.name.startswith("prepare"):
+            self._can_filter = hasattr(step.call.argument(1, "quantizer"), "set_filter_function")
+
+    def after(self, step: Step) -> None:
+        if not self.tracing.wants("numerics"):
+            return
+        if isinstance(step, ExportStep) and step.call.result.example_inputs is not None:
+            self._examples = [leaves_of(step.call.result.example_inputs)]
+        elif isinstance(step, QuantizeStep):
+            self._check_weights(self._before, dict(step.model.named_parameters()))
+            self._before = None
+        elif isinstance(step, RewriteStep) and step.name == "convert_pt2e":
+            self.converted[step.call.result], self._before = self._before, None
+
+    def _check_calibration(self, model: Any) -> "Observed":
+        from passlight.numerics import quantization
+        from passlight.numerics.findings import Progress
+        from passlight.numerics.runnables import Runnable
+        from passlight.numerics.sites import Observed
+
+        searches = self.tracing.state(Searches)
+        seen = self.tracing.state(Calibration).inputs.pop(model, None)
+        graph = Runnable.of("float", model, copy=searches.weights.copy_of)
+        observed = Observed(graph, seen or self._examples, self._can_filter)
+        inputs = "the calibration inputs" if seen else "export's examples"
+        first = Progress(None, "quantization", quantization.NAME)
+        searches.run(first, lambda: quantization.check_calibration(observed, inputs))
+        return observed
+
+    def _check_weights(self, before: dict[str, Any], after: dict[str, Any]) -> None:
+        from passlight.numerics.findings import Progress
+        from passlight.numerics.weights import check_weights
+
+        pairs = {
+            path: (old, after[path])
+            for path, old in before.items()
+            if after.get(path, old) is not old
+        }
+        for old, new in pairs.values():
+            self.float_weights[id(new)] = old
+            weakref.finalize(new, self.float_weights.pop, id(new), None)
+        first = Progress(None, "quantization", "quantized weights")
+        self.tracing.state(Searches).run(first, lambda: check_weights(pairs))
