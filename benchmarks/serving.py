@@ -12,6 +12,7 @@ from benchmarks.measure import WORKLOADS, environment_with, limit, newest_run, p
 
 _SCRIPT = WORKLOADS / "serve_loop.py"
 _CALLS_A_TURN = 10
+_WORDS = {"traced": "1", "latency": "latency"}
 # It stops itself between turns, so that what its other threads do is charged to a turn too.
 _SERVER = f"""
 import itertools, os, runpy, signal, sys
@@ -90,7 +91,7 @@ def _times_a_call(mode: str, calls: int) -> list[float]:
         spent = {}
         for each in ("plain", mode):
             arguments = [sys.executable, "-c", _SERVER, _SCRIPT, "1", each]
-            environment = environment_with(PASSLIGHT_VERBOSE=int(each == "traced"))
+            environment = environment_with(PASSLIGHT_VERBOSE=_WORDS.get(each, "0"))
             server = stack.enter_context(subprocess.Popen(arguments, env=environment, **quiet))
             stack.callback(server.kill)
             spent[server] = 0.0
@@ -139,6 +140,7 @@ def serving(rounds: int) -> Iterator[str]:
     for name, mode, calls, times, target in (
         ("`serve_loop.py`: time a call", "traced", 1000, 8 * rounds, 1.12),
         ("The same over 10,000 calls", "traced", 10_000, rounds, 1.12),
+        ("`serve_loop.py` under `latency`", "latency", 1000, 4 * rounds, 1.02),
         ("Upstream's ETDump alone, in place of passlight", "etdump", 1000, 2 * rounds, None),
     ):
         sides = zip(*(_times_a_call(mode, calls) for _ in range(times)), strict=True)

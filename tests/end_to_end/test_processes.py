@@ -258,6 +258,7 @@ def test_the_demo():
         "XnnpackBackend partitions",
         "stride is 2, must be 1",
         "slowest",
+        "right alone, and wrong after relu",
         "passlight why",
     ):
         assert words in shown

@@ -46,6 +46,20 @@ def feed(inputs, most=None):
     )
 
 
+def resize(exported, given, layout=torch.contiguous_format, fed=None, **bounds):
+    """Two images whose heights are `2 * half` and `half`."""
+
+    def images(heights, layout):
+        return [torch.ones(1, 2, each, 3).contiguous(memory_format=layout) for each in heights]
+
+    half = torch.export.Dim("half", max=9, **bounds)
+    model, shapes = Calls(lambda m, x, y: (x + x, y + y)), (({2: 2 * half}, {2: half}),)
+    return lambda: models.execute(
+        models.compiled(model, tuple(images(exported, layout)), dynamic_shapes=shapes),
+        images(given, fed or layout),
+    )
+
+
 def attention(m, x):
     return torch.bmm((torch.bmm(x, x.transpose(1, 2)) * x.shape[-1] ** -0.5).softmax(-1), x)
 
@@ -76,32 +90,39 @@ REMEDIES = {
     "data_dependent": (lower(lambda m, x: x if x.sum() > 0 else -x), lower(lambda m, x: torch.where(x.sum() > 0, x, -x))),
     "static_shape": (feed(NINE), feed(NINE, most=9)),
     "upper_bound": (feed(NINE, most=6), feed(NINE, most=9)),
+    "lower_bound": (resize((8, 4), (4, 2), min=3), resize((8, 4), (4, 2), min=2)),
+    "derived_size": (resize((8, 4), (7, 4)), resize((8, 4), (8, 4))),
+    "sizes_disagree": (resize((8, 4), (8, 5)), resize((8, 4), (10, 5))),
+    "layout_contiguous": (resize((8, 4), (8, 4), fed=torch.channels_last), resize((8, 4), (8, 4))),
+    "layout_channels_last": (resize((8, 4), (8, 4), torch.channels_last, torch.contiguous_format), resize((8, 4), (8, 4), torch.channels_last)),
     "input_dtype": (feed((ROWS[0].long(),)), feed((ROWS[0].long().to(torch.float32),))),
 }
 # fmt: on
 
 
 def test_no_hint_is_left_untested():
-    # The last of these is followed in tests/backends/test_arm.py.
+    # The last three are followed in tests/backends/test_arm.py and tests/numerics/test_cases.py.
     assert set(TEXTS) == {
         *REMEDIES,
         "missing_quantized_out_variant",
         "missing_kernel",
         "not_quantized",
+        "kernel_layout",
+        "unshared_state",
     }
 
 
 @pytest.mark.parametrize("key", REMEDIES)
 def test_following_the_hint_works(key):
     problem, remedy = REMEDIES[key]
-    with tracing("check") as before:
+    with tracing("check,latency") as before:
         try:
             problem()
         except Exception as error:
             print(error)
     hinted = {record["event"] for record in before.records if record.get("hint") == TEXTS[key]}
     assert hinted
-    with tracing("check") as after:
+    with tracing("check,latency") as after:
         remedy()
     assert not any(after.events(event) for event in hinted)
 

@@ -11,6 +11,7 @@ from torch import nn
 
 ROWS = (torch.linspace(-2, 2, 128).sin().reshape(8, 16) * 2,)
 IMAGE = (torch.linspace(-9, 9, 3 * 64).sin().reshape(1, 3, 8, 8),)
+NOISE = (torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0)),)
 
 
 class Block(nn.Module):
@@ -33,6 +34,7 @@ class Deep(nn.Module):
         self.early = nn.Sequential(*(Block() for _ in range(4)))
         self.middle = middle or Middle()
         self.late = nn.Sequential(*(Block() for _ in range(3)))
+        self.requires_grad_(False)
 
     def forward(self, x):
         return self.late(self.middle(self.early(x)))

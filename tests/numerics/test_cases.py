@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.runs import DATA, cli, only_run
+from tests.support.runs import DATA, cli, only_run, write_script
 from tests.support.warm import run_script
 
 pytestmark = pytest.mark.slow
@@ -25,3 +25,24 @@ def test_case_gives_its_root_cause_once(name):
     assert any(keyword in words for keyword in truth.get("keywords", [""]))
     assert cli("why").stdout.startswith("wrong numbers") and "  wrong  " in done.stderr
     assert not only_run().events("warning", code="uncounted_executions")
+
+
+@pytest.mark.parametrize(
+    ("name", "hint", "old", "new"),
+    [
+        ("border_pad", ".contiguous()", "pad(lit,", "pad(lit.contiguous(),"),
+        (
+            "shared_state",
+            "Runtime.get().load_program",
+            "loaded = _load_for_executorch_from_buffer(program.buffer)",
+            "from executorch.runtime import Runtime; import functools, types\n"
+            "load = functools.cache(Runtime.get().load_program(program.buffer).load_method)\n"
+            "loaded = types.SimpleNamespace(run_method=lambda name, x: load(name).execute(x))",
+        ),
+    ],
+)
+def test_following_the_hint_gives_the_right_numbers(name, hint, old, new):
+    run_script(CASES / f"{name}.py", PASSLIGHT_VERBOSE="numerics")
+    assert hint in only_run().one("mismatch")["hint"]
+    followed = write_script((CASES / f"{name}.py").read_text().replace(old, new))
+    assert float(run_script(followed).stdout.split()[-1]) < 1e-5

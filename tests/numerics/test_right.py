@@ -17,7 +17,7 @@ def verdicts(run):
 
 
 RIGHT = {
-    "float": lambda: (Thinner(), IMAGE),
+    "float": lambda: (Thinner(), deep.NOISE),
     "half": lambda: (torch.nn.Linear(8, 8).half(), (ROWS[0].half(),)),
     "int8": lambda: (models.quantized(Thinner(), IMAGE), IMAGE),
     "dynamic int8": lambda: (
@@ -41,6 +41,15 @@ def test_a_right_program_is_the_same_everywhere(name):
     assert not run.events("mismatch") and set(verdicts(run).values()) == {"same"}
     assert {"edge", "lowered", "final", ".pte", "call 3"} <= set(verdicts(run))
     assert "call 4" not in verdicts(run) and "Same as PyTorch" in cli("numerics", run.folder).stdout
+
+
+def test_the_portable_layer_norm_really_loses_digits_on_nearly_equal_values():
+    model, inputs = torch.nn.LayerNorm(8), (ROWS[0] / 10 + 9,)
+    with tracing("numerics") as run:
+        output = models.execute(models.compiled(model, inputs), inputs)[0]
+    exact = F.layer_norm(inputs[0].double(), [8])
+    assert (output - exact).abs().max() > 20 * (model(*inputs) - exact).abs().max()
+    assert run.one("mismatch", source="kernel")["op"] == "aten.native_layer_norm.default"
 
 
 def test_it_changes_nothing():

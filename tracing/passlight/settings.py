@@ -18,7 +18,7 @@ TOPICS = {
     "latency": "Each method's time by input shape, and checks of its inputs, with ETDump off",
     "runtime": "That, and op and kernel timings",
     "graph": "Graph dumps",
-    "numerics": "Runs the program at each stage, and says where the numbers part. Includes latency.",
+    "numerics": "Runs the program at each stage, and says where numbers part. Includes latency.",
 }
 _WATCHING = frozenset(TOPICS) - {"numerics"}
 _USUAL = _WATCHING - {"graph"}

@@ -13,8 +13,8 @@ from passlight.reports import tables
 from passlight.reports.tables import Format
 
 
-def _become_python(arguments: list[str]) -> NoReturn:
-    found = settings.load(os.environ, default="1")
+def _become_python(arguments: list[str], words: str = "1") -> NoReturn:
+    found = settings.load(os.environ, default=words)
     environment = {**os.environ, "PASSLIGHT_VERBOSE": found.verbose.text}
     os.execve(sys.executable, [sys.executable, *arguments], environment)
 
@@ -32,9 +32,9 @@ def run(
 
 
 def demo() -> None:
-    """Compiles and runs a built-in model under tracing. It downloads nothing."""
+    """Compiles and runs two built-in models under tracing. It downloads nothing."""
     text.say("importing torch and ExecuTorch, which takes a few seconds …")
-    _become_python(["-P", "-m", "passlight.demo"])
+    _become_python(["-P", "-m", "passlight.demo"], "1,numerics")
 
 
 def doctor(form: TableFormat = Format.TABLE) -> None:

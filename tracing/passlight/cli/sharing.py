@@ -73,8 +73,8 @@ def diff(
     fail_on: Annotated[
         list[str] | None,
         typer.Option(
-            help="Exit 1 if any of fallback, partitions, size, memory, latency or accuracy regressed. "
-            "Each may have a threshold: size=5%, memory=64KiB, latency=2ms, accuracy=1dB."
+            help="Exit 1 if any of fallback, partitions, size, memory, latency or accuracy "
+            "regressed. Each may have a threshold: size=5%, latency=2ms, accuracy=1dB."
         ),
     ] = None,
     form: TableFormat = Format.TABLE,

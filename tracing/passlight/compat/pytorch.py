@@ -40,6 +40,13 @@ def leaves_of(value: Any) -> Any:
     return importlib.import_module("torch.utils._pytree").tree_leaves(value)
 
 
+def flat_call_graph(inputs: int, outputs: int) -> list[Any]:
+    """The `module_call_graph` of a program that takes and gives so many plain values."""
+    export, trees = map(importlib.import_module, ("torch.export", "torch.utils._pytree"))
+    takes, gives = trees.tree_structure(((0,) * inputs, {})), trees.tree_structure((0,) * outputs)
+    return [export.ModuleCallEntry("", export.ModuleCallSignature([], [], takes, gives))]
+
+
 def fake_mode() -> Any:
     """A new `FakeTensorMode`, for the values of a graph that we put together ourselves."""
     fakes = importlib.import_module("torch._subclasses.fake_tensor")

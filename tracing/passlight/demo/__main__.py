@@ -14,7 +14,7 @@ def main() -> None:
     from executorch.exir import to_edge_transform_and_lower
     from executorch.runtime import Runtime
 
-    from passlight.demo.model import Classifier
+    from passlight.demo.model import Classifier, Throttle
 
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
@@ -25,6 +25,9 @@ def main() -> None:
     forward = program.load_method("forward")
     for _ in range(20):
         forward.execute(sample)
+
+    exported = torch.export.export(Throttle().eval(), (torch.randn(4, 8),))
+    to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()]).to_executorch()
 
 
 main()

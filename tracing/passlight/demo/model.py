@@ -1,4 +1,4 @@
-"""A small classifier with two things that XNNPACK does not take."""
+"""A classifier with two things that XNNPACK does not take, and a model that it gets wrong."""
 
 import torch
 
@@ -17,3 +17,15 @@ class Classifier(torch.nn.Module):  # type: ignore[misc]
         maps = torch.relu(self.body(maps))
         features = maps.mean((2, 3), keepdim=True).flatten(1)
         return self.head(self.norm(features))
+
+
+class Throttle(torch.nn.Module):  # type: ignore[misc]
+    """XNNPACK fuses these two activations, and in executorch 1.5 forgets the first."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mix = torch.nn.Linear(8, 8)
+
+    def forward(self, sensors: torch.Tensor) -> torch.Tensor:
+        drive = torch.relu(self.mix(sensors))
+        return torch.nn.functional.hardtanh(drive)

@@ -97,11 +97,12 @@ def _dynamic_sizes(specs: InputSpecs, inputs: Sequence[Any]) -> Iterator[InputPr
         given = inputs[size.input].shape[size.dim]
         where = f"dimension {size.dim} of input {size.input} is {given}"
         value, remainder = divmod(given - size.offset, size.scale)
-        first, first_where = settled.setdefault(size.name, (value, where))
         if remainder:
             reason = f"{where}, but was exported as {_formula(size)}, which cannot be that"
             yield InputProblem("derived_size", reason)
-        elif value != first:
+            continue
+        first, first_where = settled.setdefault(size.name, (value, where))
+        if value != first:
             reason = f"{where}, but was exported as {_formula(size)}; {size.name} is {first}, since"
             yield InputProblem("sizes_disagree", f"{reason} {first_where}")
         # torch itself lets 0 and 1 through where the bound is the 2 that export assumes.

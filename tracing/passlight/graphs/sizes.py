@@ -37,7 +37,7 @@ def user_inputs(program: Any) -> list[Any]:
 
 
 def symbolic_dims(program: Any) -> Iterator[tuple[int, Any, int, Any]]:
-    """Each input's index and node, with the index and the size of each of its dynamic dimensions."""
+    """Each input's index and node, with the index and size of each of its dynamic dimensions."""
     for index, node in enumerate(user_inputs(program)):
         value = node.meta.get("val")
         for dim, size in enumerate(value.shape if is_tensor(value) else ()):

@@ -187,7 +187,7 @@ class _Check:
             yield from self.failure_causes(reason, error.is_crash)
 
     def failure_causes(self, reason: str, is_crash: bool) -> Iterator[Finding]:
-        """What the runtime fails on. A crash is a mismatch, and an error that it returns a warning."""
+        """What the runtime fails on. A crash is a mismatch, and an error a warning."""
         for finding in self._wrong_instructions(failed=True):
             if not isinstance(finding, Mismatch):
                 yield finding

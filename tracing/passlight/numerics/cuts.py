@@ -171,7 +171,7 @@ class DelegateSearch:
             return about(row, args, "delegate", f"{what} {symptom.words()}, even alone")
         lines = [(short_name(each), place_of(each).model_line) for each in reversed(earlier)]
         before = text.some((f"{name} (line {line})" if line else name for name, line in lines), 3)
-        reason = f"{what} is right alone, and {symptom.words()} after {before}"
+        reason = f"{what} is right alone, and {symptom.words().removeprefix('is ')} after {before}"
         return about(row, args, "delegate", reason)
 
     def run(self, method: str, symptom: Symptom, keep_out: KeepOut) -> Iterator[Finding]:

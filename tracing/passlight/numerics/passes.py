@@ -119,7 +119,7 @@ def _mismatch(series: Series, method: str, before: Runnable, after: Runnable, ga
 
 
 def wrong_passes(series: Series, method: str, graphs: Sequence[Runnable]) -> Iterator[Mismatch]:
-    """A mismatch for each of these graphs that differs from the last before it that could be run."""
+    """A mismatch for each graph that differs from the last before it that could be run."""
     before, judge = graphs[0], series.judge({method: graphs[0]})
     for after in graphs[1:]:
         try:

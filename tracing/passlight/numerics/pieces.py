@@ -15,7 +15,7 @@ from executorch.exir.delegate import executorch_call_delegate
 from torch.export import graph_signature as signatures
 
 from passlight.compat.executorch import serialized, unchecked_manager, unchecked_verifier
-from passlight.compat.pytorch import fake_mode
+from passlight.compat.pytorch import fake_mode, flat_call_graph
 from passlight.graphs.snapshot import Row
 from passlight.numerics.judging import Judge
 from passlight.numerics.runnables import Runnable, State, cloned, flat
@@ -57,7 +57,7 @@ class Piece:
         return Judge(lambda visit: graph.run(self.inputs, {}, visit), graph.all_rows())
 
     def run(self) -> list[Any]:
-        """Its outputs on the runtime, with any delegates in it as they are. Raises RuntimeFailed."""
+        """Its outputs on the runtime, with its delegates as they are. Raises RuntimeFailed."""
         binary = Binary(*serialized(unchecked_manager(self.program).to_executorch()))
         return run_binary(binary, [MethodCall("forward", self.inputs)], _SECONDS_A_RUN)[0]
 
@@ -168,7 +168,7 @@ class PieceBuilder:
             signatures.ExportGraphSignature(specs, outputs),
             weights,
             range_constraints={},
-            module_call_graph=[],
+            module_call_graph=flat_call_graph(len(inputs), len(outputs)),
             verifiers=[unchecked_verifier()],
         )
         return Piece(program, inputs)

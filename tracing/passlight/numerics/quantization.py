@@ -2,7 +2,8 @@
 
 A tensor's own SQNR misleads: one with a huge mask in it reads well while all else in it is lost. So
 the model runs once for each site, with only that one quantized. Ordinary noise is a figure. A site
-is a mismatch if it alone ruins the output, or rounds a channel of the output to nothing.
+is a mismatch if it alone ruins the output, rounds a channel of the output to nothing, or loses
+most of its own tensor and so makes nearly all of the noise.
 """
 
 import math
@@ -23,7 +24,7 @@ from passlight.numerics.sites import Observed, Simulation, Site
 from passlight.numerics.trails import Series
 
 RUINED_DB = 6.0
-_POOR_DB, _USEFUL_GAIN_DB = 20.0, 5.0
+_POOR_DB, _USEFUL_GAIN_DB, _LARGE_GAIN_DB = 20.0, 5.0, 10.0
 _MOST_ROWS, _MOST_PREDICTED = 64, 24
 _RANKING_SECONDS = 30.0
 """More than one calibration input is used only while the ranking stays within this."""
@@ -68,6 +69,7 @@ class _Measured:
     """The one of its tensors that suffers most."""
     own_db: float = EXACT_DB
     note: str | None = None
+    is_mostly_lost: bool = False
     clipped: float = 0.0
     output: Gap = Gap()  # noqa: RUF009
     lost_output: tuple[int, int] | None = None
@@ -84,9 +86,10 @@ def _measure_tensors(simulation: Simulation, inputs: Sequence[Any]) -> list[_Mea
                 ((value - rounded).abs() > (site.scale or math.inf)).float().mean()
             )
             if value.any() and not rounded.any():
-                measured.note = "every value rounds to 0"
+                measured.note, measured.is_mostly_lost = "every value rounds to 0", True
             elif lost := lost_channels(value, rounded):
                 measured.note = f"{lost[0]} of its {lost[1]} channels round to 0"
+                measured.is_mostly_lost = 2 * lost[0] > lost[1]
 
     simulation.run(inputs, (), see)
     return list(found.values())
@@ -175,13 +178,19 @@ class _Ranking:
             place=row.place,
         )
 
+    def _is_fault(self, measured: _Measured) -> bool:
+        if measured.output.sqnr_db < RUINED_DB or measured.lost_output:
+            return True
+        if not measured.is_mostly_lost:
+            return False
+        in_float = self._without(sorted(self._owners[measured.site]))
+        return in_float.sqnr_db > self.whole.sqnr_db + _LARGE_GAIN_DB
+
     def _mismatches(self, measured: Sequence[_Measured]) -> list[Mismatch]:
         causes: list[_Measured] = []
         for each in measured:
-            is_fault = each.output.sqnr_db < RUINED_DB or each.lost_output
-            if is_fault and not self._simulation.follows(
-                each.site, [cause.site for cause in causes]
-            ):
+            earlier = [cause.site for cause in causes]
+            if self._is_fault(each) and not self._simulation.follows(each.site, earlier):
                 causes.append(each)
         return list(map(self._mismatch, sorted(causes, key=lambda each: each.output.sqnr_db)[:3]))
 
@@ -205,7 +214,8 @@ class _Ranking:
             nodes += row.nodes or ()
             if (after := row.in_float_sqnr_db or 0) >= self.whole.sqnr_db + _USEFUL_GAIN_DB:
                 worst_sites = f"the {count} worst sites" if count > 1 else "the worst site"
-                return f"Leave {worst_sites} in float, for {after:.1f} dB: {_leave_out(self._observed, nodes)}"
+                how = _leave_out(self._observed, nodes)
+                return f"Leave {worst_sites} in float, for {after:.1f} dB: {how}"
         return None
 
     def run(self, work: Progress, inputs: str, with_rows: bool) -> Iterator[Finding]:

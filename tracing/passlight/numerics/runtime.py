@@ -42,7 +42,7 @@ def runtime_registry() -> Registry:
 
 
 def dense(value: Any) -> Any:
-    """A copy in a layout that the bindings take: channels-last if it is that, or else contiguous."""
+    """A copy in a layout that the bindings take: channels-last, or else contiguous."""
     if not isinstance(value, torch.Tensor):
         return value
     is_channels_last = (

@@ -154,7 +154,7 @@ class Simulation:
         return f"{what} {source.target}", place_of(reader) if reader else Place()
 
     def owners(self, site: Site) -> list[Row]:
-        """The ops whose annotations ask for this site. It goes once the quantizer skips them all."""
+        """The ops whose annotations ask for this site. It goes once all are skipped."""
         found = []
         for row in site.rows:
             source = self.rows[row.args[0]]

@@ -17,7 +17,7 @@ from passlight.numerics.trails import Series, StateFaults
 
 _MOST_TRIED_ALONE = 16
 _REASONS = {
-    "zeroed": "{} starts at zero: the .pte does not hold the initial value of a buffer that changes",
+    "zeroed": "{} starts at zero: the .pte lacks the initial value of a buffer that changes",
     "not_written": "{} is not written back, so every call starts from the same value",
     "not_shared": "{} is not shared: what one method stores, the other does not see",
 }

@@ -32,13 +32,13 @@ def check_weights(pairs: Mapping[str, tuple[Any, Any]]) -> Iterator[Finding]:
             name=f"the weight {path}", sqnr_db=gap.sqnr_db, reason=note, place=place
         )
         if gap.sqnr_db < RUINED_DB or (lost and 2 * lost[0] > lost[1]):
-            is_ruined = True
+            is_ruined, largest = True, float(before.abs().max())
             yield Mismatch(
                 source="quantization",
-                reason=f"the weight {path} has values up to {float(before.abs().max()):.3g}, which set its scale"
+                reason=f"the weight {path} has values up to {largest:.3g}, which set its scale"
                 + (f", so {note}" if note else ""),
                 effect=gap.words("the weight", "the float one"),
-                hint="Skip this layer with quantize_'s filter_fn, or use smaller groups or more bits.",
+                hint="Skip this layer with quantize_'s filter_fn, or use smaller groups.",
                 sqnr_db=gap.sqnr_db,
                 place=place,
             )

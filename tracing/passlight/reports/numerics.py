@@ -75,9 +75,8 @@ class Accuracy:
                 )
             else:
                 lowest = decibels(_lowest(lowered))
-                rows.append(
-                    f"same as PyTorch ({lowest if lowest == 'exact' else lowest + ' at worst'}): {what}"
-                )
+                closeness = lowest if lowest == "exact" else f"{lowest} at worst"
+                rows.append(f"same as PyTorch ({closeness}): {what}")
         quantized = [each for each in done if each.source == "quantization"]
         for name in dict.fromkeys(each.name for each in quantized):
             lowest = decibels(_lowest([each for each in quantized if each.name == name]))

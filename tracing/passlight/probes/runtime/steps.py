@@ -10,7 +10,7 @@ from passlight.probes.runtime.programs import LoadedProgram
 
 @dataclass(eq=False, kw_only=True)
 class ExecuteStep(Step):
-    """One execution. Only a few are steps: the first, those with new inputs, failures and outliers."""
+    """One execution. Few are steps: the first, those with new inputs, failures and outliers."""
 
     method: str
     program: LoadedProgram
