@@ -31,6 +31,6 @@ def pytest_runtest_call(item):
         for each in run.events(NumericsCompared)
     ]
     with open("reasons.txt", "a") as file:
-        file.writelines(f"{line}\n" for line in dict.fromkeys(lines))
+        file.writelines(f"{line}\t{item.name}\n" for line in dict.fromkeys(lines))
     assert not run.events(ProbeUnavailable)
     assert [f"{each.reason}: {each.effect}" for each in run.events(Mismatch)] == []
