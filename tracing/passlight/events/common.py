@@ -1,7 +1,7 @@
 """What many events share: the envelope, the context, and a place in the model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
 JsonObject = Mapping[str, object]
@@ -39,8 +39,13 @@ class Place:
     ] = None
     line_from: Annotated[
         str | None,
-        "Set when the line is derived: a quantize op's `neighbour`, or an op that it `replaced`",
+        "Set when the line is derived: that of a `neighbour`, of an op that it `replaced`, or, for a "
+        "program that was exported untraced, perhaps of a `caller`",
     ] = None
+    model_stack: Annotated[
+        Sequence[str] | None,
+        "The model's frames, outermost first, as `FILE:LINE in FUNCTION`; absent if there is one",
+    ] = field(default=None, compare=False)
 
 
 NOWHERE = Place()

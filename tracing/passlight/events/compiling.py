@@ -55,12 +55,16 @@ class Fallback(Event):
     LEVEL = "warning"
     REQUIRED_PLACE = ("op", "node")
 
-    backend: Annotated[str, "The backend whose verdict `cause` and `reason` give"] = field()
+    backend: Annotated[
+        str, "The backend that came closest, whose verdict `cause` and `reason` give"
+    ] = field()
     place: Place = NOWHERE
     origin: Annotated[str | None, "The torch function that the op came from"] = None
     cause: Annotated[Cause, "One of " + ", ".join(CAUSES)]
     reason: Reason
     verdicts: Annotated[Sequence[Verdict], "One for each partitioner"]
+    custom: Annotated[bool | None, "True for a custom op, whose own kernel the user chose"] = None
+    constant: Annotated[bool | None, "True for an op that depends on no input and no state"] = None
     hint: Hint = None
     extra_partitions: Annotated[
         int | None, "Derived: partitions saved if this origin and line delegated"
