@@ -187,7 +187,7 @@ def test_facts_and_metrics_of_a_real_run(small_run):
         cli("send", small_run.folder, **collector.environment)
     events = [event for span in collector.spans for event in span.events]
     reasons = {attributes(e)["passlight.reason"] for e in events if e.name == "op.fallback"}
-    assert reasons == {"stride is 2, must be 1", "no config for this op"}
+    assert reasons == {"stride is 2, must be 1", "XNNPACK has no layer_norm"}
     assert (
         len(events)
         == len(collector.logs)
@@ -216,7 +216,7 @@ def test_jaeger_has_every_span_of_a_traced_script():
     assert "not delivered" not in done.stderr
     assert sorted(span["spanID"].zfill(16) for span in spans) == saved_ids(run)
     logs = json.dumps([span["logs"] for span in spans])
-    assert "op.fallback" in logs and "no config for this op" in logs
+    assert "op.fallback" in logs and "XNNPACK has no layer_norm" in logs
     red = {s["operationName"] for s in spans if any(t["key"] == "error" for t in s["tags"])}
     assert red == {"load_method", path.name}
 

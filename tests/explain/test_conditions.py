@@ -65,6 +65,36 @@ def last_resort(mode):
     return False
 
 
+def optional_argument(args, order):
+    if len(args) >= 2 and order is not None and args[1] != order:  # noqa: SIM103
+        return False
+    return True
+
+
+def together(padded, size):
+    if padded and is_small(size):  # noqa: SIM103
+        return False
+    return True
+
+
+def two_ways(mode):
+    if mode == "nearest":
+        return True
+    if mode == "linear":  # noqa: SIM103
+        return True
+    return False
+
+
+def either_fault(size):
+    if is_small(size) or size == 0:  # noqa: SIM103
+        return False
+    return True
+
+
+def unknowable(size):
+    return not (is_small(size) or is_small(-size))
+
+
 def check_input(tensor):
     return tensor.dtype in ["float32"]
 
@@ -87,6 +117,26 @@ def check_input(tensor):
         (by_a_predicate, (9,), "`is_small(value)` is False (value is 9)", {"value": "9"}),
         (for_each, ([3, 0, 5],), "size is 0, must be above 0", {"size": "0"}),
         (by_a_flag, (False,), "keepdim is False, must be True", {"keepdim": "False"}),
+        (optional_argument, ([0, 3], 2), "args[1] is 3, must be 2", {"args[1]": "3", "order": "2"}),
+        (
+            together,
+            (True, 3),
+            "`padded` is True, and `is_small(size)` is True (size is 3)",
+            {"padded": "True", "size": "3"},
+        ),
+        (
+            two_ways,
+            ("cubic",),
+            "mode is 'cubic', must be 'nearest'; or mode is 'cubic', must be 'linear'",
+            {"mode": "'cubic'"},
+        ),
+        (either_fault, (3,), "`is_small(size)` is True (size is 3)", {"size": "3"}),
+        (
+            unknowable,
+            (3,),
+            "`is_small(size) or is_small(-size)` is True (size is 3, -size is -3)",
+            {"size": "3", "-size": "-3"},
+        ),
         (last_resort, ("cubic",), "mode is 'cubic', must be 'nearest'", {"mode": "'cubic'"}),
     ],
 )

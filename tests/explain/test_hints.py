@@ -1,5 +1,7 @@
 """Every hint is given for its problem, and following it makes the problem go."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,15 +10,19 @@ from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPr
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import EdgeCompileConfig
 from executorch.exir.dialects._ops import ops
+from executorch.exir.passes.constant_prop_pass import constant_prop_pass
 from torch import nn
 
-from passlight.backends.registry import BACKENDS
+from passlight.backends.registry import BACKENDS, hint_for
 from passlight.explain.hints import HINTS
+from passlight.explain.runtime_errors import Gap
 from tests.support import arm, models
 from tests.support.models import IMAGE, ROWS, Calls, coreml, vulkan
-from tests.support.runs import DATA, only_run, script, tracing
+from tests.support.runs import DATA, only_run, script, tracing, write_script
+from tests.support.warm import run_script
 
 TEXTS = {hint.key: hint.text for hints in (HINTS, *(b.hints for b in BACKENDS)) for hint in hints}
+TEXTS |= {key: TEXTS[key].format(literal=7, kept="") for key in ("literal", "fold_exported")}
 SIN, RELU = ops.edge.aten.sin.default, ops.edge.aten.relu.default
 _library = torch.library.Library("hinted", "DEF")
 _library.define("twice(Tensor x) -> Tensor")
@@ -64,6 +70,13 @@ def attention(m, x):
     return torch.bmm((torch.bmm(x, x.transpose(1, 2)) * x.shape[-1] ** -0.5).softmax(-1), x)
 
 
+def fold_exported():
+    exported = models.exported(Calls(lambda m, x: x + m.w[0].erf(), w=nn.Parameter(ROWS[0])), ROWS)
+    exported = constant_prop_pass(exported.run_decompositions({}))
+    models.to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
+
+
+FREE = (({0: torch.export.Dim("rows", max=9)},),)
 HALF, CUBE, NINE = (ROWS[0].bfloat16(),), (torch.ones(2, 4, 8),), (torch.ones(9, 8),)
 EXEMPT = EdgeCompileConfig(_core_aten_ops_exception_list=[torch.ops.aten.cummax.default])
 # fmt: off
@@ -72,6 +85,13 @@ REMEDIES = {
     "float64": (sine(XnnpackPartitioner, (ROWS[0].double(),)), sine(XnnpackPartitioner)),
     "static_weight": (lower(lambda m, x: x @ m.w.t()), lower(lambda m, x: F.linear(x, m.w))),
     "attention": (lower(lambda m, x: F.scaled_dot_product_attention(x, x, x), CUBE), lower(attention, CUBE)),
+    "literal": (lower(lambda m, x: x * 7), lower(lambda m, x: x * 7.0)),
+    "fold_exported": (lower(lambda m, x: x + m.w[0].erf()), fold_exported),
+    "split": (lower(lambda m, x: x.chunk(2, 1)[0]), lower(lambda m, x: x[:, :4])),
+    "squeeze": (lower(lambda m, x: x.squeeze(0), IMAGE), lower(lambda m, x: x.reshape(3, 16, 16), IMAGE)),
+    "unsqueeze": (lower(lambda m, x: x.unsqueeze(0)), lower(lambda m, x: x.reshape(1, -1, 8), dynamic_shapes=FREE)),
+    "dynamic_view": (lower(lambda m, x: x.view(x.shape[0], 2, 4), dynamic_shapes=FREE), lower(lambda m, x: x.view(-1, 2, 4), dynamic_shapes=FREE)),
+    "mean_dims": (lower(lambda m, x: x.mean(-1, True)), lower(lambda m, x: x.reshape(-1, 1, 1, 8).mean((2, 3), True))),
     "keepdim": (lower(lambda m, x: x.mean((2, 3)), IMAGE), lower(lambda m, x: x.mean((2, 3), True).flatten(1), IMAGE)),
     "softmax_dim": (lower(lambda m, x: x.softmax(0)), lower(lambda m, x: x.t().softmax(-1).t())),
     "count_include_pad": (lower(lambda m, x: F.avg_pool2d(x, 3, padding=1), IMAGE), lower(lambda m, x: F.avg_pool2d(F.pad(x, [1] * 4), 3), IMAGE)),
@@ -105,6 +125,9 @@ def test_no_hint_is_left_untested():
     assert set(TEXTS) == {
         *REMEDIES,
         "missing_quantized_out_variant",
+        "fold_lowered",
+        "quantized_kernels",
+        "llm_kernels",
         "missing_kernel",
         "not_quantized",
         "kernel_layout",
@@ -140,3 +163,46 @@ def test_registering_the_quantized_kernels_gives_their_out_variants():
     """)
     assert done.returncode == 0, done.stderr
     assert only_run().one("failure")["hint"] == TEXTS["missing_quantized_out_variant"]
+
+
+def test_constants_that_a_decomposition_makes_are_folded_once_lowered():
+    with tracing("1") as run:
+        lowered = lower(lambda m, x: x.masked_fill(x > 0, 3.0))()
+        constant_prop_pass(lowered.exported_program())
+        lowered.to_executorch()
+    assert run.one("op.fallback", hint=TEXTS["fold_lowered"])["op"] == "aten.scalar_tensor.default"
+    assert not any("scalar_tensor" in op for op in run.one("ops.counted", stage="final")["counts"])
+
+
+def test_folding_keeps_quantized_weights_as_integers():
+    parts = {"w": nn.Parameter(ROWS[0]), "fc": nn.Linear(8, 8)}
+    model = models.quantized(Calls(lambda m, x: (m.fc(x), m.w.erf() > x), **parts), ROWS)
+    with tracing("1") as run:
+        exported = models.exported(model, ROWS)
+        models.to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
+    hint = run.one("op.fallback", op="aten.erf.default")["hint"]
+    folded = eval(hint.partition(" = ")[2].partition(", from ")[0])
+    ops = {str(node.target) for node in folded.graph.nodes}
+    assert "aten.erf.default" not in ops and any("dequantize" in op for op in ops)
+    assert any(each.dtype == torch.int8 for each in folded.state_dict.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("key", "kernel"),
+    [
+        ("quantized_kernels", "quantized_decomposed::quantize_per_tensor"),
+        ("llm_kernels", "llama::custom_sdpa"),
+    ],
+)
+def test_the_import_gives_the_runtime_its_kernels(key, kernel):
+    module = re.search(r"import ([\w.]+\w)", TEXTS[key].partition(": ")[2])[1]
+    source = f"""
+        from executorch.extension.pybindings.portable_lib import _get_operator_names as names
+        print("{kernel}.out" in names())
+        import {module}
+        print("{kernel}.out" in names())
+    """
+    assert run_script(write_script(source)).stdout.split() == ["False", "True"]
+    op = kernel.replace("::", ".")
+    assert hint_for(Gap("missing_kernel", f"{op}.out").problem) == TEXTS[key]

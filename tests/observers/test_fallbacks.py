@@ -40,7 +40,10 @@ def case(expression, op, cause, words, partitioner=XnnpackPartitioner, inputs=RO
 
 # fmt: off
 CASES = {
-    "no config": case("x.erf()", "erf", "unsupported_op", "no config for this op"),
+    "no config": case("x.erf()", "erf", "unsupported_op", "XNNPACK has no erf"),
+    "no overload": case("torch.ops.aten.mean.default(x)", "mean", "unsupported_op", "has no mean.default"),
+    "literal": case("x.sigmoid() * 100", "_to_dim", "constraint", "whole number 100 is cast"),
+    "no keepdim": case("x.mean((2, 3))", "mean", "constraint", "(keepdim is False, must be True)", inputs=IMAGE),
     "stride": case("x[:, ::3]", "slice_copy", "constraint", "stride is 3, must be 1"),
     "integers": case("x + x", "add", "constraint", "input is int32", inputs=(torch.ones(2).int(),)),
     "output dtype": case("x.long()", "_to_dim", "constraint", "output is int64"),
@@ -85,7 +88,7 @@ def test_fallback(name):
 def test_a_symbolic_size_is_named_as_the_cause():
     with tracing("check") as run:
         models.lowered(Calls(lambda m, x: x[:, 1:3]), ROWS, dynamic_shapes=ROWS_FREE)
-    assert "SymInt" in run.one("op.fallback")["reason"]
+    assert run.one("op.fallback")["reason"].startswith("the size rows is dynamic")
     assert isinstance(run.one("check.failed")["tensors"][0]["sizes"][0], str)
 
 
@@ -151,3 +154,44 @@ def test_why_counts_the_partitions_that_a_group_costs():
         row["origin"]: (row["count"], row["extra_partitions"]) for row in rows("why", run.folder)
     }
     assert found == {"erf": (2, 2), "cumsum": (1, 0)}
+
+
+def test_asserts_sizes_and_free_views_are_no_fallbacks():
+    def function(m, x, count):
+        rows = count.item()
+        torch._check(rows >= 1)
+        torch._check(rows <= 4)
+        return x.erf().view(x.shape[0], 2, 4).cumsum(1), x.erfc()[:rows]
+
+    inputs, shapes = (*ROWS, torch.tensor(2)), ((ROWS_FREE[0][0], None),)
+    with tracing("1") as run:
+        program = models.compiled(Calls(function), inputs, dynamic_shapes=shapes)
+    plan = models.decoded(program).execution_plan[0]
+    calls = [each.instr_args for each in plan.chains[0].instructions]
+    names = [plan.operators[each.op_index].name for each in calls if hasattr(each, "op_index")]
+    kernels = [name[6:] for name in names if name.startswith("aten::") and "_scalar" not in name]
+    found = [record["op"].split(".")[1] for record in run.events("op.fallback")]
+    assert sorted(found) == sorted(name for name in kernels if name != "sym_size")
+
+
+def test_a_view_that_splits_a_partition_is_a_fallback():
+    model = Calls(lambda m, x: x.relu().view(x.shape[0], 2, 4).sigmoid())
+    with tracing("check") as run:
+        models.lowered(model, ROWS, dynamic_shapes=ROWS_FREE)
+    assert run.one("op.fallback", op="aten.view_copy.default")["extra_partitions"] == 1
+
+
+_library = torch.library.Library("cache", "DEF")
+_library.define("store(Tensor x, Tensor(a!) into) -> Tensor")
+_library.impl("store", lambda x, into: into.copy_(x).clone(), "CPU")
+_library.impl("store", lambda x, into: torch.empty_like(x), "Meta")
+
+
+def test_a_custom_op_that_changes_a_buffer_goes_by_its_own_name():
+    model = Calls(lambda m, x: torch.ops.cache.store(x, m.kept))
+    model.register_buffer("kept", torch.zeros(4, 8))
+    with tracing("1") as run:
+        models.lowered(model, ROWS)
+    record = run.one("op.fallback", op="cache.store.default")
+    assert record["custom"] and record["origin"] == "store" and "hint" not in record
+    assert run.one("ops.counted", stage="edge")["counts"] == {"cache.store.default": 1}

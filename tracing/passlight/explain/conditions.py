@@ -6,6 +6,9 @@ test that led to it. The test is split at `and`, `or` and `not`, and the frame's
 which part decided. If that part is a call which itself returned False, the search goes on inside
 it.
 
+A requirement, such as `must be 1`, is stated only when it is certain which parts decided, and when
+meeting it would get past this very test. Otherwise the test is quoted with its values.
+
 No code of the check is run again, so reading a condition can have no effect.
 """
 
@@ -18,10 +21,11 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
-from passlight.explain.expressions import evaluate, is_op, show, truth
+from passlight.explain.expressions import evaluate, is_op, is_type_test, show, truth
+from passlight.graphs.tensors import is_symbolic
 
 Atom = tuple[ast.expr, bool]
-"""An expression with no `and`, `or` or `not` at its top, and the truth value that it had."""
+"""A part of a test that is not split further, and the truth value that it had."""
 
 # What the left side must be, given that the comparison was false and given that it was true.
 _DEMANDS: dict[type, tuple[str, str]] = {
@@ -72,9 +76,12 @@ class Condition:
     """The dtype of the op's input or output, if that is what the check objected to."""
     file: str
     line: int
-    is_comparison: bool
+    is_requirement: bool
+    """Whether the phrase says what a value must be, as opposed to quoting the test."""
     about_op: bool
     """Whether all it asks is which op the node is."""
+    dynamic_size: str | None = None
+    """The symbolic size that stands where the test wants a number or a tensor."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +99,7 @@ class _Site:
     """What decides one `return`, and the statements around it."""
 
     tests: list[Atom]
+    """All of them had to come out as they did."""
     assignments: list[ast.Assign]
 
 
@@ -138,7 +146,7 @@ def _site(file: str, function: str, line: int) -> _Site | None:
     if not isinstance(value, ast.Constant):
         return _Site([(value, False)], assignments)
     guards = [each for each in path[scopes[-1] :] if isinstance(each, ast.If)]
-    tests = [(each.test, any(_covers(inner, line) for inner in each.body)) for each in guards]
+    tests = [(each.test, any(_covers(inner, line) for inner in each.body)) for each in guards[-1:]]
     if not tests:
         # A last `return False`: every earlier way to say yes was passed by.
         ifs = [each for each in scope.body if isinstance(each, ast.If) and each.lineno < line]
@@ -151,36 +159,50 @@ def _only_refuses(branch: ast.If) -> bool:
     return all(isinstance(each, ast.Constant) and not each.value for each in results)
 
 
+def _is_presence_test(test: ast.expr) -> bool:
+    """Such as `x is not None` or `len(args) >= 6`, which only make it safe to read something."""
+    if not isinstance(test, ast.Compare):
+        return False
+    source = ast.unparse(test)
+    return bool(re.search(r" is (not )?None$|^len\(\S*args\) [<>]| in \S*kwargs$", source))
+
+
+def _assigned(name: ast.Name, site: _Site) -> ast.expr | None:
+    """What the variable was last set to before the test."""
+    for assignment in sorted(site.assignments, key=lambda each: -each.lineno):
+        target = assignment.targets[0]
+        first = target.elts[0] if isinstance(target, ast.Tuple) else target
+        if isinstance(first, ast.Name) and first.id == name.id and assignment.lineno < name.lineno:
+            return assignment.value
+    return None
+
+
 def _atoms(test: ast.expr, held: bool, site: _Site, names: Mapping[str, Any]) -> list[Atom]:
-    """The parts of `test` that gave it the truth value `held`."""
+    """The parts of `test` that gave it the truth value `held`. What cannot be told stays whole."""
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         return _atoms(test.operand, not held, site, names)
     if isinstance(test, ast.BoolOp):
         parts = test.values
-        if isinstance(test.op, ast.And) != held:
-            # One part was enough: the first known to have that value, or any not known to lack it.
+        if isinstance(test.op, ast.And) == held:
+            parts = [part for part in parts if not _is_presence_test(part)] or parts
+        else:
+            # One part was enough: the first known to have that value, or the only one that may.
             known = [part for part in parts if truth(part, names) is held]
-            parts = known[:1] or [part for part in parts if truth(part, names) is None] or parts
+            parts = known[:1] or [part for part in parts if truth(part, names) is None]
+            if len(parts) != 1:
+                return [(test, held)]
         return [atom for part in parts for atom in _atoms(part, held, site, names)]
-    if isinstance(test, ast.Name):
-        for assignment in sorted(site.assignments, key=lambda each: -each.lineno):
-            target = assignment.targets[0]
-            first = target.elts[0] if isinstance(target, ast.Tuple) else target
-            if (
-                isinstance(first, ast.Name)
-                and first.id == test.id
-                and assignment.lineno < test.lineno
-            ):
-                computed = isinstance(assignment.value, ast.BoolOp | ast.Compare)
-                if computed or (isinstance(assignment.value, ast.Call) and not held):
-                    return _atoms(assignment.value, held, site, names)
-                break
+    if isinstance(test, ast.Name) and (value := _assigned(test, site)) is not None:
+        is_computed = isinstance(value, ast.BoolOp | ast.Compare)
+        reads_an_argument = any(map(_is_presence_test, getattr(value, "values", ())))
+        if (is_computed and not reads_an_argument) or (isinstance(value, ast.Call) and not held):
+            return _atoms(value, held, site, names)
     return [(test, held)]
 
 
 def _refusing_callee(at: Return, atoms: list[Atom], returns: Sequence[Return]) -> Return | None:
     for expression, held in atoms:
-        if isinstance(expression, ast.Call) and not held:
+        if isinstance(expression, ast.Call | ast.BoolOp) and not held:
             for callee in reversed(returns):
                 called_here = callee.caller is at.frame and _covers(expression, callee.caller_line)
                 if called_here and not _PREDICATE.match(callee.frame.f_code.co_name):
@@ -193,11 +215,21 @@ def _values(expression: ast.expr, names: Mapping[str, Any]) -> dict[str, str]:
     if isinstance(expression, ast.Constant | ast.GeneratorExp | ast.Lambda):
         return {}
     source = ast.unparse(expression)
-    shown = show(evaluate(expression, names)) if not isinstance(expression, ast.Compare) else None
+    is_test = isinstance(expression, ast.Compare) or is_type_test(expression)
+    shown = None if is_test else show(evaluate(expression, names))
     if shown is not None:
         return {} if source in _DULL_NAMES or source.endswith(shown) else {source: shown}
     parts = [part for part in ast.iter_child_nodes(expression) if isinstance(part, ast.expr)]
     return {name: value for part in parts for name, value in _values(part, names).items()}
+
+
+def _quoted(atom: Atom, names: Mapping[str, Any]) -> str:
+    expression, held = atom
+    found = {} if isinstance(expression, ast.Name) else _values(expression, names)
+    values = ", ".join(
+        f"{name} is {shown}" for name, shown in found.items() if name != ast.unparse(expression)
+    )
+    return f"`{ast.unparse(expression)}` is {held}" + (f" ({values})" if values else "")
 
 
 def _clause(atom: Atom, names: Mapping[str, Any], side: str | None) -> _Clause:
@@ -216,8 +248,7 @@ def _clause(atom: Atom, names: Mapping[str, Any], side: str | None) -> _Clause:
     if isinstance(expression, ast.Name | ast.Attribute):
         actual = show(evaluate(expression, names)) or str(held)
         return _Clause(f"{source} is {actual}, must be {not held}", source, True)
-    values = ", ".join(f"{name} is {shown}" for name, shown in _values(expression, names).items())
-    return _Clause(f"`{source}` is {held}" + (f" ({values})" if values else ""), source, False)
+    return _Clause(_quoted(atom, names), source, False)
 
 
 def _asks_which_op(atom: Atom, names: Mapping[str, Any]) -> bool:
@@ -226,6 +257,36 @@ def _asks_which_op(atom: Atom, names: Mapping[str, Any]) -> bool:
         return False
     sides = [expression.left, *expression.comparators]
     return any(is_op(evaluate(s, names)) or "node.target" in ast.unparse(s) for s in sides)
+
+
+def _dynamic_size(atoms: Sequence[Atom], names: Mapping[str, Any]) -> str | None:
+    for test, held in atoms:
+        if is_type_test(test) and not held and is_symbolic(value := evaluate(test.args[0], names)):
+            return str(value)
+    return None
+
+
+def _condition(at: Return, atoms: Sequence[Atom], side: str | None) -> Condition:
+    names = at.variables
+    # Parts that only pick out the op are no news beside one that is about its arguments.
+    telling = [atom for atom in atoms if not _asks_which_op(atom, names)]
+    clauses = [_clause(atom, names, side) for atom in telling or atoms]
+    is_requirement = len(clauses) <= 2 and all(clause.is_comparison for clause in clauses)
+    if is_requirement:
+        phrase = "; or ".join(clause.words for clause in clauses)
+    else:
+        phrase = ", and ".join(_quoted(atom, names) for atom in (telling or atoms)[-3:])
+    return Condition(
+        phrase=phrase,
+        source="; ".join(clause.source for clause in clauses),
+        dtype=next((clause.dtype for clause in clauses if clause.dtype), None),
+        values={k: v for expression, _ in atoms for k, v in _values(expression, names).items()},
+        file=at.frame.f_code.co_filename,
+        line=atoms[0][0].lineno,
+        is_requirement=is_requirement,
+        about_op=not telling,
+        dynamic_size=_dynamic_size(atoms, names) if len(atoms) == 1 else None,
+    )
 
 
 def deciding_condition(
@@ -240,24 +301,9 @@ def deciding_condition(
         if site is None:
             break
         side = side or next(iter(re.findall("input|output", code.co_name)), None)
-        names = at.variables
-        atoms = _atoms(*site.tests[-1], site, names)
-        clauses = [_clause(atom, names, side) for atom in atoms]
-        # Conditions that only pick out the op are no news beside one that is about its arguments.
-        telling = [c for c, a in zip(clauses, atoms, strict=True) if not _asks_which_op(a, names)]
-        worded = [clause for clause in telling if clause.is_comparison] or telling or clauses
-        shown = worded[-2:]
-        found = Condition(
-            phrase="; or ".join(clause.words for clause in shown),
-            source="; ".join(clause.source for clause in shown),
-            dtype=next((clause.dtype for clause in shown if clause.dtype), None),
-            values={k: v for expression, _ in atoms for k, v in _values(expression, names).items()},
-            file=code.co_filename,
-            line=atoms[0][0].lineno,
-            is_comparison=worded[0].is_comparison,
-            about_op=not telling,
-        )
+        atoms = [atom for test in site.tests for atom in _atoms(*test, site, at.variables)]
+        found = _condition(at, atoms, side)
         # A frame that gave a reason has the last word, unless it only wraps another check.
-        settled = at.frame is explained_in and bool(found.values or found.is_comparison)
+        settled = at.frame is explained_in and bool(found.values or found.is_requirement)
         at = None if settled else _refusing_callee(at, atoms, returns)
     return found

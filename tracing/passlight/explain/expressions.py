@@ -1,11 +1,12 @@
 """Reads the values in a check's condition, without running any of the check's code."""
 
+import abc
 import ast
 import inspect
 import math
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from passlight import text
 from passlight.graphs.ops import node_op, target_name
@@ -28,6 +29,7 @@ _COMPARISONS: dict[type, Any] = {
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
+_TYPES = {kind.__name__: kind for kind in (int, float, bool, str, list, tuple)}
 _FUNCTIONS: dict[str, Any] = {
     "len": len,
     "sorted": sorted,
@@ -66,8 +68,25 @@ def _attribute(owner: Any, name: str) -> Any:
     return UNKNOWN if hasattr(type(value), "__get__") else value
 
 
+def is_type_test(expression: ast.expr) -> TypeGuard[ast.Call]:
+    """Whether it is a call of `isinstance`."""
+    return isinstance(expression, ast.Call) and ast.unparse(expression.func) == "isinstance"
+
+
+def _is_instance(value: Any, kinds: Any) -> Any:
+    """By inheritance alone, since a class may run code of its own for `isinstance`."""
+    listed = kinds if isinstance(kinds, tuple) else (kinds,)
+    if value is UNKNOWN or not all(isinstance(kind, type) for kind in listed):
+        return UNKNOWN
+    if any(kind in type(value).__mro__ for kind in listed):
+        return True
+    return UNKNOWN if any(isinstance(kind, abc.ABCMeta) for kind in listed) else False
+
+
 def _call(call: ast.Call, names: Mapping[str, Any]) -> Any:
     arguments = [evaluate(argument, names) for argument in call.args]
+    if is_type_test(call):
+        return _is_instance(*arguments)
     if isinstance(call.func, ast.Name) and call.func.id in _FUNCTIONS and len(arguments) == 1:
         sized = call.func.id == "len" and isinstance(arguments[0], _CONTAINERS)
         return _FUNCTIONS[call.func.id](*arguments) if sized or _is_inert(arguments) else UNKNOWN
@@ -87,7 +106,7 @@ def _evaluate(expression: ast.expr, names: Mapping[str, Any]) -> Any:
         case ast.Constant(value):
             return value
         case ast.Name(name):
-            return names.get(name, UNKNOWN)
+            return names.get(name, _TYPES.get(name, UNKNOWN))
         case ast.Attribute(owner, name):
             return _attribute(evaluate(owner, names), name)
         case ast.List(items) | ast.Tuple(items) | ast.Set(items):
@@ -138,7 +157,7 @@ def show(value: Any) -> str | None:
     if is_tensor(value):
         return type_text(value)
     if is_symbolic(value):
-        return f"the symbolic value {value}"
+        return f"the dynamic size {value}"
     if is_op(value) or inspect.isbuiltin(value):
         return target_name(value)
     if type(value).__name__ == "dtype":

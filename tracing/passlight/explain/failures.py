@@ -15,7 +15,7 @@ from passlight.events.common import NOWHERE
 from passlight.explain.expressions import is_node, is_op
 from passlight.explain.hints import Problem
 from passlight.graphs.ops import functional_name, node_op, target_name
-from passlight.graphs.places import innermost, line_of, node_place, place_in_trace
+from passlight.graphs.places import Frame, innermost, line_of, node_place, place_in_trace
 from passlight.graphs.snapshot import Snapshot
 from passlight.recorder.spans import message_of
 
@@ -64,6 +64,12 @@ def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
     while chain[-1].__cause__ and len(chain) < _MAX_CHAIN:
         chain.append(chain[-1].__cause__)
     return [entry for each in chain for entry in traceback.walk_tb(each.__traceback__)]
+
+
+def frame_at(frame: FrameType, line: int) -> Frame:
+    """A running or finished frame, as plain data."""
+    file = frame.f_code.co_filename
+    return Frame(file, line, frame.f_code.co_name, linecache.getline(file, line))
 
 
 def summary_of(error: BaseException) -> str:
@@ -131,10 +137,7 @@ def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation
 def explain_export(error: BaseException) -> Explanation:
     """Export runs the model, so the model's own line is in the traceback or the message."""
     frames = frames_of(error)
-    place = innermost(
-        (frame.f_code.co_filename, line, linecache.getline(frame.f_code.co_filename, line))
-        for frame, line in frames
-    )
+    place = innermost(frame_at(frame, line) for frame, line in frames)
     if place.model_file is None:
         place = place_in_trace(message_of(error))
     ops = (dispatched_in(frame) for frame, _ in frames)

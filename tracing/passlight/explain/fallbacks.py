@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from passlight.explain.refusals import Refusal, Wording
-from passlight.graphs.ops import is_quantize_op, node_op
+from passlight.graphs.ops import is_custom_op, is_quantize_op, node_op
 from passlight.graphs.places import ancestor_key, quantized_neighbours
 
 EarlyRefusals = Mapping[tuple[str, int], Refusal]
@@ -25,6 +25,7 @@ def _config_name(node: Any) -> str:
 class Evidence:
     """What one partitioner was seen to do with one method."""
 
+    backend: str
     wording: Wording
     configs: frozenset[str] | None
     """The names of its configs, if it is the kind that has them."""
@@ -49,7 +50,12 @@ class Evidence:
                 if "delegation_tag" not in neighbour.meta:
                     theirs = self.why_left(neighbour, in_branch)
                     reason = f"fell back with {node_op(neighbour)}: {theirs.reason}"
-                    return replace(theirs, cause="neighbour", reason=reason)
+                    return replace(
+                        theirs,
+                        cause="neighbour",
+                        reason=reason,
+                        root_cause=theirs.root_cause or theirs.cause,
+                    )
         return None
 
     def _as_piece(self, node: Any) -> Refusal | None:
@@ -62,6 +68,17 @@ class Evidence:
         reason = f"a piece of {whole.op}, refused whole: {whole.reason}"
         return replace(whole, cause="decomposed", reason=reason)
 
+    def _lacks(self, node: Any) -> str:
+        """The op is named as the model's code has it, with its overload if another one is taken."""
+        op, title = node_op(node) or "", self.wording.title or self.backend
+        if op.count(".") != 2 or is_custom_op(op):
+            return f"{title} has no {op.removesuffix('.default').removeprefix('higher_order.')}"
+        _, packet, overload = op.split(".")
+        name = packet.lstrip("_").removeprefix("native_").removesuffix("_copy")
+        configs = (*(self.configs or ()), *self.wording.all_configs())
+        has_another = any(each.partition(".")[0] == packet for each in configs)
+        return f"{title} has no {packet}.{overload}" if has_another else f"{title} has no {name}"
+
     def _never_refused(self, node: Any, in_branch: bool) -> Refusal:
         if node in self.checked:
             if self.wording.at_boundary and is_quantize_op(node_op(node)):
@@ -69,10 +86,10 @@ class Evidence:
             reason = "supported, but left out of every partition with the ops around it"
             return Refusal("neighbour", reason)
         if self.configs is not None and (name := _config_name(node)) not in self.configs:
-            if self.wording.has_config(name):
+            if name in self.wording.all_configs():
                 reason = "its config is not among the partitioner's `configs`"
                 return Refusal("excluded", reason, "configs")
-            return Refusal("unsupported_op", "no config for this op")
+            return Refusal("unsupported_op", self._lacks(node), "unsupported_op")
         if in_branch:
             reason = "inside a control-flow branch, where the partitioner does not look"
             return Refusal("control_flow", reason)

@@ -21,6 +21,8 @@ class Problem:
     """The dtype that a check objected to."""
     values: Mapping[str, str] = field(default_factory=dict)
     """The values that decided a check, by their expression in its source."""
+    words: Mapping[str, str] = field(default_factory=dict)
+    """What goes between the braces of its hint."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def first_hint(hints: Iterable[Hint], problem: Problem) -> str | None:
     """The text of the first of these hints that suits the problem."""
     for hint in hints:
         if hint.code in (None, problem.code) and hint.when(problem):
-            return hint.text
+            return hint.text.format_map(problem.words) if problem.words else hint.text
     return None
 
 
@@ -59,6 +61,17 @@ def initialize_hint(buffers: Iterable[str]) -> str:
 
 HINTS = (
     hint_for_code("alpha", "Multiply first: a + b * alpha."),
+    hint_for_code("literal", "Write {literal}.0 in place of {literal}."),
+    hint_for_code(
+        "fold_exported",
+        "This depends on no input. Fold it before lowering: exported = constant_prop_pass("
+        "exported.run_decompositions({{}}){kept}), from executorch.exir.passes.constant_prop_pass.",
+    ),
+    hint_for_code(
+        "fold_lowered",
+        "This depends on no input. Fold it before to_executorch: constant_prop_pass("
+        "lowered.exported_program()), from executorch.exir.passes.constant_prop_pass.",
+    ),
     hint_for_code("configs", "Add this op's config to `configs`, or leave that argument out."),
     hint_for_code("blocklist", "Take it off the partitioner's list of things to skip."),
     hint_for_code("allowlist", "Add it to the partitioner's allowlist."),
@@ -105,6 +118,20 @@ HINTS = (
     hint_for_code(
         "input_dtype",
         "Convert the input with .to(dtype), or export with an example of the dtype you pass.",
+    ),
+    Hint(
+        "quantized_kernels",
+        "Its kernel is one import away: import executorch.kernels.quantized after the runtime. On "
+        "a device, build with -DEXECUTORCH_BUILD_KERNELS_QUANTIZED=ON.",
+        "missing_kernel",
+        when=lambda problem: problem.op.startswith("quantized_decomposed."),
+    ),
+    Hint(
+        "llm_kernels",
+        "Its kernel is one import away: import executorch.extension.llm.custom_ops.custom_ops. On "
+        "a device, build with -DEXECUTORCH_BUILD_KERNELS_LLM=ON.",
+        "missing_kernel",
+        when=lambda problem: problem.op.startswith("llama."),
     ),
     hint_for_code(
         "missing_kernel",

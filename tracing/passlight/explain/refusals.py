@@ -5,11 +5,12 @@ a reason code, and everything downstream decides on that.
 """
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from passlight.events import Cause
 from passlight.explain.conditions import Condition
+from passlight.graphs.sizes import SizeNames, with_names
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,10 @@ class Wording:
     """Takes the clutter out of a message."""
     at_boundary: str | None = None
     """Why it leaves out a quantize op that its checks accepted, beside an op that it took."""
-    has_config: Callable[[str], bool] = lambda _: False
-    """Whether the backend ships a config of this name, whatever this partitioner was given."""
+    title: str | None = None
+    """What people call the backend, if not by its id."""
+    all_configs: Callable[[], Collection[str]] = tuple
+    """The names of the configs that the backend ships, whatever this partitioner was given."""
 
     def is_vague(self, message: str) -> bool:
         """Whether the message says no more than that the check said no."""
@@ -100,18 +103,29 @@ class Refusal:
     values: Mapping[str, str] = field(default_factory=dict)
     file: str | None = None
     line: int | None = None
+    root_cause: Cause | None = None
+    """For an op that fell back with a neighbour, the cause of that one."""
+
+    def with_names(self, names: SizeNames) -> "Refusal":
+        """With the user's names for dynamic sizes, in place of torch's symbols."""
+        values = {source: with_names(value, names) for source, value in self.values.items()}
+        return replace(self, reason=with_names(self.reason, names), values=values)
 
 
 def _with_condition(message: str | None, condition: Condition, wording: Wording) -> str:
     """The reason for a failed constraint. A message that gives its values needs nothing added."""
+    if condition.dynamic_size:
+        return f"the size {condition.dynamic_size} is dynamic, where this op takes only a fixed one"
     if message is None:
         return condition.phrase
     if wording.is_vague(message):
-        return f"{message}: {condition.phrase}"
+        # One message for a whole group of checks may blame the dtype where something else decided.
+        is_misleading = "dtype" in message and "dtype" not in condition.source
+        return condition.phrase if is_misleading else f"{message}: {condition.phrase}"
     if re.search(r"\bgot\b|\[.*\]|\(.*\)", message):
         return message
     values = ", ".join(f"{name} is {value}" for name, value in condition.values.items())
-    detail = condition.phrase if condition.is_comparison else values
+    detail = condition.phrase if condition.is_requirement else values
     return f"{message.rstrip('.')} ({detail})" if detail else message
 
 
@@ -140,12 +154,15 @@ def refusal(
         else:
             reason = _with_condition(said, condition, wording)
             if reason != said:
-                upstream_text += f" {condition.source}"
+                upstream_text = f"{said if said and said in reason else ''} {condition.source}"
+    code = known.code if known else ""
+    if cause == "constraint" and condition is not None and condition.dynamic_size:
+        code, upstream_text = "dynamic_size", "shape"
     source = condition or message
     return Refusal(
         cause,
         reason,
-        code=known.code if known else "",
+        code=code,
         op=op,
         check=_check_code(cause, upstream_text),
         dtype=condition.dtype if condition else None,

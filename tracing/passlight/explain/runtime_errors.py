@@ -71,7 +71,9 @@ class Gap:
     @property
     def problem(self) -> Problem:
         """What a hint for it is keyed on."""
-        return Problem(self.code, backend=self.name if self.code == "missing_backend" else None)
+        if self.code == "missing_backend":
+            return Problem(self.code, backend=self.name)
+        return Problem(self.code, op=self.name)
 
     def reason(self, runtime: str) -> str:
         """The gap in words, where `runtime` is what to call the runtime."""

@@ -8,6 +8,10 @@ from passlight.compat.pytorch import packet_name, schema_of
 
 DELEGATE_CALL = "executorch_call_delegate"
 _MEMORY_MODULE = "executorch.exir.memory"
+_WRAPPER = "higher_order.auto_functionalized"
+_OWN_NAMESPACES = frozenset(
+    ("aten", "prims", "dim_order_ops", "executorch_prim", "quantized_decomposed", "torchao")
+)
 _QUANTIZE_WORDS = ("quantize_per", "quantize_affine", "choose_qparams")
 
 
@@ -40,9 +44,21 @@ def op_name(target: Any) -> str | None:
     return None if name in ("getitem", DELEGATE_CALL) or name.startswith("memory.") else name
 
 
+def is_wrapper(target: Any) -> bool:
+    """Whether the target stands in for an op that changes its arguments, which is its first."""
+    return target_name(target).startswith(_WRAPPER)
+
+
 def node_op(node: Any) -> str | None:
     """The op that a node calls. None for inputs, outputs, and whatever `op_name` leaves out."""
-    return op_name(node.target) if node.op == "call_function" else None
+    if node.op != "call_function":
+        return None
+    return op_name(node.args[0] if is_wrapper(node.target) else node.target)
+
+
+def is_custom_op(op: str) -> bool:
+    """Whether the op comes from a library other than torch's and ExecuTorch's own."""
+    return op.count(".") == 2 and op.partition(".")[0] not in _OWN_NAMESPACES
 
 
 def is_delegate_call(node: Any) -> bool:

@@ -4,44 +4,102 @@ import functools
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from passlight.events import Place
-from passlight.graphs.ops import is_quantize_op, node_op
+from passlight.graphs.ops import is_quantize_op, is_wrapper, node_op
 
-_FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n {2,}(?!\s*File ")(.+))?')
+_FRAME = re.compile(r'File "(.+)", line (\d+), in (.*)(?:\n {2,}(?!\s*File ")(.+))?')
+_MOST_FRAMES = 12
 # Matched by shape, not against this machine's folders: a program may be exported elsewhere.
 _FRAMEWORK = re.compile(
     r"^<eval_with_key|^<frozen "
     r"|(^|/)torch/(_[a-z]\w*|nn|fx|export|utils|ao|autograd|amp|functional|overrides|library"
     r"|compiler|distributions|nested|jit|sparse|linalg|signal|masked|random|backends)(/|\.py$)"
-    r"|-packages/(torch|torchao|sympy)/"
+    r"|-packages/(torch|torchao|sympy)/|/passlight/probes/"
     r"|(^|/)executorch/(exir|backends|export|runtime|extension/pybindings)/(?!(.*/)?tests?/)"
     r"|/lib/python3[.\d]+/(?!(site|dist)-packages/)"
 )
 
 
+@functools.lru_cache(maxsize=4096)
 def is_framework(path: str) -> bool:
     """Whether a file is torch's, ExecuTorch's or Python's own, and so no part of the model."""
     return bool(_FRAMEWORK.search(path.replace("\\", "/")))
 
 
-def innermost(frames: Iterable[tuple[str, int | None, str | None]]) -> Place:
-    """The last of these (file, line, code) frames that is not torch's own."""
-    for path, line, code in reversed(list(frames)):
-        if not is_framework(path):
-            return Place(model_file=path, model_line=line, model_code=(code or "").strip() or None)
-    return Place()
+class Frame(NamedTuple):
+    """One frame of a Python stack."""
+
+    file: str
+    line: int | None
+    function: str
+    code: str | None
+
+
+class StackTrace(str):
+    """A node's `stack_trace`, which also knows the frames that torch left out of its text.
+
+    It is equal to torch's own string and is pickled as that, so nothing else can tell it apart.
+    Passes hand the very object from node to node, which is how the place reaches the last graph.
+    """
+
+    place: Place
+
+    @classmethod
+    def of(cls, text: str, place: Place) -> "StackTrace":
+        """`text` with the place that all of its frames give."""
+        trace = cls(text)
+        trace.place = place
+        return trace
+
+    def __reduce_ex__(self, _: object) -> tuple[type[str], tuple[str]]:
+        return str, (str.__str__(self),)
+
+    def __copy__(self) -> "StackTrace":
+        return self
+
+    def __deepcopy__(self, _: object) -> "StackTrace":
+        return self
+
+
+def innermost(frames: Iterable[Frame]) -> Place:
+    """The last of these frames that is not torch's own, with the model's frames that led to it."""
+    own = [frame for frame in frames if not is_framework(frame.file)][-_MOST_FRAMES:]
+    if not own:
+        return Place()
+    stack = tuple(f"{frame.file}:{frame.line} in {frame.function}" for frame in own)
+    return Place(
+        model_file=own[-1].file,
+        model_line=own[-1].line,
+        model_code=(own[-1].code or "").strip() or None,
+        model_stack=stack if len(stack) > 1 else None,
+    )
+
+
+def _frames_in(text: str) -> list[Frame]:
+    return [Frame(file, int(line), name, code) for file, line, name, code in _FRAME.findall(text)]
 
 
 @functools.lru_cache(maxsize=16384)
-def place_in_trace(stack_trace: str) -> Place:
+def place_in_trace(text: str) -> Place:
     """The model line in a stack trace as Python prints it."""
-    return innermost((path, int(line), code) for path, line, code in _FRAME.findall(stack_trace))
+    return innermost(_frames_in(text))
+
+
+@functools.lru_cache(maxsize=16384)
+def _place_in_unwatched_trace(text: str) -> Place:
+    """The default export keeps only the frames of `forward`, and so loses those of helpers."""
+    place = place_in_trace(text)
+    own = (frame for frame in _frames_in(text) if not is_framework(frame.file))
+    if place.model_file and all(frame.function == "forward" for frame in own):
+        return replace(place, line_from="caller")
+    return place
 
 
 def _own_place(node: Any) -> Place:
-    place = place_in_trace(node.meta.get("stack_trace") or "")
+    trace = node.meta.get("stack_trace") or ""
+    place = trace.place if isinstance(trace, StackTrace) else _place_in_unwatched_trace(trace)
     modules = node.meta.get("nn_module_stack")
     module = next(reversed(modules.values()))[0] if modules else None
     return replace(place, module=module) if module else place
@@ -96,9 +154,10 @@ def ancestor_key(node: Any) -> tuple[str, int] | None:
 
 def origin_of(node: Any) -> str | None:
     """The torch function that the node came from, such as `scaled_dot_product_attention`."""
-    if torch_fn := node.meta.get("torch_fn"):
+    if (torch_fn := node.meta.get("torch_fn")) and not is_wrapper(node.target):
         # "builtin_function_or_method.linear", or after a second export "OpOverload.linear.default"
         return str([*torch_fn[1].split("."), torch_fn[1]][1])
     ancestor = first_ancestor(node)
-    name = ancestor.target if ancestor and "." in ancestor.target else node_op(node)
+    is_named = ancestor and "." in ancestor.target and not is_wrapper(node.target)
+    name = ancestor.target if is_named else node_op(node)
     return name.split(".")[1] if name and "." in name else name

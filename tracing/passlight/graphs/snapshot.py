@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from passlight.graphs.ops import is_delegate_call, op_name
+from passlight.graphs.ops import is_delegate_call, is_wrapper, op_name, target_name
 from passlight.graphs.tensors import is_symbolic, is_tensor, type_text
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
@@ -147,7 +147,11 @@ class Snapshot:
         counts = Counter[str]()
         # Only a `call_function` has a target that is not a name.
         for target, count in Counter(self._targets).items():
-            if not isinstance(target, str) and (op := op_name(target)):
+            if isinstance(target, str) or not (op := op_name(target)):
+                continue
+            if is_wrapper(target):
+                counts.update(target_name(row.args[0]) for row in self.rows if row.target is target)
+            else:
                 counts[op] += count
         return counts
 

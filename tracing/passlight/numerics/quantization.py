@@ -96,9 +96,12 @@ def _measure_tensors(simulation: Simulation, inputs: Sequence[Any]) -> list[_Mea
 
 
 def _leave_out(observed: Observed, nodes: Sequence[str]) -> str:
-    if not observed.can_filter:
+    if observed.has_filter is None:
         return f"have the quantizer skip {', '.join(nodes)}"
-    return f"quantizer.set_filter_function(lambda node: node.name not in {list(nodes)})"
+    test = f"node: node.name not in {list(nodes)}"
+    if observed.has_filter:
+        test = f"node, keep=quantizer.filter_fn: keep(node) and node.name not in {list(nodes)}"
+    return f"quantizer.set_filter_function(lambda {test})"
 
 
 class _Ranking:

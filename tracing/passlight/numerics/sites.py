@@ -31,8 +31,8 @@ class Observed:
     graph: Runnable
     inputs: Sequence[Sequence[Any]]
     """The first of the script's calibration inputs."""
-    can_filter: bool
-    """Whether its quantizer has `set_filter_function`."""
+    has_filter: bool | None
+    """Whether its quantizer was given a filter function. None if it takes none."""
 
 
 @dataclass(eq=False)

@@ -7,16 +7,17 @@ each stage and then held back. They are written when `to_edge_transform_and_lowe
 
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from passlight.backends.registry import hint_for
-from passlight.events import Fallback, OpsCounted, RunWarning, Verdict
+from passlight.events import Fallback, OpsCounted, RunWarning
 from passlight.explain.hints import Problem
+from passlight.explain.verdicts import LoweredMethod, constant_at_export
+from passlight.graphs.kernels import becomes_an_alias, tensor_ops
 from passlight.graphs.ops import node_op
 from passlight.graphs.partitions import PartitionCost
-from passlight.graphs.places import node_place, origin_of
 from passlight.graphs.snapshot import Snapshot, delegates_in, graphs_in
 from passlight.probes.compile.lowerings import Lowering, Round, Rounds
 from passlight.probes.compile.stages import LOWER
@@ -25,36 +26,26 @@ from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer, Tracing
 
 
-def _lowered_counts(method: str, module: Any) -> OpsCounted:
+def _left_outside(module: Any, views_are_free: bool) -> dict[Any, str]:
+    """Each node that costs something outside a delegate, with the path of its graph."""
+    found: dict[Any, str] = {}
+    for path, each in graphs_in(module):
+        nodes = tensor_ops(each)
+        if views_are_free and any(map(becomes_an_alias, nodes)):
+            splitting = PartitionCost(each).splitting_views()
+            nodes = [node for node in nodes if node in splitting or not becomes_an_alias(node)]
+        found |= dict.fromkeys(nodes, path)
+    return found
+
+
+def _lowered_counts(method: str, module: Any, left: Iterable[Any]) -> OpsCounted:
     delegated, delegates = Counter[str](), Counter[str]()
     for _, lowered in delegates_in(module):
         delegated += Snapshot(lowered.original_module.graph_module).counts
         delegates[lowered.backend_id] += 1
-    counts = Snapshot(module).counts
+    counts = Counter(filter(None, map(node_op, left)))
     return OpsCounted(
         stage="lowered", method=method, counts=counts, delegated=delegated, delegates=delegates
-    )
-
-
-def _fallback(method: str, path: str, node: Any, rounds: Sequence[Round]) -> Fallback:
-    place, origin = node_place(node), origin_of(node)
-    verdicts, hint = [], None
-    for each in rounds:
-        found = each.why_left(path, node)
-        verdicts.append(Verdict(backend=each.backend, cause=found.cause, reason=found.reason))
-        problem = Problem(
-            found.code, each.backend, place.op or "", origin, found.dtype, found.values
-        )
-        hint = hint or hint_for(problem)
-    return Fallback(
-        method=method,
-        place=place,
-        origin=origin,
-        backend=verdicts[0].backend,
-        cause=verdicts[0].cause,
-        reason=verdicts[0].reason,
-        verdicts=verdicts,
-        hint=hint,
     )
 
 
@@ -71,12 +62,14 @@ def _partitions_saved(
     return saved
 
 
-def _fallbacks(method: str, module: Any, rounds: Sequence[Round]) -> list[Fallback]:
-    found = {
-        node: _fallback(method, path, node, rounds)
-        for path, each in graphs_in(module)
-        for node in filter(node_op, each.graph.nodes)
-    }
+def _fallbacks(
+    method: LoweredMethod, module: Any, left: Mapping[Any, str], rounds: Sequence[Round]
+) -> list[Fallback]:
+    found = {}
+    for node, path in left.items():
+        refusals = [(each.backend, each.why_left(path, node)) for each in rounds]
+        fallback, problem = method.fallback(node, refusals)
+        found[node] = replace(fallback, hint=hint_for(problem))
     cost = PartitionCost(module)
     by_origin = _partitions_saved(cost, found, lambda each: each.origin)
     by_line = _partitions_saved(
@@ -120,8 +113,12 @@ class Fallbacks(Observer):
 
     def before(self, step: Step) -> None:
         if isinstance(step, ToExecutorchStep):
-            self._update(step, step.programs)
+            config = step.call.argument(1, "config")
+            self._update(step, step.programs, getattr(config, "remove_view_copy", True))
             self._write(step.state.lowering)
+        elif isinstance(step, LoweringStep) and step.is_entry and self.tracing.wants("check"):
+            for method, program in step.programs.items():
+                step.state.lowering.constant_at_export[method] = constant_at_export(program)
 
     def after(self, step: Step) -> None:
         if not isinstance(step, LoweringStep):
@@ -145,16 +142,22 @@ class Fallbacks(Observer):
             if outcome.rounds or lowering in self._meant_to_lower:
                 self._write(lowering)
 
-    def _update(self, step: LoweringStep, programs: Programs) -> None:
+    def _update(self, step: LoweringStep, programs: Programs, views_are_free: bool = True) -> None:
         lowering, rounds = step.state.lowering, step.state.rounds
-        counts = [_lowered_counts(name, each.graph_module) for name, each in programs.items()]
+        modules = {name: each.graph_module for name, each in programs.items()}
+        left = {name: _left_outside(each, views_are_free) for name, each in modules.items()}
+        counts = [_lowered_counts(name, each, left[name]) for name, each in modules.items()]
         known = self._latest.get(lowering)
         if known is not None and known.rounds == rounds and known.counts == counts:
             return
         fallbacks = []
-        if self.tracing.wants("check"):
-            for method in filter(programs.__contains__, rounds):
-                fallbacks += _fallbacks(method, programs[method].graph_module, rounds[method])
+        for counted in counts:
+            name = counted.method
+            if name in rounds and left[name] and self.tracing.wants("check"):
+                ops = {*counted.counts, *(counted.delegated or ())}
+                foldable = lowering.constant_at_export.get(name, set())
+                method = LoweredMethod(name, programs[name], foldable, ops)
+                fallbacks += _fallbacks(method, modules[name], left[name], rounds[name])
         self._latest[lowering] = self._unwritten[lowering] = _Outcome(rounds, counts, fallbacks)
 
     def _write(self, lowering: Lowering) -> None:

@@ -26,7 +26,7 @@ class QuantizationChecks(Observer):
         self.float_weights: dict[int, Any] = {}
         """By the id of each weight that `quantize_` made, the one that it replaced."""
         self._before: Any = None
-        self._can_filter = False
+        self._has_filter: bool | None = None
         self._examples: list[list[Any]] = []
 
     def before(self, step: Step) -> None:
@@ -37,7 +37,10 @@ class QuantizationChecks(Observer):
         elif isinstance(step, RewriteStep) and step.name == "convert_pt2e":
             self._before = self._check_calibration(step.call.argument(0, "model"))
         elif isinstance(step, RewriteStep) and step.name.startswith("prepare"):
-            self._can_filter = hasattr(step.call.argument(1, "quantizer"), "set_filter_function")
+            quantizer = step.call.argument(1, "quantizer")
+            self._has_filter = (
+                bool(quantizer.filter_fn) if hasattr(quantizer, "filter_fn") else None
+            )
 
     def after(self, step: Step) -> None:
         if not self.tracing.wants("numerics"):
@@ -59,7 +62,7 @@ class QuantizationChecks(Observer):
         searches = self.tracing.state(Searches)
         seen = self.tracing.state(Calibration).inputs.pop(model, None)
         graph = Runnable.of("float", model, copy=searches.weights.copy_of)
-        observed = Observed(graph, seen or self._examples, self._can_filter)
+        observed = Observed(graph, seen or self._examples, self._has_filter)
         inputs = "the calibration inputs" if seen else "export's examples"
         first = Progress(None, "quantization", quantization.NAME)
         searches.run(first, lambda: quantization.check_calibration(observed, inputs))

@@ -7,6 +7,7 @@ from passlight.probes.compile import (
     partitioning,
     passes,
     quantizers,
+    stacks,
     stages,
     verifiers,
 )
@@ -15,6 +16,7 @@ from passlight.probes.runtime import endings, executions, loading
 
 _PROBES = (
     stages,
+    stacks,
     quantizers,
     passes,
     verifiers,

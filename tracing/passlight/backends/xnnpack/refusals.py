@@ -6,9 +6,14 @@ from passlight.explain.hints import Hint, hint_for_code
 from passlight.explain.refusals import KnownMessage, Wording
 
 
-def _has_config(name: str) -> bool:
+def _all_configs() -> list[str]:
     configs = sys.modules["executorch.backends.xnnpack.partition.config"].ALL_PARTITIONER_CONFIGS
-    return any(config.target_name == name for config in configs)
+    return [config.target_name for config in configs]
+
+
+def _rewrite(key: str, text: str, *origins: str) -> Hint:
+    """For an op that XNNPACK lacks, where the model can say the same with ops that it has."""
+    return Hint(key, text, "unsupported_op", when=lambda problem: problem.origin in origins)
 
 
 WORDING = Wording(
@@ -16,11 +21,14 @@ WORDING = Wording(
         KnownMessage("not enabled precision types", "precisions", "excluded"),
         KnownMessage("weight to be a static param", "static_weight"),
         KnownMessage("only supports keepdim=True", "keepdim"),
+        KnownMessage("only supports averaging 4D", "mean_dims"),
+        KnownMessage("only supported on the trailing dimension", "unsqueeze"),
         KnownMessage("dim must be the last dim", "softmax_dim"),
         KnownMessage("zero-padding in the averaging", "count_include_pad"),
         KnownMessage("only support (int powers|power == 2)", "power"),
     ),
-    has_config=_has_config,
+    title="XNNPACK",
+    all_configs=_all_configs,
 )
 
 HINTS = (
@@ -40,10 +48,23 @@ HINTS = (
         "static_weight",
         when=lambda problem: problem.op.startswith(("aten.mm.", "aten.addmm.")),
     ),
-    Hint(
+    _rewrite(
         "attention",
         "XNNPACK takes attention written with torch.bmm and softmax on 3-D tensors.",
-        when=lambda problem: problem.origin == "scaled_dot_product_attention",
+        "scaled_dot_product_attention",
+    ),
+    _rewrite("split", "Take each part as a slice, such as x[:, :4].", "split", "chunk"),
+    _rewrite("squeeze", "Use reshape in place of squeeze.", "squeeze"),
+    hint_for_code("unsqueeze", "Use reshape, with -1 for a dynamic size."),
+    Hint(
+        "dynamic_view",
+        "If this is its only dynamic size, write -1 for it.",
+        "dynamic_size",
+        when=lambda problem: problem.origin in ("view", "reshape"),
+    ),
+    hint_for_code(
+        "mean_dims",
+        "Reshape to (-1, 1, 1, n) for a mean of the last n values, and take mean((2, 3), True).",
     ),
     hint_for_code("keepdim", "Pass keepdim=True, then flatten."),
     hint_for_code(

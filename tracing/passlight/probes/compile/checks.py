@@ -23,6 +23,7 @@ from passlight.graphs.places import ancestor_key, node_place
 from passlight.graphs.tensors import input_tensors
 from passlight.probes.compile.check_log import CheckLog, Logged
 from passlight.probes.compile.returns import ReturnLog
+from passlight.probes.compile.sizes import KnownSizes
 from passlight.probes.compile.steps import CheckingStep, LoweringStep
 from passlight.probes.core.calls import Call, Patch, Watch, Watcher
 from passlight.probes.core.tracing import Tracing
@@ -45,7 +46,7 @@ def _is_op(node: Any) -> bool:
 def _refuse(tracing: Tracing, log: CheckLog, node: Any, condition: Condition | None) -> None:
     logged = log.logged.pop(node, None)
     found = refusal(node_op(node), logged.message if logged else None, condition, log.wording)
-    log.checked[node] = found
+    found = log.checked[node] = found.with_names(tracing.state(KnownSizes).names)
     if tracing.wants("check", log.backend):
         check = CheckFailure(
             component=log.backend,
@@ -149,7 +150,8 @@ def _watch_early_checks(tracing: Tracing, call: Call) -> Watch:
         step.checks = None
     keyed = ((ancestor_key(node), found) for node, found in log.checked.items())
     refusals = {key: found for key, found in keyed if key and found}
-    step.state.lowering.early_refusals[method, log.backend] = refusals
+    for key in (id(partitioners[0]), log.backend):
+        step.state.lowering.early_refusals[method, key] = refusals
 
 
 def _patch(probe: str, module: str, target: str, watch: Watcher, subclasses: bool = False) -> Patch:

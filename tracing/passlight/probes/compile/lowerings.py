@@ -51,8 +51,10 @@ class Lowering:
 
     number: int
     branched_from: "Lowering | None" = None
-    early_refusals: dict[tuple[str, str], EarlyRefusals] = field(default_factory=dict)
-    """By method and backend."""
+    early_refusals: dict[tuple[str, object], EarlyRefusals] = field(default_factory=dict)
+    """By method and by a partitioner's id. The last of each backend is also under its name."""
+    constant_at_export: dict[str, set[str]] = field(default_factory=dict)
+    """By method, the exported nodes that depend on no input."""
     furthest: Rounds | None = None
     """The rounds of its latest manager."""
     finished: bool = False
@@ -91,7 +93,10 @@ class Lowerings(SessionState):
         old = state.lowering
         if not old.finished and old.furthest == state.rounds:
             return state
-        branch = Lowering(next(self._numbers), old, old.early_refusals, state.rounds)
+        number = next(self._numbers)
+        branch = replace(
+            old, number=number, branched_from=old, furthest=state.rounds, finished=False
+        )
         return replace(state, lowering=branch)
 
     def advance(self, state: LoweringState, holder: Any) -> None:

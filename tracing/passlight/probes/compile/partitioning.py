@@ -58,8 +58,9 @@ def _watch_partition(tracing: Tracing, call: Call) -> Watch:
             return
         outer.rounds[method] = Round(log.backend, {})
         if step.checks is not None:
-            early = outer.state.lowering.early_refusals.get((method, declared), {})
-            evidence = Evidence(log.wording, log.configs, log.checked, early)
+            known = outer.state.lowering.early_refusals
+            early = known.get((method, id(partitioner)), known.get((method, declared), {}))
+            evidence = Evidence(log.backend, log.wording, log.configs, log.checked, early)
             outer.rounds[method] = _round(
                 log.backend, evidence, call.result.tagged_exported_program
             )

@@ -14,6 +14,7 @@ from passlight.compat.executorch import PROGRAM_MODULE, edge_programs, method_on
 from passlight.events import Context
 from passlight.explain.failures import explain_export
 from passlight.graphs.sizes import size_names
+from passlight.probes.compile import stacks
 from passlight.probes.compile.lowerings import Lowerings
 from passlight.probes.compile.sizes import KnownSizes
 from passlight.probes.compile.steps import (
@@ -75,6 +76,8 @@ def _watch_export(tracing: Tracing, call: Call) -> Watch:
         yield
         if call.error is None:
             tracing.state(KnownSizes).names |= size_names(call.result)
+            if call.kwargs.get("strict"):
+                stacks.mark_as_whole(call.result)
 
 
 @_unless_hidden

@@ -43,6 +43,9 @@ class GraphStep(Step):
 class ExportStep(GraphStep):
     """`torch.export.export`, on the model."""
 
+    stack: Any = None
+    """The Python stack that torch has taken for the node that it is making."""
+
 
 @dataclass(eq=False)
 class RewriteStep(GraphStep):

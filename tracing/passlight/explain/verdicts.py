@@ -1,0 +1,107 @@
+"""Makes the record of a fallback from each partitioner's verdict, and picks its hint.
+
+The partitioner that came closest decides. One whose options left the op out never looked at it, so
+its verdict says less than that of one which has the op and refused these arguments.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
+from typing import Any
+
+from passlight.events import Cause, Fallback, Verdict
+from passlight.explain.hints import Problem
+from passlight.explain.refusals import Refusal
+from passlight.graphs.constants import cast_literal, constant_nodes
+from passlight.graphs.ops import is_custom_op, is_delegate_call, is_quantize_op, node_op
+from passlight.graphs.places import first_ancestor, node_place, origin_of
+
+_CLOSENESS: Mapping[Cause, int] = {
+    "unknown": 0,
+    "unsupported_op": 1,
+    "excluded": 2,
+    "control_flow": 3,
+    "decomposed": 4,
+    "constraint": 4,
+    "neighbour": 5,
+}
+
+
+def closest(refusals: Sequence[tuple[str, Refusal]]) -> tuple[str, Refusal]:
+    """Among equals it is the first backend's last turn, since special partitioners go first."""
+    backends = [backend for backend, _ in refusals]
+    return max(
+        reversed(refusals),
+        key=lambda each: (
+            _CLOSENESS[each[1].root_cause or each[1].cause],
+            -backends.index(each[0]),
+        ),
+    )
+
+
+def _exported_name(node: Any) -> str:
+    return str((first_ancestor(node) or node).name)
+
+
+def constant_at_export(program: Any) -> set[str]:
+    """The names of an exported program's nodes that can be folded before they are decomposed."""
+    return set(map(_exported_name, constant_nodes(program, _is_not_quantizing)))
+
+
+def _is_not_quantizing(node: Any) -> bool:
+    return not is_quantize_op(node_op(node))
+
+
+def _folds_once_lowered(node: Any) -> bool:
+    """`constant_prop_pass` then leaves these alone, and so all that reads them."""
+    is_skipped = is_delegate_call(node) or node_op(node) == "aten.full.default"
+    return not is_skipped and _is_not_quantizing(node)
+
+
+class LoweredMethod:
+    """One method as the partitioners left it."""
+
+    def __init__(self, name: str, program: Any, foldable: Set[str], ops: Set[str]) -> None:
+        """`foldable` is from `constant_at_export`, and `ops` has those inside delegates too."""
+        self._name, self._program, self._foldable = name, program, foldable
+        self._quantize_ops = sorted(filter(is_quantize_op, ops))
+        self._constant = constant_nodes(program, _is_not_quantizing)
+
+    @functools.cached_property
+    def _foldable_once_lowered(self) -> set[Any]:
+        return constant_nodes(self._program, _folds_once_lowered)
+
+    def _folding(self, node: Any) -> Problem | None:
+        if node in self._constant and _exported_name(node) in self._foldable:
+            # Folding a weight's dequantize op would store the weight in float.
+            kept = ", ".join(f"torch.ops.{op}" for op in self._quantize_ops)
+            return Problem("fold_exported", words={"kept": kept and f", {{{kept}}}"})
+        return Problem("fold_lowered") if node in self._foldable_once_lowered else None
+
+    def fallback(
+        self, node: Any, refusals: Sequence[tuple[str, Refusal]]
+    ) -> tuple[Fallback, Problem | None]:
+        """The record without its hint, and the problem to pick that by."""
+        place, origin = node_place(node), origin_of(node)
+        op, literal = place.op or "", cast_literal(self._program, node)
+        if literal is not None:
+            reason = f"the whole number {literal} is cast to a float in every call"
+            refusals = [(name, replace(each, reason=reason)) for name, each in refusals]
+        backend, found = closest(refusals)
+        fallback = Fallback(
+            method=self._name,
+            place=place,
+            origin=origin,
+            backend=backend,
+            cause=found.cause,
+            reason=found.reason,
+            verdicts=[Verdict(backend=b, cause=r.cause, reason=r.reason) for b, r in refusals],
+            custom=(is_custom_op(op) and found.cause == "unsupported_op") or None,
+            constant=(node in self._constant and literal is None) or None,
+        )
+        if literal is not None:
+            return fallback, Problem("literal", words={"literal": str(literal)})
+        if fallback.custom:
+            return fallback, None
+        refused = Problem(found.code, backend, found.op or op, origin, found.dtype, found.values)
+        return fallback, self._folding(node) or refused
