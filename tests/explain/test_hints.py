@@ -71,7 +71,9 @@ def attention(m, x):
 
 
 def fold_exported():
-    exported = models.exported(Calls(lambda m, x: x + m.w[0].erf(), w=nn.Parameter(ROWS[0])), ROWS)
+    exported = models.exported(
+        Calls(lambda m, x: x + m.w[0].erf(), w=nn.Parameter(torch.ones(4, 8))), ROWS
+    )
     exported = constant_prop_pass(exported.run_decompositions({}))
     models.to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
 
@@ -175,7 +177,7 @@ def test_constants_that_a_decomposition_makes_are_folded_once_lowered():
 
 
 def test_folding_keeps_quantized_weights_as_integers():
-    parts = {"w": nn.Parameter(ROWS[0]), "fc": nn.Linear(8, 8)}
+    parts = {"w": nn.Parameter(torch.ones(4, 8)), "fc": nn.Linear(8, 8)}
     model = models.quantized(Calls(lambda m, x: (m.fc(x), m.w.erf() > x), **parts), ROWS)
     with tracing("1") as run:
         exported = models.exported(model, ROWS)

@@ -109,6 +109,7 @@ def test_quantize_gives_each_layers_weight_error():
     before = model.up.weight.detach().clone()
     with tracing("numerics") as run:
         quant_api.quantize_(model, Int8WeightOnlyConfig())
+        model.to(torch.float32)
     error = (model.up.weight.dequantize() - before).square().sum() / before.square().sum()
     sites = {row["module"]: row for row in rows("numerics", run.folder) if row["module"]}
     assert sites["up"]["sqnr_db"] == pytest.approx(-10 * error.log10().item(), abs=0.1)

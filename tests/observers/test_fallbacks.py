@@ -161,7 +161,7 @@ def test_asserts_sizes_and_free_views_are_no_fallbacks():
         rows = count.item()
         torch._check(rows >= 1)
         torch._check(rows <= 4)
-        return x.erf().view(x.shape[0], 2, 4).cumsum(1), x.erfc()[:rows]
+        return x.erf().view(x.shape[0], 2, 4).cumsum(1), x.sign()[0, :rows]
 
     inputs, shapes = (*ROWS, torch.tensor(2)), ((ROWS_FREE[0][0], None),)
     with tracing("1") as run:

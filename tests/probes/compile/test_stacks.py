@@ -17,7 +17,7 @@ def squash(x):
 
 class Helped(torch.nn.Module):
     def forward(self, x):
-        return squash(x + x)
+        return squash(x + x) + x
 
 
 def test_fallbacks_timings_and_memory_have_the_helpers_line():
@@ -25,7 +25,8 @@ def test_fallbacks_timings_and_memory_have_the_helpers_line():
     with tracing("1") as run:
         program = models.compiled(Helped(), ROWS)
         models.execute(program, ROWS)
-    tensors = run.one("memory.planned")["tensors"]
+        models.compiled(Helped(), ROWS, [])
+    tensors = run.one("memory.planned", program=2)["tensors"]
     records = [run.one("op.fallback"), *run.timings(kind="op")]
     records += [each for each in tensors if "erf" in each["op"]]
     assert [each["model_line"] for each in records] == [line_of(squash, "erf")] * 3

@@ -194,7 +194,8 @@ def _atoms(test: ast.expr, held: bool, site: _Site, names: Mapping[str, Any]) ->
         return [atom for part in parts for atom in _atoms(part, held, site, names)]
     if isinstance(test, ast.Name) and (value := _assigned(test, site)) is not None:
         is_computed = isinstance(value, ast.BoolOp | ast.Compare)
-        reads_an_argument = any(map(_is_presence_test, getattr(value, "values", ())))
+        is_guarded = isinstance(value, ast.BoolOp) and isinstance(value.op, ast.And)
+        reads_an_argument = is_guarded and any(map(_is_presence_test, getattr(value, "values", ())))
         if (is_computed and not reads_an_argument) or (isinstance(value, ast.Call) and not held):
             return _atoms(value, held, site, names)
     return [(test, held)]

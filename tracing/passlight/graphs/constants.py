@@ -1,5 +1,6 @@
 """The nodes of a program whose values depend on no input and on no state."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ from passlight.graphs.ops import node_op
 from passlight.graphs.places import origin_of
 
 _CASTS = ("aten._to_copy.default", "dim_order_ops._to_dim_order_copy.default")
+_ARITHMETIC = re.compile(r"_*[ri]?(add|sub|mul|div|truediv)_*")
 _HELD = ("PARAMETER", "BUFFER", "CONSTANT_TENSOR")
 
 
@@ -38,17 +40,14 @@ def constant_nodes(program: Any, passes: Callable[[Any], bool] = lambda _: True)
 
 def cast_literal(program: Any, node: Any) -> int | None:
     """The whole number in the model's code that this node casts to a float, as in `x * 100`."""
-    if node_op(node) not in _CASTS:
+    # A decomposition has numbers of its own, which the model's code cannot change.
+    if node_op(node) not in _CASTS or not _ARITHMETIC.fullmatch(origin_of(node) or ""):
         return None
     source = node.args[0]
     specs = program.graph_signature.input_specs
     target = next((spec.target for spec in specs if spec.arg.name == source.name), None) or ""
     value = {**program.constants, **program.state_dict}.get(target)
     if value is None or "_lifted_tensor_constant" not in target or value.dim() or value.is_meta:
-        return None
-    # A decomposition has numbers of its own, which the model's code cannot change.
-    ops = [(node_op(user) or ".").split(".")[1] for user in node.users]
-    if not all(op and op in (origin_of(node) or "") for op in ops):
         return None
     is_cast = not value.is_floating_point() and node.meta["val"].is_floating_point()
     return int(value) if is_cast else None

@@ -63,9 +63,15 @@ class StackTrace(str):
         return self
 
 
+def _is_generated(frame: Frame) -> bool:
+    """fx calls the model through a lambda that it has made from text."""
+    return (frame.file, frame.function) == ("<string>", "<lambda>")
+
+
 def innermost(frames: Iterable[Frame]) -> Place:
     """The last of these frames that is not torch's own, with the model's frames that led to it."""
-    own = [frame for frame in frames if not is_framework(frame.file)][-_MOST_FRAMES:]
+    own = [frame for frame in frames if not is_framework(frame.file) and not _is_generated(frame)]
+    own = own[-_MOST_FRAMES:]
     if not own:
         return Place()
     stack = tuple(f"{frame.file}:{frame.line} in {frame.function}" for frame in own)

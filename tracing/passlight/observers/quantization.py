@@ -23,8 +23,9 @@ class QuantizationChecks(Observer):
         super().__init__(tracing)
         self.converted: weakref.WeakKeyDictionary[Any, Observed] = weakref.WeakKeyDictionary()
         """The observed model behind each converted one."""
-        self.float_weights: dict[int, Any] = {}
-        """By the id of each weight that `quantize_` made, the one that it replaced."""
+        self._replaced = weakref.WeakKeyDictionary[Any, dict[str, Any]]()
+        """Each layer's weights from before `quantize_`. A weak reference to a weight itself would
+        make `Module.to` fail."""
         self._before: Any = None
         self._has_filter: bool | None = None
         self._examples: list[list[Any]] = []
@@ -48,10 +49,19 @@ class QuantizationChecks(Observer):
         if isinstance(step, ExportStep) and step.call.result.example_inputs is not None:
             self._examples = [leaves_of(step.call.result.example_inputs)]
         elif isinstance(step, QuantizeStep):
-            self._check_weights(self._before, dict(step.model.named_parameters()))
+            self._check_weights(self._before, step.model)
             self._before = None
         elif isinstance(step, RewriteStep) and step.name == "convert_pt2e":
             self.converted[step.call.result], self._before = self._before, None
+
+    def float_weights(self) -> dict[int, Any]:
+        """By the id of each weight that `quantize_` made, the one that it replaced."""
+        return {
+            id(getattr(layer, name)): old
+            for layer, weights in self._replaced.items()
+            for name, old in weights.items()
+            if hasattr(layer, name)
+        }
 
     def _check_calibration(self, model: Any) -> "Observed":
         from passlight.numerics import quantization
@@ -68,17 +78,18 @@ class QuantizationChecks(Observer):
         searches.run(first, lambda: quantization.check_calibration(observed, inputs))
         return observed
 
-    def _check_weights(self, before: dict[str, Any], after: dict[str, Any]) -> None:
+    def _check_weights(self, before: dict[str, Any], model: Any) -> None:
         from passlight.numerics.findings import Progress
         from passlight.numerics.weights import check_weights
 
+        after = dict(model.named_parameters())
         pairs = {
             path: (old, after[path])
             for path, old in before.items()
             if after.get(path, old) is not old
         }
-        for old, new in pairs.values():
-            self.float_weights[id(new)] = old
-            weakref.finalize(new, self.float_weights.pop, id(new), None)
+        for path, (old, _) in pairs.items():
+            layer, _, name = path.rpartition(".")
+            self._replaced.setdefault(model.get_submodule(layer), {})[name] = old
         first = Progress(None, "quantization", "quantized weights")
         self.tracing.state(Searches).run(first, lambda: check_weights(pairs))

@@ -48,7 +48,7 @@ class Trails(SessionState):
         given = program.example_inputs
         examples = None if given is None else list(map(cloned, flat(given)))
         identities = {path: id(value) for path, value in buffer_values(program).items()}
-        floats = self.tracing.state(QuantizationChecks).float_weights
+        floats = self.tracing.state(QuantizationChecks).float_weights()
         swapped = {name: floats[id(v)] for name, v in graph.constants.items() if id(v) in floats}
         in_float = replace(graph, constants={**graph.constants, **swapped}) if swapped else None
         return Trail((Stage(graph),), examples, identities, in_float=in_float)
