@@ -43,12 +43,6 @@ class TracedRun:
         return str(self.folder)
 
 
-def _script_name() -> str:
-    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
-    name = spec.name.removesuffix(".__main__") if spec else os.path.basename((sys.argv or [""])[0])
-    return "python" if name in ("", "-", "-c", "-m") else str(name)
-
-
 def _import_rich() -> None:
     """Importing it draws a number from `random`, whose sequence belongs to the script."""
     if "rich.style" not in sys.modules:
@@ -71,7 +65,7 @@ class Session:
         self.provider = tracer_provider
         # The run folder is also the collectors' queue, so only the console can do without it.
         self._keep = settings.export != {"console"} or settings.verbose.wants("graph")
-        own = joining or identity.fresh(name or _script_name(), settings, os.environ)
+        own = joining or identity.fresh(name or identity.script_name(), settings, os.environ)
         own = own if joining or self._keep else own.in_temporary_folder()
         self.recorder = Recorder(settings, own, self._connect)
         self.tracing = Tracing(self.recorder, OBSERVERS)

@@ -1,5 +1,42 @@
-"""Qualcomm's QNN. Using its partitioner downloads an SDK, so nothing here touches that."""
+"""Qualcomm's QNN. Using its partitioner downloads an SDK, so nothing here touches that.
+
+Its events in an ETDump are counters. Each name ends in a unit, and the totals of a call stand
+beside the figures of its ops.
+"""
+
+import re
 
 from passlight.backends.base import Backend
+from passlight.profiling.kernels import Counter, DeviceEvents
 
-BACKEND = Backend(name="qualcomm", ids=("QnnBackend",), build_option="EXECUTORCH_BUILD_QNN")
+_UNIT = re.compile(r" \((us|cycles|bytes|count)\)$")
+_TOTAL = re.compile(r"\(execute[^()]*\)|\btime\b", re.I)
+# From the whole call, as the host sees it, inwards.
+_NESTED_TOTALS = (
+    "QNN (execute) time",
+    "RPC (execute) time",
+    "QNN accelerator (execute) time",
+    "Accelerator (execute) time",
+)
+
+
+def _counter(event: str) -> Counter | None:
+    if (found := _UNIT.search(event)) is None:
+        return None
+    # The SDK's own name for it may end in the unit already.
+    name, total = event[: found.start()].removesuffix(found[0]), None
+    if name in _NESTED_TOTALS:
+        total = 1 + _NESTED_TOTALS.index(name)
+    elif ":OpId_" not in name and _TOTAL.search(name):
+        total = 0
+    if found[1] == "us":
+        return Counter(name, "us", total)
+    return Counter(name, "cycles" if found[1] == "cycles" else "other", total)
+
+
+BACKEND = Backend(
+    name="qualcomm",
+    ids=("QnnBackend",),
+    build_option="EXECUTORCH_BUILD_QNN",
+    device_events=DeviceEvents(counter=_counter),
+)

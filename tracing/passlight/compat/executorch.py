@@ -12,6 +12,7 @@ from passlight.compat.contracts import PrivateName
 
 PROGRAM_MODULE = "executorch.exir.program._program"
 BINDINGS = "executorch.extension.pybindings.portable_lib"
+LLM_BINDINGS = "executorch.extension.llm.runner._llm_runner"
 _METHOD_VARIABLE = "name"
 _CATCHING_VERIFIER = "is_valid"
 _KEPT_WHOLE = "EDGE_DO_NOT_DECOMP"

@@ -28,7 +28,14 @@ from passlight.events.spans import (
     SpanDetails,
     SpanStart,
 )
-from passlight.events.timings import Durations, MethodTiming, OpTiming, ShapeTiming, TimedOp
+from passlight.events.timings import (
+    Durations,
+    GenerationTiming,
+    MethodTiming,
+    OpTiming,
+    ShapeTiming,
+    TimedOp,
+)
 
 __all__ = [
     "CAUSES",
@@ -44,6 +51,7 @@ __all__ = [
     "ExceptionInfo",
     "Failure",
     "Fallback",
+    "GenerationTiming",
     "GraphChange",
     "GraphDumped",
     "Kind",

@@ -5,7 +5,7 @@ from passlight.events.compiling import Fallback, GraphDumped, MemoryPlanned, Ops
 from passlight.events.numerics import Mismatch, NumericsCompared, QuantizationSite
 from passlight.events.problems import CheckFailure, Failure, ProbeUnavailable, RunWarning
 from passlight.events.spans import Span, SpanStart
-from passlight.events.timings import MethodTiming, OpTiming, ShapeTiming
+from passlight.events.timings import GenerationTiming, MethodTiming, OpTiming, ShapeTiming
 
 _DECLARED: tuple[type[Event], ...] = (
     SpanStart,
@@ -20,6 +20,7 @@ _DECLARED: tuple[type[Event], ...] = (
     OpTiming,
     MethodTiming,
     ShapeTiming,
+    GenerationTiming,
     NumericsCompared,
     Mismatch,
     QuantizationSite,

@@ -60,6 +60,15 @@ class SpanDetails:
     shape: Annotated[
         str | None, "The shapes of a call's inputs, such as `[1, 100], [1]`, or `other`"
     ] = None
+    prompt_tokens: Annotated[int | None, "The prompt's length, as the runner counts it"] = None
+    generated_tokens: Annotated[int | None, "The tokens decoded after the first"] = None
+    time_to_first_token_ns: Annotated[
+        int | None, "Tokenizing and prefill, without loading; in whole milliseconds"
+    ] = None
+    tokens_per_second: Annotated[float | None, "`generated_tokens` over the time of decoding"] = (
+        None
+    )
+    warmup: Annotated[bool | None, "True for a generation whose config has `warming`"] = None
     outlier: Annotated[bool | None, "True for an execution that got spans for being slow"] = None
     rebased: Annotated[
         bool | None, "True when the start comes from another clock; durations are exact"

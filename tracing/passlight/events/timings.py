@@ -16,6 +16,9 @@ class TimedOp:
     position: Annotated[int | None, "A kernel's place among the events of its delegate call"] = None
     edge_op: Annotated[str | None, "The op before it became an out variant"] = None
     matched: Annotated[str | None, "How a kernel was tied to its node: `sequence` or `id`"] = None
+    derived_from: Annotated[
+        str | None, "`cycles` when a kernel's time is its share of its call's cycles, not measured"
+    ] = None
     delegate_index: DelegateIndex = None
     tensors: Tensors = None
     global_workgroup: Annotated[str | None, "A shader's global workgroup size"] = None
@@ -76,3 +79,20 @@ class ShapeTiming(Durations, Event):
     shape: Annotated[str, "The shapes of a call's inputs, such as `[1, 100], [1]`, or `other`"]
     fingerprint: Fingerprint = None
     pid: Annotated[int | None, "The process that ran the method"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerationTiming(Event):
+    """At the end of a process, for each language model that generated. Warm-ups do not count."""
+
+    NAME = "generation.timing"
+    TOPIC = "latency"
+
+    name: Annotated[str, "The name of the model's file, or else the runner's class"]
+    calls: Annotated[int, "How often it generated"]
+    prompt_tokens: Annotated[int, "The sum over its calls"]
+    generated_tokens: Annotated[int, "The sum over its calls"]
+    time_to_first_token_ns: Annotated[int | None, "The median of the calls with a prompt"] = None
+    tokens_per_second: Annotated[float | None, "`generated_tokens` over all decoding time"] = None
+    fingerprint: Fingerprint = None
+    pid: Annotated[int | None, "The process that ran the model"] = None

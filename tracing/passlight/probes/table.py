@@ -11,7 +11,7 @@ from passlight.probes.compile import (
     verifiers,
 )
 from passlight.probes.core.calls import Patch
-from passlight.probes.runtime import endings, executions, loading
+from passlight.probes.runtime import endings, executions, generation, loading
 
 _PROBES = (
     stages,
@@ -24,6 +24,7 @@ _PROBES = (
     emit,
     loading,
     executions,
+    generation,
     endings,
 )
 

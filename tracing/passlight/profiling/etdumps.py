@@ -1,5 +1,6 @@
 """The profile in an ETDump file."""
 
+import functools
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,18 +8,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from passlight import text
 from passlight.errors import InputError, nearest
-from passlight.events import CompileLink, Context, SpanDetails
+from passlight.events import CompileLink, Context, RunWarning, SpanDetails
 from passlight.profiling.kernels import Devices
-from passlight.profiling.layout import LOAD, Entry, MethodCode, entries_of, fits
+from passlight.profiling.layout import (
+    EXECUTE,
+    LOAD,
+    Entry,
+    MethodCode,
+    entries_of,
+    fits,
+    instructions_run,
+)
 from passlight.profiling.methods import Layout, MethodName, MethodProfile, record_spans
 from passlight.profiling.sampling import Sampler
-from passlight.readers.etdump import Events, Ints
+from passlight.readers.etdump import Events
 from passlight.readers.pte import Program
 from passlight.recorder.core import Recorder
 from passlight.store.sourcemap import SourceMap
-
-_LONGEST_NS = 10**18
 
 
 @dataclass(frozen=True)
@@ -29,37 +37,42 @@ class KnownProgram:
     program: Program | None = None
     source_map: SourceMap | None = None
     method: str | None = None
+    """The only one that is wanted. It also gets the executions that others fit just as well."""
 
-    def method_of(self, entries: Sequence[Entry]) -> str | None:
-        """The one method that could have made these events. Raises InputError if there is not."""
-        known = {}
-        if self.source_map:
-            known = {
-                name: [s.name for s in sources] for name, sources in self.source_map.methods.items()
-            }
+    @functools.cached_property
+    def instructions(self) -> dict[str, list[str]]:
+        """The names of each method's instructions. Empty with neither a program nor a map."""
         if self.program:
-            known = {
-                name: [i.name for i in m.instructions] for name, m in self.program.methods.items()
-            }
-        if not known:
-            return self.method
-        if self.method and self.method not in known:
-            meant = nearest(self.method, known)
+            methods = self.program.methods
+            return {name: [each.name for each in methods[name].instructions] for name in methods}
+        sources = self.source_map.methods if self.source_map else {}
+        return {name: [each.name for each in sources[name]] for name in sources}
+
+    def check_method(self) -> None:
+        """Raises InputError if the method that was asked for is not the program's."""
+        if self.instructions and self.method and self.method not in self.instructions:
+            meant = nearest(self.method, self.instructions)
             raise InputError(f"the program has no method {self.method!r}; did you mean {meant!r}?")
-        fitting = [
-            name for name in ([self.method] if self.method else known) if fits(entries, known[name])
-        ]
-        reached = max((entry.instruction for entry in entries), default=0) + 1
-        fitting = [name for name in fitting if len(known[name]) == reached] or fitting
-        if not fitting:
+
+    def methods_of(self, entries: Sequence[Entry]) -> list[str]:
+        """The methods that fit these events best. Raises InputError if none does.
+
+        A method may stop early or jump, so it can fit without all of its calls having run. One
+        whose calls all ran fits better, and next to that, one whose last call did.
+        """
+        ran = instructions_run(entries)
+        calls = {
+            method: {index for index, name in enumerate(names) if name}
+            for method, names in self.instructions.items()
+            if fits(entries, names)
+        }
+        if not calls:
             raise InputError(
                 "the ETDump was not recorded from this program: its instructions differ"
             )
-        if len(fitting) > 1:
-            raise InputError(
-                f"the ETDump fits the methods {', '.join(fitting)}; pick one with --method"
-            )
-        return fitting[0]
+        whole = [method for method in calls if calls[method] == ran]
+        ended = [method for method in calls if max(calls[method], default=None) in ran]
+        return whole or ended or list(calls)
 
     def profile(self, method: str | None) -> MethodProfile:
         """An empty profile for that method."""
@@ -72,8 +85,35 @@ class KnownProgram:
         return MethodProfile(MethodName(method, source.fingerprint if source else None), code)
 
 
+@dataclass(frozen=True)
+class _Alike:
+    """Executions that logged the same events."""
+
+    blocks: list[int]
+    entries: list[Entry]
+
+
+def _executions_in(events: Events) -> list[_Alike]:
+    signature = events.name.astype(np.int64) << 32 | events.instruction.view(np.uint32)
+    alike = defaultdict(list)
+    bounds = events.bounds.tolist()
+    for block in range(len(bounds) - 1):
+        alike[signature[bounds[block] : bounds[block + 1]].tobytes()].append(block)
+    groups = (_Alike(blocks, entries_of(events, blocks[0])) for blocks in alike.values())
+    return [
+        group
+        for group in groups
+        if instructions_run(group.entries) or any(each.name == EXECUTE for each in group.entries)
+    ]
+
+
 class ETDumpProfile:
-    """The statistics of a whole ETDump, whose like executions are counted together."""
+    """The statistics of a whole ETDump, whose like executions are counted together.
+
+    A block does not name its method, so each goes to the one whose instructions it ran. A method
+    that only returns a constant runs none, and a language model's runner calls several of those
+    for its metadata. Such a block is counted only where it can be no other method's.
+    """
 
     def __init__(self, events: Events, known: KnownProgram, tick_ns: float) -> None:
         self._events = events
@@ -81,44 +121,85 @@ class ETDumpProfile:
         self._tick_ns = tick_ns
         self._methods: dict[str | None, MethodProfile] = {}
         self._executions: dict[int, tuple[MethodProfile, Layout]] = {}
-        signature = events.name.astype(np.int64) << 32 | events.instruction.view(np.uint32)
-        alike = defaultdict(list)
-        bounds = events.bounds.tolist()
-        for block in range(len(bounds) - 1):
-            alike[signature[bounds[block] : bounds[block + 1]].tobytes()].append(block)
-        for blocks in alike.values():
-            self._add(blocks)
+        self.warnings: list[RunWarning] = []
+        """What was left out, assumed or derived."""
+        known.check_method()
+        self._assign(_executions_in(events))
+        if events.has_wrapped:
+            self._warn(
+                "clock_wrapped",
+                "the device's 32-bit tick counter wrapped, and the times are corrected for that; "
+                "an op of over 2^32 ticks would read too short",
+            )
 
     @property
     def profiles(self) -> list[MethodProfile]:
         """One for each method that ran."""
         return list(self._methods.values())
 
-    def _nanoseconds(self, ticks: Ints, on_gpu: Ints) -> Ints:
-        if self._tick_ns == 1:
-            return ticks
-        scaled: Ints = np.clip(np.rint(ticks * self._tick_ns), -_LONGEST_NS, _LONGEST_NS).astype(
-            np.int64
-        )
-        # A shader's times come from the GPU, in nanoseconds whatever the host counts in.
-        scaled[..., on_gpu] = ticks[..., on_gpu]
-        return scaled
+    def _warn(self, code: str, reason: str) -> None:
+        if not any(each.reason == reason for each in self.warnings):
+            self.warnings.append(RunWarning(code=code, reason=reason))
 
-    def _add(self, blocks: list[int]) -> None:
-        entries = entries_of(self._events, blocks[0])
-        if not any(entry.name.endswith(("_CALL", "::execute")) for entry in entries):
-            return
-        method = self._known.method_of(entries)
+    def _assign(self, groups: Sequence[_Alike]) -> None:
+        known, wanted = self._known, self._known.method
+        ways = {frozenset(instructions_run(group.entries)) for group in groups} - {frozenset()}
+        constants = [name for name, names in known.instructions.items() if not any(names)]
+        left_out, others = 0, list[str | None]()
+        for group in groups:
+            # With no instruction anywhere, the runtime may have been set to time methods only.
+            is_metadata = not instructions_run(group.entries) and bool(ways or constants)
+            if is_metadata and len(constants) != 1:
+                left_out += len(group.blocks)
+            elif wanted in (None, method := self._method_of(group.entries)):
+                self._add(group, method)
+            else:
+                others.append(method)
+        calls = (
+            f"{text.plural(left_out, 'call')} that ran no instruction, as for a model's metadata"
+        )
+        if not self._methods and others:
+            ran = text.some(sorted(set(map(str, others))), 5)
+            raise InputError(f"the ETDump holds no execution of {wanted}, only of {ran}")
+        if not self._methods and left_out:
+            raise InputError(f"the ETDump holds only {calls}")
+        if left_out and wanted is None:
+            self._warn("metadata_calls", f"left out {calls}")
+        if len(ways) > 1 and not known.instructions:
+            reason = "executions that ran different instructions are counted as one method's"
+            self._warn("method_unknown", f"{reason}; --pte tells methods apart")
+
+    def _method_of(self, entries: Sequence[Entry]) -> str | None:
+        wanted = self._known.method
+        if not self._known.instructions:
+            return wanted
+        fitting = self._known.methods_of(entries)
+        fit = f"the ETDump fits the methods {', '.join(fitting)}"
+        if len(fitting) > 1 and wanted is None:
+            raise InputError(f"{fit}; pick one with --method")
+        if wanted not in fitting:
+            return " or ".join(fitting)
+        if len(fitting) > 1:
+            self._warn("method_unknown", f"{fit} alike; all such calls are counted as {wanted}'s")
+        return wanted
+
+    def _add(self, group: _Alike, method: str | None) -> None:
         if method not in self._methods:
             self._methods[method] = self._known.profile(method)
         profile = self._methods[method]
-        layout = profile.layout(entries)
-        index = self._events.bounds[blocks][:, None] + np.arange(len(entries))
-        ticks = self._events.end[index] - self._events.start[index]
-        durations = self._nanoseconds(ticks, layout.on_gpu)
+        layout = profile.layout(group.entries)
+        index = self._events.bounds[group.blocks][:, None] + np.arange(len(group.entries))
+        logged = self._events.end[index] - self._events.start[index]
+        durations = layout.nanoseconds(logged, self._tick_ns)
         profile.add(layout, durations)
         profile.add_whole(durations[:, layout.whole].ravel())
-        self._executions.update(dict.fromkeys(blocks, (profile, layout)))
+        self._executions.update(dict.fromkeys(group.blocks, (profile, layout)))
+        if any(call.cycles for call in layout.counters):
+            self._warn(
+                "derived_times",
+                "a delegate counted its kernels in cycles, so their times are derived: "
+                "each has its share of the call's time",
+            )
 
     def record(self, recorder: Recorder) -> None:
         """Load and execute spans, placed so that the last one ends now."""
@@ -157,6 +238,7 @@ class ETDumpProfile:
                         times = list(map(unix, starts))
                         for event in layout.on_gpu.tolist():
                             times[event] = int(starts[event])
-                        durations = self._nanoseconds(ends - starts, layout.on_gpu).tolist()
+                        logged = (ends - starts)[None]
+                        durations = layout.nanoseconds(logged, self._tick_ns)[0].tolist()
                         record_spans(recorder, span, layout.slots, times, durations)
                 span.end(ended)

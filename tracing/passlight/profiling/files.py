@@ -13,7 +13,7 @@ from passlight.profiling import logs
 from passlight.profiling.etdumps import ETDumpProfile, KnownProgram
 from passlight.profiling.kernels import LogFormat
 from passlight.profiling.methods import MethodProfile
-from passlight.readers import etdump, pte
+from passlight.readers import bundles, etdump, pte
 from passlight.recorder.core import Recorder
 
 MAX_BYTES = 2 << 30
@@ -79,8 +79,8 @@ def open_capture(
             raise InputError(f"{path} ({size}) needs more memory than there is") from None
         if not found.profiles:
             raise InputError(f"{path} holds no execution: write the ETDump after running a method")
-        return Capture(found.profiles, found.record)
-    if head[4:8] == pte.MAGIC:
+        return Capture(found.profiles, found.record, found.warnings)
+    if head[4:8] == pte.MAGIC or bundles.is_bundle(head):
         raise InputError(
             f"{path} is a .pte program, not a profile; pass it as --pte beside an ETDump"
         )

@@ -28,15 +28,32 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Counter:
+    """An event that is no stretch of time: its length is a figure in a unit of its own."""
+
+    name: str
+    """Without the unit."""
+    unit: Literal["us", "cycles", "other"]
+    total: int | None = None
+    """None for one kernel's figure. A total that is known to cover all the kernels has 1 or more,
+    and the higher, the less it covers besides. Any other total has 0."""
+
+
+Match = Callable[[Sequence[DelegateNode], Sequence[Kernel]], list[DelegateNode | None]]
+
+
+@dataclass(frozen=True)
 class DeviceEvents:
     """How to read one backend's events in an ETDump."""
 
-    match: Callable[[Sequence[DelegateNode], Sequence[Kernel]], list[DelegateNode | None]]
+    match: Match = lambda _, kernels: [None] * len(kernels)
     """Gives each kernel of one call its node, or None where that cannot be told."""
-    matched_by: str
+    matched_by: str = ""
     """How it does that, for the field `matched`."""
     decode: Callable[[str], Kernel | None] = lambda _: None
     """The kernel in an event's name, if the name is in a form of this backend's own."""
+    counter: Callable[[str], Counter | None] = lambda _: None
+    """The counter in an event's name, if it is one of this backend's."""
     is_phase: Callable[[str], bool] = lambda _: False
     """Whether an event is a phase of the call, whose time the kernels' events also hold."""
     gpu_phase: str | None = None

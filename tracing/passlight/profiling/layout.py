@@ -2,13 +2,17 @@
 
 The runtime logs an event when it ends, so a delegate's kernels come before the call that holds
 them. A portable op is logged twice, once under its kernel's name and once as `OPERATOR_CALL`.
+A delegate's event that holds others is a phase of the call, and only the innermost are kernels, so
+that no time counts twice.
 """
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from passlight.events import Place
-from passlight.profiling.kernels import Devices, Kernel, Timed, match_kernels
+from passlight.profiling.counters import CallCounters
+from passlight.profiling.kernels import Counter, Devices, Kernel, Timed, match_kernels
 from passlight.readers.etdump import Events
 from passlight.readers.pte import Instruction, Method
 from passlight.store.sourcemap import InstructionSource
@@ -25,6 +29,8 @@ class Entry:
     name: str
     instruction: int
     from_delegate: bool
+    holds_others: bool = False
+    """Whether another event of the same delegate call lay within it."""
 
 
 @dataclass(frozen=True)
@@ -41,15 +47,42 @@ class Slot:
     on_gpu: bool = False
     holds_gpu_work: bool = False
     """True for the phase during which the GPU's kernels run."""
+    is_counter: bool = False
+    """If so, it has a length but no start."""
+    counters: CallCounters | None = None
+    """Those inside a delegate call."""
+
+
+def _holders(from_delegate: list[bool], starts: list[int], ends: list[int]) -> Iterator[int]:
+    """The delegates' events that hold another of the same call."""
+    for is_inner, run in itertools.groupby(range(len(starts)), from_delegate.__getitem__):
+        if is_inner:
+            # An event that starts at 0 is a count. Of two equal ones, the outer is logged last.
+            timed = [at for at in run if 0 < starts[at] < ends[at]]
+            timed.sort(key=lambda at: (starts[at], -ends[at], -at))
+            yield from (at for at, then in itertools.pairwise(timed) if ends[then] <= ends[at])
 
 
 def entries_of(events: Events, block: int) -> list[Entry]:
     """The events of one block, which is one execution or one load."""
     part = slice(events.bounds[block], events.bounds[block + 1])
     names = [events.names[name] for name in events.name[part].tolist()]
-    return list(
-        map(Entry, names, events.instruction[part].tolist(), events.from_delegate[part].tolist())
-    )
+    instructions, inner = events.instruction[part].tolist(), events.from_delegate[part].tolist()
+    holders = set(_holders(inner, events.start[part].tolist(), events.end[part].tolist()))
+    return [
+        Entry(name, instructions[at], inner[at], at in holders) for at, name in enumerate(names)
+    ]
+
+
+def instructions_run(entries: Sequence[Entry]) -> set[int]:
+    """The indexes of the kernel and delegate calls among these events."""
+    calls = (each for each in entries if each.name in (_OPERATOR, _DELEGATE))
+    return {each.instruction for each in calls if not each.from_delegate}
+
+
+def _native_name(entry: Entry) -> str:
+    """`add.out` or `llama.rope.out`: only some kernels log their namespace."""
+    return entry.name.removeprefix(_NATIVE).replace("::", ".").rstrip(".")
 
 
 def fits(entries: Sequence[Entry], names: Sequence[str]) -> bool:
@@ -63,7 +96,7 @@ def fits(entries: Sequence[Entry], names: Sequence[str]) -> bool:
             # Only a kernel's name has dots.
             if ("." in name) == (entry.name == _DELEGATE):
                 return False
-            if native and f".{entry.name.removeprefix(_NATIVE).rstrip('.')}" not in name:
+            if native and f".{_native_name(entry)}" not in f".{name}":
                 return False
     return True
 
@@ -93,16 +126,39 @@ def _kernel(name: str, devices: Devices) -> Kernel:
     return next(filter(None, decoded), Kernel(name))
 
 
+def _counters(inner: Sequence[tuple[int, Entry]], devices: Devices) -> dict[int, Counter]:
+    found = ((at, events.counter(entry.name)) for at, entry in inner for events in devices.values())
+    return {at: counter for at, counter in found if counter is not None}
+
+
+def _counter_slots(call: Slot, counters: Mapping[int, Counter]) -> Iterator[Slot]:
+    """A total time is a phase, and a kernel's time or cycles a kernel. No other is a duration."""
+    part, positions = replace(call.timed, place=Place()), itertools.count()
+    for index, counter in counters.items():
+        timed = replace(part, name=counter.name)
+        if counter.total is None and counter.unit != "other":
+            derived_from = "cycles" if counter.unit == "cycles" else None
+            timed = replace(
+                timed, kind="kernel", position=next(positions), derived_from=derived_from
+            )
+            yield Slot(index, timed, call.event, is_counter=True)
+        elif counter.unit == "us":
+            yield Slot(index, timed, call.event, counted=False, is_counter=True)
+
+
 def _inside(call: Slot, inner: Sequence[tuple[int, Entry]], code: MethodCode) -> Iterator[Slot]:
     part = replace(call.timed, place=Place())
     kernels = {}
     for index, entry in inner:
-        if any(events.is_phase(entry.name) for events in code.devices.values()):
+        kernel = _kernel(entry.name, code.devices)
+        # A GPU may run one shader while it runs another.
+        is_outer = entry.holds_others and not kernel.on_gpu
+        if is_outer or any(events.is_phase(entry.name) for events in code.devices.values()):
             on_gpu = any(events.gpu_phase == entry.name for events in code.devices.values())
             phase = replace(part, name=entry.name)
             yield Slot(index, phase, call.event, counted=False, holds_gpu_work=on_gpu)
         else:
-            kernels[index] = _kernel(entry.name, code.devices)
+            kernels[index] = kernel
     source = code.source(call.timed.instruction or 0)
     matches = match_kernels(code.devices, source.name, source.nodes, list(kernels.values()))
     for position, (index, kernel) in enumerate(kernels.items()):
@@ -123,7 +179,7 @@ def slots_of(entries: Sequence[Entry], code: MethodCode) -> list[Slot]:
         if entry.from_delegate:
             inner.append((index, entry))
         elif entry.name.startswith(_NATIVE):
-            native = entry.name.removeprefix(_NATIVE)
+            native = _native_name(entry)
         elif entry.name == _OPERATOR:
             name, native = instruction.name or native or "unnamed op", None
             place = replace(source.place, op=name)
@@ -138,7 +194,11 @@ def slots_of(entries: Sequence[Entry], code: MethodCode) -> list[Slot]:
                 delegate_index=instruction.delegate_index,
                 place=source.place,
             )
-            slots.append(call := Slot(index, timed))
-            slots += _inside(call, inner, code)
+            if counters := _counters(inner, code.devices):
+                slots.append(call := Slot(index, timed, counters=CallCounters.of(index, counters)))
+                slots += _counter_slots(call, counters)
+            else:
+                slots.append(call := Slot(index, timed))
+                slots += _inside(call, inner, code)
             inner = []
     return slots

@@ -56,7 +56,7 @@ class _Tally:
 
     def add(self, shape: str, starts: Ints, ends: Ints) -> OpTimes:
         """Takes a line for each execution, and gives back the last."""
-        durations = ends - starts
+        durations = self.layout.nanoseconds(ends - starts)
         self.durations[shape].append(durations)
         return OpTimes(self.layout, starts[-1], durations[-1])
 

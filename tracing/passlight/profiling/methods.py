@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from passlight.events import Context, MethodTiming, OpTiming, ShapeTiming, SpanDetails
+from passlight.profiling.counters import CallCounters
 from passlight.profiling.kernels import Timed
 from passlight.profiling.layout import EXECUTE, Entry, MethodCode, Slot, slots_of
 from passlight.profiling.statistics import Statistics
@@ -16,6 +17,7 @@ from passlight.recorder.core import Recorder
 from passlight.recorder.spans import OpenSpan
 
 Timing = OpTiming | MethodTiming | ShapeTiming
+_LONGEST_NS = 10**18
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,18 @@ class Layout:
     on_gpu: Ints
     whole: list[int]
     """The events that time a whole execution."""
+    counters: list[CallCounters]
+
+    def nanoseconds(self, logged: Ints, tick_ns: float = 1) -> Ints:
+        """The durations of events, from their lengths as logged: a line for each execution."""
+        if tick_ns == 1 and not self.counters:
+            return logged
+        durations: Ints = np.rint(logged * float(tick_ns)).clip(0, _LONGEST_NS).astype(np.int64)
+        # A shader's times come from the GPU, in nanoseconds whatever the host counts in.
+        durations[:, self.on_gpu] = logged[:, self.on_gpu]
+        for call in self.counters:
+            call.convert(logged, durations)
+        return durations
 
 
 @dataclass(frozen=True)
@@ -76,6 +90,7 @@ class MethodProfile:
             _ints(list(inner.values())),
             _ints([slot.event for slot in slots if slot.on_gpu]),
             [index for index, entry in enumerate(entries) if entry.name == EXECUTE],
+            [slot.counters for slot in slots if slot.counters],
         )
 
     def add(self, layout: Layout, durations: Ints) -> None:
@@ -150,7 +165,13 @@ def record_spans(
         }
         anchor = next((starts[part.event] for part in parts if part.holds_gpu_work), began)
         shift = anchor - min((starts[event] for event in foreign), default=anchor)
+        next_kernel = began
         for part in parts:
             at = starts[part.event] + (shift if part.event in foreign else 0)
+            # Counters have no start: totals begin with the call, and kernels follow one another.
+            if part.is_counter and part.counted:
+                at, next_kernel = next_kernel, next_kernel + durations[part.event]
+            elif part.is_counter:
+                at = began
             begin(part.timed, span, at).end(at + durations[part.event])
         span.end(began + durations[call.event])

@@ -6,13 +6,14 @@ checked against the file's length before it is used.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from passlight.errors import InputError
+from passlight.readers import wraps
 
 MAGIC = b"ED00"
 Ints = NDArray[np.int64]
@@ -40,6 +41,8 @@ class Events:
     start_at: NDArray[np.uint32]
     """Where in the file each time is stored; 0 where the time is 0 and was left out."""
     end_at: NDArray[np.uint32]
+    has_wrapped: bool = False
+    """Whether a 32-bit counter wrapped. If so, the times have been put on an unbroken clock."""
 
 
 class _Corrupt(Exception):
@@ -169,7 +172,11 @@ class _Reader:
             chunks.append(columns)
             progress(begin + len(index), total)
         joined = [np.concatenate(column) for column in zip(*chunks, strict=True)]
-        return Events(list(self.names), np.concatenate([[0], np.cumsum(kept)]), *joined)
+        name, instruction, from_delegate, start, end, start_at, end_at = joined
+        bounds = np.concatenate([[0], np.cumsum(kept)])
+        return Events(
+            list(self.names), bounds, name, instruction, from_delegate, start, end, start_at, end_at
+        )
 
 
 def decode(
@@ -183,6 +190,8 @@ def decode(
         raise InputError(f"{name} is cut: it has {len(data):,} of its {expected:,} bytes")
     try:
         events = _Reader(data).events(4 if prefixed else 0, progress)
+        times = wraps.unwrap(events.start, events.end, events.from_delegate, events.bounds)
+        events = replace(events, start=times.start, end=times.end, has_wrapped=times.has_wrapped)
         if (events.end - events.start < 0).any():
             raise _Corrupt("an event ends before it starts")
     except _Corrupt as error:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from passlight.errors import InputError, require_file
 from passlight.graphs.ops import kernel_name
+from passlight.readers import bundles
 
 MAGIC = b"ET12"
 VIEW = "executorch_prim.et_view.default"
@@ -178,7 +179,8 @@ def _fingerprint(file: _Flatbuffer, root: int, source: Source, base: int) -> str
 
 
 def decode(source: Source, name: str = "the program") -> Program:
-    """Reads a program from its bytes. Raises InputError, which calls it `name`."""
+    """Reads a program from its bytes, or a bundle's. Raises InputError, which calls it `name`."""
+    source = bundles.unwrapped(source, name)
     head = source[:32]
     if head[4:8] != MAGIC:
         raise InputError(f"{name} is not a .pte program: it lacks the {MAGIC.decode()} mark")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 import tempfile
 import time
 from collections.abc import Mapping
@@ -12,6 +13,28 @@ from pathlib import Path
 from passlight.settings import PARENT, Settings
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
+# `-m`, which may follow other flags and run into its value, as in `-umpkg`.
+_MODULE_OPTION = re.compile(r"-[^-cmWX]*m(.*)")
+
+
+def _module_being_run() -> str:
+    words = iter(sys.orig_argv[1:])
+    for word in words:
+        if found := _MODULE_OPTION.fullmatch(word):
+            return found[1] or next(words, "")
+    return ""
+
+
+def script_name() -> str:
+    """The script, module, folder or archive that Python was told to run. Otherwise `python`."""
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    name = os.path.basename(os.path.normpath((sys.argv or [""])[0]))
+    if spec is not None and spec.name != "__main__":
+        name = str(spec.name)
+    elif name == "-m":
+        # Python is still importing the module's package, and has not yet found the module.
+        name = _module_being_run()
+    return "python" if name in ("", ".", "-", "-c") else name.removesuffix(".__main__")
 
 
 def random_id(size: int) -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from passlight import text
 from passlight.events import CompileLink, Context, ExceptionInfo, GraphChange, SpanDetails, TimedOp
 from passlight.events.codec import fields_of
+from passlight.recorder import withheld
 
 if TYPE_CHECKING:
     from passlight.recorder.core import Recorder
@@ -21,6 +22,8 @@ _LONGEST_MESSAGE = 500
 
 def message_of(error: BaseException) -> str:
     """The exception's text. A broken `__str__` is no reason to lose the record."""
+    if withheld.covers(error):
+        return withheld.MESSAGE
     try:
         return str(error)
     except Exception:

@@ -9,6 +9,7 @@ from passlight import text
 from passlight.events import CheckFailure, Failure, Fallback, MethodTiming, Mismatch, OpTiming, Span
 from passlight.reports import blocks, why
 from passlight.reports.fallbacks import FallbackGroup
+from passlight.reports.generations import generation_rows
 from passlight.reports.numerics import Accuracy
 from passlight.reports.ops import Delegation
 from passlight.reports.page import line
@@ -131,6 +132,7 @@ def summary(run: Run, kept: bool = True, lost: int = 0) -> list[Text]:
         lines += _section("delegated", [str(delegation)])
     lines += _section("fallbacks", fallback_rows)
     lines += _section("executed", executed)
+    lines += _section("generated", generation_rows(run))
     lines += _section("slowest", slowest)
     if accuracy.was_asked or (not failed_in and (delegation or executed)):
         lines += _section("numerics", accuracy.status())

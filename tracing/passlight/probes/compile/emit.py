@@ -4,6 +4,9 @@ That tie is what an ETRecord would give, at twice the size of the `.pte`. Here i
 instruction is appended, by the instruction's identity, since control flow moves them afterwards.
 """
 
+import weakref
+from typing import Any
+
 from passlight.events import Context, SpanDetails
 from passlight.probes.compile.delegates import Delegates
 from passlight.probes.compile.stages import is_on_the_model
@@ -16,8 +19,24 @@ from passlight.probes.compile.steps import (
 )
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.steps import Step
-from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.readers import pte
+
+
+class _LoneEmits(SessionState):
+    """Programs that were emitted outside `to_executorch`, as `LoweredBackendModule` does."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self.by_program_id: dict[int, EmitStep] = {}
+
+    def add(self, program: Any, step: EmitStep) -> None:
+        """Keeps what `step` found until the program is freed, which the step would prevent."""
+        call = Call(step.name, step.call.function, (), {})
+        self.by_program_id[id(program)] = EmitStep(
+            step.name, step.kind, call, programs=step.programs, instructions=step.instructions
+        )
+        weakref.finalize(program, self.by_program_id.pop, id(program), None)
 
 
 def _watch_instruction(tracing: Tracing, call: Call) -> Watch:
@@ -56,6 +75,8 @@ def _watch_emit(tracing: Tracing, call: Call) -> Watch:
         step.seen.clear()
         if isinstance(step.parent, ToExecutorchStep):
             step.parent.emit = step
+        elif step.parent is None:
+            tracing.state(_LoneEmits).add(call.result.program, step)
 
 
 def _watch_serialize(tracing: Tracing, call: Call) -> Watch:
@@ -65,12 +86,26 @@ def _watch_serialize(tracing: Tracing, call: Call) -> Watch:
         context = Context(stage=None if hidden else name)
         with tracing.running(Step(name, "stage", call, internal=hidden, context=context)):
             return (yield)
-    step = SerializeStep(name, "stage", call, context=Context(stage=name), emit=outer.emit)
+    yield from _serializing(tracing, call, outer.emit)
+
+
+def _watch_serialize_binary(tracing: Tracing, call: Call) -> Watch:
+    given = call.argument(0, "pte_file", "program")
+    emit = tracing.state(_LoneEmits).by_program_id.get(id(getattr(given, "program", given)))
+    if emit is not None and tracing.step is None:
+        yield from _serializing(tracing, call, emit)
+
+
+def _serializing(tracing: Tracing, call: Call, emit: EmitStep) -> Watch:
+    """Watches a call that gives the `.pte`, alone or followed by its files of weights."""
+    name = "serialize"
+    step = SerializeStep(name, "stage", call, context=Context(stage=name), emit=emit)
     with tracing.running(step):
         yield
         if call.error is None:
+            file = call.result[0] if isinstance(call.result, tuple) else call.result
             chunks = pte.Chunks()
-            call.result[0].write_to_file(chunks)
+            file.write_to_file(chunks)
             program = step.program = pte.decode(chunks)
             details = SpanDetails(size_bytes=program.size, fingerprint=program.fingerprint)
             tracing.span_for(step).add(details)
@@ -86,5 +121,11 @@ PATCHES = (
         "executorch.exir._serialize._serialize",
         "serialize_for_executorch",
         _watch_serialize,
+    ),
+    Patch(
+        "serialize",
+        "executorch.exir._serialize._program",
+        "serialize_pte_binary",
+        _watch_serialize_binary,
     ),
 )

@@ -14,7 +14,7 @@ from typing import Any
 
 from passlight.compat.executorch import BINDINGS
 from passlight.errors import InputError
-from passlight.events import CheckFailure, Context, Place, RunWarning, SpanDetails
+from passlight.events import CheckFailure, Context, Place, RunWarning
 from passlight.explain.failures import Explanation
 from passlight.explain.runtime_errors import explain_runtime, failed_instruction, kernel_checks
 from passlight.probes.core.calls import Call, Patch, Watch
@@ -46,10 +46,11 @@ def after_fork() -> None:
     programs.after_fork()
 
 
-def _identify(tracing: Tracing, source: object) -> Contents:
+def identify(tracing: Tracing, source: object) -> Contents:
+    """What the program in a path, in bytes or in a loaded bundle holds, and its source map."""
     try:
         if not isinstance(source, str | os.PathLike | bytes):
-            return Contents()
+            return programs.bundled_in(source)
         program = pte.decode(source) if isinstance(source, bytes) else pte.read(Path(source))
     except (InputError, OSError):
         return Contents()
@@ -91,7 +92,8 @@ def explainer(
     return explain
 
 
-def _replace_argument(call: Call, position: int, name: str, value: Any) -> None:
+def replace_argument(call: Call, position: int, name: str, value: Any) -> None:
+    """Passes `value` by position if the script did, and otherwise by name."""
     if position < len(call.args):
         call.args = (*call.args[:position], value, *call.args[position + 1 :])
     else:
@@ -106,22 +108,20 @@ def _enable_etdump(call: Call, source: object, wanted: bool) -> EnabledBy:
     expected = bytes if "buffer" in call.name else object if "_from_" in call.name else str
     if not wanted or not isinstance(source, expected):
         return EnabledBy.NOBODY
-    _replace_argument(call, position, "enable_etdump", True)
-    _replace_argument(call, position + 1, "debug_buffer_size", 0)
+    replace_argument(call, position, "enable_etdump", True)
+    replace_argument(call, position + 1, "debug_buffer_size", 0)
     return EnabledBy.PASSLIGHT
 
 
 def _watch_load(tracing: Tracing, call: Call) -> Watch:
     name = "load_program" if call.name.startswith("_load_program") else call.name
-    source, timing = call.argument(0, "path", "program_path", "buffer"), tracing.wants("runtime")
+    source = call.argument(0, "path", "program_path", "buffer", "ptr")
+    timing = tracing.wants("runtime")
     enabled_by = _enable_etdump(call, source, timing)
-    contents, log = _identify(tracing, source), NativeLog()
+    contents, log = identify(tracing, source), NativeLog()
     step = Step(name, "load", call, python_name=name)
     step.explain = explainer(tracing, contents, "", log, None)
-    if contents.program is not None:
-        step.details.append(SpanDetails(fingerprint=contents.program.fingerprint))
-    if contents.source_map is not None:
-        step.details.append(contents.source_map.link())
+    step.details += contents.span_fields()
     # Lets go of programs that the script has dropped, before the next one needs their memory.
     tracing.state(Timings).drain_idle()
     with tracing.running(step, tracing.wants("latency")), log:
@@ -133,6 +133,13 @@ def _watch_load(tracing: Tracing, call: Call) -> Watch:
     if timing and not unpatched(call.result, "has_etdump")():
         buffer.disable()
         tracing.state(Timings).warn_of_no_tracer()
+
+
+def _watch_load_bundle(tracing: Tracing, call: Call) -> Watch:
+    """The bindings' object for a bundle does not give its bytes back, so they are read now."""
+    yield
+    if call.error is None:
+        programs.add_bundle(call.result, identify(tracing, call.argument(0, "buffer")))
 
 
 def _watch_load_method(tracing: Tracing, call: Call) -> Watch:
@@ -185,6 +192,7 @@ PATCHES = (
         Patch("runtime", BINDINGS, name, _watch_load, optional=name.endswith("data_loader"))
         for name in _LOADERS
     ),
+    Patch("runtime.bundles", BINDINGS, "_load_bundled_program_from_buffer", _watch_load_bundle),
     Patch("runtime", BINDINGS, "ExecuTorchProgram.load_method", _watch_load_method),
     *(
         Patch("runtime.etdump", BINDINGS, f"{kind}.{name}", watcher)

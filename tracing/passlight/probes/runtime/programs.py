@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from passlight.events import RunWarning
+from passlight.events import RunWarning, SpanDetails
 from passlight.explain.inputs import InputSpecs
 from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.probes.runtime.buffers import EnabledBy, EtdumpBuffer
 from passlight.readers import pte
+from passlight.recorder.spans import SpanFields
 from passlight.store import sourcemap
 
 
@@ -28,6 +29,15 @@ class Contents:
     def method(self, name: str) -> pte.Method | None:
         """The method of that name, as the file describes it."""
         return self.program.methods.get(name) if self.program else None
+
+    def span_fields(self) -> list[SpanFields]:
+        """What a load's span says of the program: its fingerprint, and where it was compiled."""
+        fields: list[SpanFields] = []
+        if self.program is not None:
+            fields.append(SpanDetails(fingerprint=self.program.fingerprint))
+        if self.source_map is not None:
+            fields.append(self.source_map.link())
+        return fields
 
     def input_specs(self, name: str) -> InputSpecs | None:
         """All that is known of what that method takes."""
@@ -64,6 +74,7 @@ class LoadedMethod:
 
 _programs = weakref.WeakKeyDictionary[Any, LoadedProgram]()
 _methods = weakref.WeakKeyDictionary[Any, LoadedMethod]()
+_bundles = weakref.WeakKeyDictionary[Any, Contents]()
 _kept_for_good: set[Any] = set()
 
 
@@ -91,6 +102,16 @@ def add_program(tracing: Tracing, handle: Any, program: LoadedProgram) -> None:
 def add_method(method: Any, loaded: LoadedMethod) -> None:
     """Remembers a method for as long as the bindings' object for it lives."""
     _methods[method] = loaded
+
+
+def add_bundle(bundle: Any, contents: Contents) -> None:
+    """Remembers a bundle's program for as long as the bindings' object for the bundle lives."""
+    _bundles[bundle] = contents
+
+
+def bundled_in(source: object) -> Contents:
+    """The program of a bundle that we saw load. Nothing is known of any other object."""
+    return next((found for each, found in list(_bundles.items()) if each is source), Contents())
 
 
 def buffer_of(handle: Any) -> EtdumpBuffer | None:
