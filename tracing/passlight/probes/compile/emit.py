@@ -31,7 +31,10 @@ class _LoneEmits(SessionState):
         self.by_program_id: dict[int, EmitStep] = {}
 
     def add(self, program: Any, step: EmitStep) -> None:
-        """Keeps what `step` found until the program is freed, which the step would prevent."""
+        """Keeps what `step` found until the program is freed, which the step would prevent.
+
+        Call it once `step` has ended, or the copy has it as its parent.
+        """
         call = Call(step.name, step.call.function, (), {})
         self.by_program_id[id(program)] = EmitStep(
             step.name, step.kind, call, programs=step.programs, instructions=step.instructions
@@ -75,8 +78,8 @@ def _watch_emit(tracing: Tracing, call: Call) -> Watch:
         step.seen.clear()
         if isinstance(step.parent, ToExecutorchStep):
             step.parent.emit = step
-        elif step.parent is None:
-            tracing.state(_LoneEmits).add(call.result.program, step)
+    if step.parent is None:
+        tracing.state(_LoneEmits).add(call.result.program, step)
 
 
 def _watch_serialize(tracing: Tracing, call: Call) -> Watch:
