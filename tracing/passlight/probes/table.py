@@ -12,7 +12,7 @@ from passlight.probes.compile import (
     verifiers,
 )
 from passlight.probes.core.calls import Patch
-from passlight.probes.runtime import endings, executions, loading
+from passlight.probes.runtime import endings, executions, generation, loading
 
 _PROBES = (
     stages,
@@ -26,6 +26,7 @@ _PROBES = (
     emit,
     loading,
     executions,
+    generation,
     endings,
 )
 
