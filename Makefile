@@ -26,11 +26,12 @@ compat: $(VENV)/.dev
 	.ci/compat $(BIN)/python
 
 # Real models, then upstream's tests of XNNPACK's ops. They leave their output in .survey.
-UPSTREAM = --pyargs executorch.backends.xnnpack.test.ops -k "not TestLinear and not TestConv2d"
+UPSTREAM = $(abspath $(VENV))/lib/*/site-packages/executorch/backends/xnnpack/test/ops
 survey: $(VENV)/.dev $(VENV)/.bench
 	$(BIN)/pytest --numprocesses 2 survey
 	rm -rf .survey && mkdir .survey && cd .survey && PYTHONPATH=.. PASSLIGHT_EXPORT=file \
-		$(abspath $(BIN))/pytest --numprocesses 2 -p survey.upstream $(UPSTREAM)
+		$(abspath $(BIN))/pytest --numprocesses 2 -p survey.upstream --rootdir . \
+		$(UPSTREAM) --ignore-glob "*/test_linear.py" --ignore-glob "*/test_conv2d.py"
 
 # For example: make bench ONLY="serving reading"
 bench: $(VENV)/.bench
