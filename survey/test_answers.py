@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from executorch.examples.models.llama.norm import RMSNorm
 from transformers import AutoModel
 
 from passlight.graphs.places import line_of
@@ -54,7 +55,9 @@ def test_ops_have_the_lines_of_a_strict_export_and_the_program_is_unchanged(make
     assert program == models.compiled(model, inputs)
 
 
-def test_each_of_llamas_tensor_kernels_has_one_fallback_and_its_numbers_are_right():
+def test_each_of_llamas_tensor_kernels_has_one_fallback_and_its_numbers_are_right(monkeypatch):
+    # The example leaves its norms' weights as it found the memory, which may hold NaNs.
+    monkeypatch.setattr(RMSNorm, "reset_parameters", lambda m: m.weight.data.fill_(1), False)
     with tracing("1,numerics") as run:
         runpy.run_path(str(ROOT / "benchmarks" / "workloads" / "llama.py"))
     plans = decoded(Path("llama.pte").read_bytes()).execution_plan

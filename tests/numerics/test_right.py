@@ -74,6 +74,7 @@ def test_it_changes_nothing():
     [
         (lambda m, x: x + torch.rand(8), list, {}, "random numbers"),
         (lambda m, x: x + x, lambda: [models.vulkan()], {}, "needs the backend VulkanBackend"),
+        (lambda m, x: (x - 9).log(), list, {}, "all NaN in PyTorch"),
         (lambda m, x: x + x, list, {"PASSLIGHT_NUMERICS_TIMEOUT": 0}, "TIMEOUT"),
     ],
 )

@@ -15,7 +15,7 @@ from passlight.events.numerics import Source
 from passlight.explain.failures import summary_of
 from passlight.explain.runtime_errors import missing_from
 from passlight.graphs.ops import DELEGATE_CALL, target_name
-from passlight.graphs.tensors import shapes_text
+from passlight.graphs.tensors import is_tensor, shapes_text
 from passlight.numerics.cuts import KeepOut
 from passlight.numerics.examples import EXAMPLES, example_series
 from passlight.numerics.findings import Finding, Progress, with_effect
@@ -55,6 +55,10 @@ def _is_tagged_random(graph: Runnable) -> bool:
     return any(tag.name == "nondeterministic_seeded" for tag in tags)
 
 
+def _is_all_nan(value: Any) -> bool:
+    return is_tensor(value) and value.numel() > 1 and bool(value.isnan().all())
+
+
 def _user_outputs(series: Series, results: Sequence[Sequence[Any]]) -> list[Any]:
     """The runtime also returns the inputs that a method changes, ahead of its outputs."""
     outputs: list[Any] = []
@@ -84,6 +88,8 @@ class _Check:
         except Exception as error:
             return f"PyTorch cannot run the exported program: {summary_of(error)}"
         self._patience += _TIMES_THE_REFERENCE * (time.monotonic() - began)
+        if any(map(_is_all_nan, judge.expected)):
+            return "an output or a buffer is all NaN in PyTorch itself, so nothing can be compared"
         graphs = (self._series.trails[method].reference for method in self._series.methods)
         if any(map(_is_tagged_random, graphs)) and judge.is_random():
             return "the model draws random numbers"
