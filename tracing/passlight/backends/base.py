@@ -99,6 +99,10 @@ class Backend:
     """The CMake option that builds it into a runtime."""
     keep_out: Callable[[str], str] | None = None
     """From an op, the partitioner that leaves it out, as code."""
+    max_rank: int | None = None
+    """The most dimensions that its runtime loads, where its partitioner takes more."""
+    logged_trait: Callable[[str], str | None] = lambda _: None
+    """From its runtime's log of an error, a trait of the node that the log is about."""
     reason_log: ReasonLog | None = None
     inline_passes: tuple[Target, ...] = ()
     """Its passes that are plain functions, called by name."""

@@ -49,3 +49,8 @@ def keep_out_hint(backend_id: str, op: str) -> str | None:
         return None
     how, advice = backend_named(backend_id).keep_out, f"Keep {op.split('.')[1]} out of the delegate"
     return f"{advice}: {how(op)}" if how else f"{advice}, with the partitioner's options."
+
+
+def logged_trait(backend_id: str, log: str) -> str | None:
+    """A trait of the node that a backend's log of an error is about, if it names one."""
+    return backend_named(backend_id).logged_trait(log)

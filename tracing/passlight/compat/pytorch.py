@@ -35,6 +35,25 @@ def dim_name_of(size: Any) -> str | None:
     return None
 
 
+def first_symbol_of(size: Any) -> str | None:
+    """The symbol that an input's size began as, whatever it has been found equal to since."""
+    return str(size.node._expr) if size.node._expr.is_Symbol else None
+
+
+def describe_symbol(shapes: Any, symbol: Any) -> tuple[int | None, list[str]]:
+    """A symbol's value in the examples, and all that torch's messages may call it."""
+    examples = getattr(shapes, "backed_var_to_val", None) or shapes.var_to_val
+    sources = [source.name for source in shapes.var_to_sources.get(symbol, ())]
+    dims = [shapes.source_name_to_debug_name.get(source) for source in sources]
+    return int(examples[symbol]) if symbol in examples else None, [*filter(None, dims), *sources]
+
+
+def as_python(expression: Any) -> str:
+    """A sympy expression over sizes, as Python source."""
+    printers = importlib.import_module("torch.utils._sympy.printers")
+    return str(printers.PythonPrinter().doprint(expression))
+
+
 def leaves_of(value: Any) -> Any:
     """The tensors and other values in nested containers, in the order that export gives them."""
     return importlib.import_module("torch.utils._pytree").tree_leaves(value)
@@ -59,6 +78,11 @@ def dispatched_in(frame: FrameType) -> Any:
     return frame.f_locals.get(_DISPATCHED_VARIABLE)
 
 
+def interpreted_in(frame: FrameType) -> Any:
+    """The node that this frame is running, if it is one of an fx Interpreter's."""
+    return frame.f_locals.get("n") if frame.f_code.co_name == "run_node" else None
+
+
 def has_unsolved_constraints(manager: Any) -> bool:
     """Whether a pass manager has yet to put its passes in an order that meets its constraints."""
     return bool(getattr(manager, "constraints", None)) and not getattr(manager, "_validated", True)
@@ -78,6 +102,16 @@ def _reads_a_dims_name() -> bool:
     shapes = ({0: torch.export.Dim("rows")},)
     program = torch.export.export(torch.nn.ReLU(), (torch.ones(3),), dynamic_shapes=shapes)
     return dim_name_of(next(iter(program.graph.nodes)).meta["val"].shape[0]) == "rows"
+
+
+def _reads_a_guard() -> bool:
+    torch = importlib.import_module("torch")
+    shapes = ({0: torch.export.Dim("rows")},)
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(3),), dynamic_shapes=shapes)
+    size = next(iter(program.graph.nodes)).meta["val"].shape[0]
+    example, names = describe_symbol(size.node.shape_env, expression_of(size))
+    is_printed = as_python(expression_of(size // 2)) == f"{first_symbol_of(size)} // 2"
+    return (example, names[0]) == (3, "rows") and is_printed
 
 
 def _finds_the_dispatched_op() -> bool:
@@ -118,6 +152,7 @@ PRIVATE_NAMES = (
         "cutting graphs for numerics",
         lambda: hasattr(fake_mode(), "from_tensor"),
     ),
+    PrivateName("SymNode._expr, torch.utils._sympy", "the guards on sizes", _reads_a_guard),
     PrivateName("SymInt.node.expr", "reading a size without adding a guard", _reads_an_expression),
     PrivateName(
         f"the local `{_DISPATCHED_VARIABLE}` of a dispatch mode",

@@ -39,8 +39,9 @@ class Place:
     ] = None
     line_from: Annotated[
         str | None,
-        "Set when the line is derived: that of a `neighbour`, of an op that it `replaced`, or, for "
-        "a program that was exported untraced, perhaps of a `caller`",
+        "Set when the line is derived: that of a `neighbour`, of an op that it `replaced`, of its "
+        "`input`, of the one kernel of that `name`, or, for a program that was exported "
+        "untraced, perhaps of a `caller`",
     ] = None
     model_stack: Annotated[
         Sequence[str] | None,

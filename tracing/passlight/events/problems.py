@@ -26,7 +26,7 @@ class CheckFailure(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Failure(Event):
-    """Once for an exception that leaves a traced call."""
+    """Once for an exception that leaves a traced call, or for a check that aborts the process."""
 
     NAME = "failure"
     LEVEL = "error"
@@ -37,6 +37,12 @@ class Failure(Event):
     exception_type: Annotated[str, "The class of the exception", Key("exception.type")]
     exception_message: Annotated[str, "Its text", Key("exception.message")]
     error_code: Annotated[str | None, "The name of the runtime's error code"] = None
+    tensors: Tensors = None
+    file: Annotated[str | None, "The file of your own pass that raised", Key("code.file.path")] = (
+        None
+    )
+    line: Annotated[int | None, "The line there", Key("code.line.number")] = None
+    dump: Annotated[str | None, "The dump of the graph that went in"] = None
     place: Place = NOWHERE
 
 

@@ -16,7 +16,13 @@ UNKNOWN: Any = type("Unknown", (), {})()
 
 _CONTAINERS = (list, tuple, set, frozenset, dict)
 _NODE_ATTRIBUTES = frozenset(("op", "name", "target", "args", "kwargs", "meta", "users"))
-_ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_ARITHMETIC = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
 _COMPARISONS: dict[type, Any] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -90,6 +96,10 @@ def _call(call: ast.Call, names: Mapping[str, Any]) -> Any:
     if isinstance(call.func, ast.Name) and call.func.id in _FUNCTIONS and len(arguments) == 1:
         sized = call.func.id == "len" and isinstance(arguments[0], _CONTAINERS)
         return _FUNCTIONS[call.func.id](*arguments) if sized or _is_inert(arguments) else UNKNOWN
+    if isinstance(call.func, ast.Name) and call.func.id in ("min", "max") and len(arguments) > 1:
+        return (
+            (min if call.func.id == "min" else max)(arguments) if _is_inert(arguments) else UNKNOWN
+        )
     if isinstance(call.func, ast.Attribute):
         owner, method = evaluate(call.func.value, names), call.func.attr
         if isinstance(owner, dict) and method == "get" and _is_inert(arguments):
@@ -123,7 +133,8 @@ def _evaluate(expression: ast.expr, names: Mapping[str, Any]) -> Any:
             return -value
         case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
             pair = evaluate(left, names), evaluate(right, names)
-            return _ARITHMETIC[type(sign)](*pair) if _is_inert(pair) else UNKNOWN
+            are_numbers = all(isinstance(each, int | float) for each in pair)
+            return _ARITHMETIC[type(sign)](*pair) if are_numbers else UNKNOWN
         case ast.Compare(left, [sign], [right]):
             pair = evaluate(left, names), evaluate(right, names)
             return _COMPARISONS[type(sign)](*pair) if _is_inert(pair) else UNKNOWN
@@ -136,7 +147,7 @@ def evaluate(expression: ast.expr, names: Mapping[str, Any]) -> Any:
     """The expression's value, or UNKNOWN where finding it could have an effect."""
     try:
         return _evaluate(expression, names)
-    except (TypeError, LookupError, AttributeError):
+    except (TypeError, LookupError, AttributeError, ArithmeticError):
         return UNKNOWN
 
 

@@ -94,6 +94,52 @@ HINTS = (
         "Python cannot branch on a tensor's values in export: use torch.where or torch.cond.",
     ),
     hint_for_code(
+        "unbounded_size", "Bound the size where it is made, as in torch._check(size <= 1000)."
+    ),
+    hint_for_code(
+        "unknown_size",
+        "Say what holds of the size before it is used, as in torch._check(size <= x.shape[0]).",
+    ),
+    hint_for_code(
+        "while_loop",
+        "ExecuTorch has no while_loop. Take a fixed number of steps, each under torch.where, or "
+        "export one step and loop in the app.",
+    ),
+    Hint(
+        "recurrent_size",
+        "A recurrent layer is unrolled for the example's length. Export one step, with its state "
+        "as inputs and outputs, and loop in the app.",
+        "size_fixed",
+        when=lambda problem: problem.op.startswith(("aten.lstm", "aten.gru", "aten.rnn")),
+    ),
+    hint_for_code(
+        "size_fixed",
+        "Keep the size symbolic there: no int(), len() or Python loop over it, and no tensor of a "
+        "fixed size beside it.",
+    ),
+    hint_for_code("example_of_one", "Export with an example whose size there is at least 2."),
+    hint_for_code("size_constrained", "Change that line, or export with {fixes}"),
+    hint_for_code("broken_guard", "Pad or crop the input to a size for which that holds."),
+    hint_for_code(
+        "unrolled", "Export one step, with its state as inputs and outputs, and loop in the app."
+    ),
+    hint_for_code(
+        "large_bound", "Memory is planned for the largest size: export with a smaller `max`."
+    ),
+    hint_for_code(
+        "too_many_dimensions",
+        "Use at most {most} dimensions there, by merging some or in two steps.",
+    ),
+    hint_for_code("missing_data", "Pass the .ptd file to load_program as data_path."),
+    hint_for_code(
+        "in_a_delegate", "With PASSLIGHT_VERBOSE=1,numerics, the delegate is searched for the op."
+    ),
+    hint_for_code(
+        "kernel_dim_order",
+        "Portable kernels take contiguous and channels-last tensors only. Keep the weights "
+        "contiguous, and call .contiguous() on this op's input.",
+    ),
+    hint_for_code(
         "static_shape",
         "Pass that shape, or export with dynamic_shapes and a torch.export.Dim for each free size.",
     ),

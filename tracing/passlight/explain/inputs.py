@@ -5,13 +5,19 @@ bound, sizes that should agree and do not, and a tensor in another layout, and g
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from passlight import text
+from passlight.events import Place
+from passlight.events.common import NOWHERE
+from passlight.explain.guards import broken_guard
 from passlight.graphs.sizes import DynamicSize
 from passlight.graphs.tensors import dtype_name, is_tensor, layout_name, tensor_info, tensors_in
 from passlight.readers.pte import Input
+from passlight.store.demands import Demands
+
+_OF_SIZES = ("static_shape", "upper_bound")
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,8 @@ class InputSpecs:
 
     tensors: Sequence[Input | None]
     sizes: Sequence[DynamicSize] = ()
+    demands: Demands | None = None
+    """None without a source map."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class InputProblem:
 
     code: str
     reason: str
+    place: Place = NOWHERE
 
     @property
     def is_layout(self) -> bool:
@@ -62,28 +71,34 @@ def refused_problem(specs: InputSpecs, inputs: Sequence[Any]) -> InputProblem | 
         shape, dtype = tuple(given.shape), dtype_name(given.dtype)
         if wrong := _wrong_tensor(spec, shape, dtype):
             code, wanted = wrong
-            is_fixed = any(
-                size > bound and not _is_dynamic(specs, index, dim)
-                for dim, (size, bound) in enumerate(zip(shape, spec.sizes, strict=False))
-            )
-            if code == "upper_bound" and is_fixed:
-                return next(_fixed_sizes(specs, index, spec, shape))
+            fixed = list(_fixed_sizes(specs, index, spec, shape)) if code in _OF_SIZES else []
+            # Where every size is static, and was meant to be, the whole shape says more.
+            if fixed and (code == "upper_bound" or fixed[0].code != "static_shape"):
+                return fixed[0]
             return InputProblem(code, f"input {index} has {wanted}, but got {shape} {dtype}")
     return None
 
 
 def _is_dynamic(specs: InputSpecs, index: int, dim: int) -> bool:
     """Without a source map, any dimension may be."""
-    return not specs.sizes or any((each.input, each.dim) == (index, dim) for each in specs.sizes)
+    return specs.demands is None or any(
+        (each.input, each.dim) == (index, dim) for each in specs.sizes
+    )
 
 
 def _fixed_sizes(
     specs: InputSpecs, index: int, spec: Input, shape: Sequence[int]
 ) -> Iterator[InputProblem]:
-    for dim, (size, exported) in enumerate(zip(shape, spec.sizes, strict=True)):
+    for dim, (size, exported) in enumerate(zip(shape, spec.sizes, strict=False)):
         if size != exported and not _is_dynamic(specs, index, dim):
             reason = f"dimension {dim} of input {index} is {size}, but is fixed at {exported}"
-            yield InputProblem("static_shape", reason)
+            meant = specs.demands.fixed if specs.demands else ()
+            fixed = next((each for each in meant if (each.input, each.dim) == (index, dim)), None)
+            if fixed is None:
+                yield InputProblem("static_shape", reason)
+            else:
+                code = "size_fixed" if exported > 1 else "example_of_one"
+                yield InputProblem(code, f"{reason}, though it was marked dynamic", fixed.place)
 
 
 def _formula(size: DynamicSize) -> str:
@@ -128,6 +143,8 @@ def unnoticed_problems(
     if specs is None or inputs is None or refused_problem(specs, inputs):
         return []
     problems = list(_dynamic_sizes(specs, inputs))
+    if problems and specs.demands and (broken := broken_guard(specs.demands.guards, inputs)):
+        problems[0] = replace(problems[0], place=broken[1])
     for index, (spec, given) in enumerate(zip(specs.tensors, inputs, strict=True)):
         if spec is not None and tensors_in(given):
             problems += [

@@ -1,17 +1,28 @@
 """Says what a runtime error code meant, from the program, its inputs and the native log."""
 
 import re
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from passlight import text
 from passlight.events import Place
 from passlight.events.common import NOWHERE
 from passlight.explain.failures import Explanation, summary_of
+from passlight.explain.guards import broken_guard
 from passlight.explain.hints import Problem
 from passlight.explain.inputs import InputSpecs, refused_problem, unnoticed_problems
+from passlight.explain.runtime_log import (
+    KernelCheck,
+    failed_backend,
+    failed_delegate,
+    failed_kernel,
+    has_run,
+    logged_reason,
+)
 from passlight.graphs.ops import kernel_name
-from passlight.readers.pte import Method
+from passlight.readers.pte import Method, Program
+from passlight.store.demands import Demands
 from passlight.store.sourcemap import InstructionSource
 
 CODES = {
@@ -37,12 +48,7 @@ CODES = {
     0x32: "DelegateInvalidHandle",
 }
 _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
-_LOG_LINE = re.compile(r"\[([\w./-]+):(\d+)\] (.*)")
-_CHECK = re.compile(r"Check failed \((.*?)\)(?:: ?(.*))?$")
-_KERNEL_FAILED = re.compile(
-    r"KernelCall failed at instruction \d+:(\d+) in operator ([\w:]+)\.(\w*)"
-)
-_DELEGATE_FAILED = re.compile(r"CALL_DELEGATE execute failed at instruction (\d+)")
+_LACKS_DATA = re.compile("external_data_map is null|named_data_map|Failed to get constant data")
 
 
 @dataclass(frozen=True)
@@ -83,25 +89,6 @@ class Gap:
         return f"the program needs the backend {self.name}; {runtime} has {present}"
 
 
-@dataclass(frozen=True)
-class KernelCheck:
-    """A check in the runtime's C++ that failed."""
-
-    file: str
-    line: int
-    condition: str
-    message: str
-
-
-def kernel_checks(log: str) -> list[KernelCheck]:
-    """The failed checks in what the runtime logged."""
-    return [
-        KernelCheck(file, int(line), check[1], (check[2] or "").strip())
-        for file, line, message in _LOG_LINE.findall(log)
-        if (check := _CHECK.match(message.strip()))
-    ]
-
-
 def _kernel_place(index: int, kernel: str, sources: Sequence[InstructionSource]) -> Place:
     if index >= len(sources):
         return Place(op=kernel)
@@ -122,49 +109,138 @@ def missing_from(
             yield Gap("missing_kernel", instruction.name, place=place)
 
 
-def _wrong_input(specs: InputSpecs | None, inputs: Sequence[Any] | None) -> Explanation | None:
-    if specs is None or inputs is None:
-        return None
-    for found in (refused_problem(specs, inputs), *unnoticed_problems(specs, inputs)):
-        if found is not None:
-            return Explanation(found.reason, problem=Problem(found.code))
+@dataclass(frozen=True)
+class FailedCall:
+    """All that is known of a load or an execution that has failed."""
+
+    log: str
+    registry: Registry
+    program: Program | None
+    method: Method | None
+    """None while the program itself loads."""
+    sources: Sequence[InstructionSource]
+    demands: Sequence[Demands]
+    """The method's, or every method's while the program loads."""
+    specs: InputSpecs | None
+    inputs: Sequence[Any] | None
+    file_problem: str | None
+    logged_trait: Callable[[str, str], str | None]
+    """From a backend's id and the log, a trait of the node that it is about."""
+
+
+def failed_place(log: str, sources: Sequence[InstructionSource]) -> Place:
+    """The op and the model line of the instruction that the log blames, if it does."""
+    if kernel := failed_kernel(log):
+        return _kernel_place(*kernel, sources)
+    index = failed_delegate(log)
+    return sources[index].place if index is not None and index < len(sources) else NOWHERE
+
+
+def _foretold(call: FailedCall, code: str) -> Explanation | None:
+    for warning in (each for demands in call.demands for each in demands.warnings):
+        if warning.code == code:
+            return Explanation(warning.reason, warning.place, hint=warning.hint)
     return None
 
 
-def failed_instruction(log: str, sources: Sequence[InstructionSource]) -> Place | None:
-    """The op and the model line of the instruction that the log blames. None if none had run."""
-    if kernel := _KERNEL_FAILED.search(log):
-        return _kernel_place(int(kernel[1]), kernel_name(kernel[2], kernel[3]), sources)
-    return NOWHERE if _DELEGATE_FAILED.search(log) else None
+def _bad_file(call: FailedCall, error: BaseException) -> Explanation | None:
+    if call.file_problem and not has_run(call.log) and not isinstance(error, TypeError):
+        return Explanation(call.file_problem)
+    if call.program is not None and isinstance(error, MemoryError):
+        planned = max((sum(each.arenas) for each in call.program.methods.values()), default=0)
+        reason = f"there is too little memory for a program that plans {text.size(planned)}"
+        return _foretold(call, "large_arena") or Explanation(reason)
+    if _LACKS_DATA.search(call.log):
+        files = next((" and ".join(each.data_files) for each in call.demands), "") or "a .ptd file"
+        reason = f"the program keeps its weights apart, in {files}, and was loaded without them"
+        return Explanation(reason, problem=Problem("missing_data"))
+    return None
 
 
-def logged_reason(log: str) -> str:
-    """The failed checks in the runtime's log, or else its first lines."""
-    checks = [f"{check.message} (check: {check.condition})" for check in kernel_checks(log)]
-    logged = [line[2].strip() for line in _LOG_LINE.findall(log) if "cpuinfo" not in line[0]]
-    return "; ".join(checks[:2] or logged[:2]).strip()
+def _lacking(call: FailedCall, error: BaseException) -> Explanation | None:
+    if call.method is None or has_run(call.log):
+        return None
+    gaps = list(missing_from(call.registry, call.method, call.sources))
+    reason = "; ".join(gap.reason("this runtime") for gap in gaps[:5])
+    return Explanation(reason, gaps[0].place, gaps[0].problem) if gaps else None
 
 
-def explain_runtime(
-    error: BaseException,
-    log: str,
-    registry: Registry,
-    method: Method | None,
-    sources: Sequence[InstructionSource],
-    specs: InputSpecs | None,
-    inputs: Sequence[Any] | None,
-) -> Explanation:
-    """Explains a failed load or call: by what the runtime lacks, by the inputs, or by its log."""
-    place = failed_instruction(log, sources)
-    gaps = list(missing_from(registry, method, sources)) if method and place is None else []
-    wrong_input = _wrong_input(specs, inputs)
-    if gaps:
-        reason = "; ".join(gap.reason("this runtime") for gap in gaps[:5])
-        found = Explanation(reason, gaps[0].place, gaps[0].problem)
+def _delegate_name(call: FailedCall) -> str:
+    index, instructions = failed_delegate(call.log), call.method.instructions if call.method else ()
+    if index is None or index >= len(instructions):
+        return "a delegate"
+    return f"{instructions[index].name} delegate {instructions[index].delegate_index}"
+
+
+def _wrong_input(call: FailedCall, error: BaseException) -> Explanation | None:
+    if call.specs is None or call.inputs is None:
+        return None
+    inside = (
+        f"; {_delegate_name(call)} fails on it" if failed_delegate(call.log) is not None else ""
+    )
+    ran_in = failed_place(call.log, call.sources)
+    refused = refused_problem(call.specs, call.inputs)
+    for found in [refused] if refused else unnoticed_problems(call.specs, call.inputs):
+        # A layout that the runtime misreads gives wrong numbers, and is seldom why it failed.
+        if not found.is_layout or not has_run(call.log) or "dim order" in logged_reason(call.log):
+            place = found.place if found.place.model_file else ran_in
+            return Explanation(found.reason + inside, place, Problem(found.code, op=place.op or ""))
+    guards = call.specs.demands.guards if call.specs.demands else ()
+    if has_run(call.log) and (broken := broken_guard(guards, call.inputs)):
+        return Explanation(broken[0] + inside, broken[1], Problem("broken_guard"))
+    return None
+
+
+def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None:
+    said, index = logged_reason(call.log), failed_delegate(call.log)
+    if backend := failed_backend(call.log):
+        if (foretold := _foretold(call, "cannot_load")) is not None:
+            return foretold
+        reason = f"{backend} cannot load a delegate: {said}"
+        nodes = [node for each in call.sources if each.name == backend for node in each.nodes]
+    elif index is not None and index < len(call.sources):
+        backend, nodes = call.sources[index].name, list(call.sources[index].nodes)
+        lines = dict.fromkeys(filter(None, (text.model_line(node.place) for node in nodes)))
+        holds = f" ({text.some(lines, 3)})" if lines else ""
+        reason = f"{_delegate_name(call)}{holds} failed: {said}"
     else:
-        found = wrong_input or Explanation(logged_reason(log) or summary_of(error))
-        found = replace(found, place=place or NOWHERE)
+        return Explanation(f"{_delegate_name(call)} failed: {said}") if index is not None else None
+    trait = call.logged_trait(backend, call.log)
+    places = {node.place for node in nodes if trait in node.traits}
+    if len(places) == 1:
+        return Explanation(reason, places.pop(), Problem("in_a_delegate"))
+    return Explanation(reason, failed_place(call.log, call.sources), Problem("in_a_delegate"))
+
+
+def _in_a_kernel(call: FailedCall, error: BaseException) -> Explanation:
+    reason, kernel = logged_reason(call.log) or summary_of(error), failed_kernel(call.log)
+    if kernel is not None and kernel[0] < len(call.sources) and call.sources[kernel[0]].inputs:
+        reason = f"{reason.rstrip('.')}, on {call.sources[kernel[0]].inputs}"
+    problem = Problem("kernel_dim_order") if "dim order" in reason else None
+    return Explanation(reason, failed_place(call.log, call.sources), problem)
+
+
+def explain_runtime(error: BaseException, call: FailedCall) -> Explanation:
+    """Tries each kind of cause in turn, the surest first, and names the error code."""
+    causes = (cause(call, error) for cause in (_bad_file, _lacking, _wrong_input, _in_a_delegate))
+    found = next(filter(None, causes), None) or _in_a_kernel(call, error)
     number = _CODE.search(str(error))
     if number is None or (code := CODES.get(int(number[1], 16))) is None:
         return found
     return replace(found, reason=f"{code} (0x{number[1]}): {found.reason}", error_code=code)
+
+
+def explain_abort(check: KernelCheck, sources: Sequence[InstructionSource]) -> Explanation:
+    """A fatal check names no instruction, so its kernel is looked up by the name of its file."""
+    stem = re.sub(r"^op_|\.\w+$", "", check.file)
+    kernels = [index for index, each in enumerate(sources) if each.name.count(".") == 2]
+    exact = [index for index in kernels if sources[index].name.split(".")[1].strip("_") == stem]
+    alike = exact or [index for index in kernels if stem in sources[index].name]
+    places = [_kernel_place(index, sources[index].name, sources) for index in alike]
+    lines = dict.fromkeys(filter(None, map(text.model_line, places)))
+    reason = f"a check in {check.file} aborted the process: {check.words()}"
+    if len(lines) == 1:
+        modules = {place.module for place in places}
+        module = modules.pop() if len(modules) == 1 else None
+        return Explanation(reason, replace(places[0], module=module, line_from="name"))
+    return Explanation(f"{reason}; it is one of {text.some(lines, 4)}" if lines else reason)

@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from passlight.events import Place
-from passlight.graphs.ops import is_quantize_op, is_wrapper, node_op
+from passlight.graphs.ops import is_quantize_op, is_wrapper, node_op, target_name
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (.*)(?:\n {2,}(?!\s*File ")(.+))?')
+_MOVES_DATA = re.compile("view|copy|clone|getitem")
 _MOST_FRAMES = 12
 # Matched by shape, not against this machine's folders: a program may be exported elsewhere.
 _FRAMEWORK = re.compile(
@@ -141,6 +142,26 @@ def line_of(node: Any) -> Place:
 def node_place(node: Any) -> Place:
     """What any record about a node carries: its op, its name, its model line and its module."""
     return replace(line_of(node), op=node_op(node), node=node.name)
+
+
+def _only_moves_data(node: Any) -> bool:
+    is_call = node.op == "call_function" and node.all_input_nodes
+    return bool(is_call and _MOVES_DATA.search(target_name(node.target)))
+
+
+def place_or_inputs(node: Any) -> Place:
+    """A view or a copy that a pass has added has no line, and takes that of its input."""
+    own, source = node_place(node), node
+    while line_of(source).model_file is None and _only_moves_data(source):
+        # An out variant's last input is its own output, and `copy_` writes to its first.
+        ops = [each for each in source.all_input_nodes if "alloc" not in each.name]
+        source = next(
+            (each for each in ops if each.op == "call_function"), source.all_input_nodes[0]
+        )
+    fed = line_of(source)
+    if source is node or fed.model_file is None:
+        return own
+    return replace(fed, op=own.op, node=own.node, line_from="input")
 
 
 def first_ancestor(node: Any) -> Any:

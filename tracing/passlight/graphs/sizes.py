@@ -1,11 +1,13 @@
 """Dynamic sizes: what the user called them, and what export allowed them to be."""
 
+import inspect
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from passlight.compat.pytorch import dim_name_of, expression_of
+from passlight.events import Place
 from passlight.graphs.tensors import is_symbolic, is_tensor
 
 SYMBOL = re.compile(r"\b[su]\d+\b")
@@ -27,6 +29,31 @@ class DynamicSize:
     low: int
     """The bounds of `name`."""
     high: int | None
+
+
+@dataclass(frozen=True)
+class FixedSize:
+    """One dimension of an input that was meant to be dynamic, and takes only one size."""
+
+    input: int
+    dim: int
+    size: int
+    place: Place
+    """The line that fixed it."""
+
+
+@dataclass(frozen=True)
+class SizeGuard:
+    """A test on the inputs' sizes that held while a line of the model was exported."""
+
+    test: str
+    """Python source, in which `size_variable` names each size."""
+    place: Place
+
+
+def size_variable(index: int, dim: int) -> str:
+    """What a `SizeGuard` calls a dimension of an input."""
+    return f"input{index}_dim{dim}"
 
 
 def user_inputs(program: Any) -> list[Any]:
@@ -79,3 +106,27 @@ def dynamic_sizes(program: Any, names: SizeNames) -> list[DynamicSize]:
         name = names.get(str(symbol), str(symbol))
         found.append(DynamicSize(index, dim, name, int(scale), int(offset), low, high))
     return found
+
+
+def _marked_dims(value: Any, spec: Any) -> Iterator[tuple[Any, int, Any]]:
+    if isinstance(spec, dict) and isinstance(value, dict):
+        for key in spec.keys() & value.keys():
+            yield from _marked_dims(value[key], spec[key])
+    elif isinstance(spec, list | tuple) and isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        for item, own in zip(items, spec, strict=False):
+            yield from _marked_dims(item, own)
+    elif isinstance(spec, dict | list | tuple) and is_tensor(value):
+        for dim, marker in spec.items() if isinstance(spec, dict) else enumerate(spec):
+            kind = getattr(getattr(marker, "type", None), "name", None)
+            if marker is not None and not isinstance(marker, int) and kind != "STATIC":
+                yield value, dim % value.dim(), marker
+
+
+def marked_dims(module: Any, args: Any, kwargs: Any, shapes: Any) -> list[tuple[Any, int, Any]]:
+    """Each example tensor and dimension that `dynamic_shapes` marks, with its `Dim` or hint."""
+    try:
+        arguments = inspect.signature(module.forward).bind(*args, **(kwargs or {})).arguments
+    except (TypeError, ValueError, AttributeError):
+        return []
+    return list(_marked_dims(dict(arguments), shapes))

@@ -247,6 +247,18 @@ def check_examples(compiled: Compiled) -> Iterator[Finding]:
             yield finding
 
 
+def check_failure(compiled: Compiled, calls: Sequence[MethodCall], name: str) -> Iterator[Finding]:
+    """Looks for the op on which the runtime failed in the last of the script's calls."""
+    check = _Check(
+        compiled, Series(compiled.trails, calls), inputs := shapes_text(calls[-1].inputs)
+    )
+    yield (work := check.progress(name))
+    if isinstance(judge := check.reference(), str):
+        yield work.skipped(judge)
+    else:
+        yield from check.failure_causes(f"{calls[-1].method} fails on {inputs}", is_crash=False)
+
+
 def check_call(
     compiled: Compiled,
     calls: Sequence[MethodCall],

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from passlight.compat.executorch import load_methods, registered_names
-from passlight.explain.runtime_errors import Registry, logged_reason
+from passlight.explain.runtime_errors import Registry
+from passlight.explain.runtime_log import logged_reason
 from passlight.numerics.isolation import Crashed, Raised, TimedOut, in_fork
 from passlight.numerics.runnables import cloned
 from passlight.numerics.trails import MethodCall

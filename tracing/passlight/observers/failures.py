@@ -8,24 +8,30 @@ model whose exception led to that one then gets the blame.
 from collections import Counter
 from dataclasses import dataclass
 
-from passlight.backends.registry import hint_for
+from passlight.backends.registry import hint_for, keep_out_hint
 from passlight.events import CheckFailure, Context, Failure, RunWarning
 from passlight.explain.failures import (
     Explanation,
     causes_of,
     explain_compile,
     frames_of,
+    own_frame,
     real_exception,
 )
 from passlight.graphs.snapshot import Snapshot
+from passlight.graphs.tensors import tensors_in
 from passlight.observers.dump_files import DumpFiles
-from passlight.probes.compile.steps import VerifierStep
+from passlight.probes.compile.steps import PreprocessStep, VerifierStep
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer, Tracing
+from passlight.probes.runtime.steps import ExecuteStep
 from passlight.recorder.spans import message_of
 
 MAX_EXPLAINED = 50
 """For each method. A server may be sent bad inputs without end, and its log must not grow."""
+
+_EXTENSIBLE = ("pass", "partition", "preprocess")
+"""The kinds of step that may be the user's own code."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,14 @@ def _verifiers_check(raised: _Raised, found: Explanation) -> CheckFailure:
         line=line,
         place=found.place,
     )
+
+
+def _keep_out(step: Step, found: Explanation) -> str | None:
+    """For an op that a backend took and then could not compile."""
+    for outer in step.lineage():
+        if isinstance(outer, PreprocessStep) and found.place.op:
+            return keep_out_hint(outer.delegate.backend, found.place.op)
+    return None
 
 
 class Failures(Observer):
@@ -96,19 +110,23 @@ class Failures(Observer):
         found = _explanation(culprit, graph)
         if isinstance(step, VerifierStep) and isinstance(culprit.error, Exception):
             self.recorder.emit(_verifiers_check(culprit, found))
+        dumps = self.tracing.state(DumpFiles)
+        own = own_frame(real_exception(culprit.error)) if step.kind in _EXTENSIBLE else None
         failure = Failure(
             failed_in=failed_in,
             reason=found.reason,
-            hint=hint_for(found.problem),
+            hint=found.hint or hint_for(found.problem) or _keep_out(step, found),
             exception_type=type(error).__name__,
             exception_message=message_of(error),
             error_code=found.error_code,
+            tensors=tensors_in(step.inputs or ()) if isinstance(step, ExecuteStep) else None,
+            file=own.file if own else None,
+            line=own.line if own else None,
+            dump=dumps.dump(graph, failed_in, "failure") if graph else None,
             place=found.place,
         )
         self.recorder.emit(failure)
         self.recorder.root.error = type(error).__name__
-        if graph is not None:
-            self.tracing.state(DumpFiles).dump(graph, failed_in, "failure")
 
     def close(self, exiting: bool) -> None:
         for method, count in self._failed_executions.items():

@@ -29,4 +29,6 @@ class InputChecks(Observer):
                 code = "input_layout" if problem.is_layout else "input_constraint"
                 reason = f"{step.method}: {problem.reason}"
                 hint = hint_for(Problem(problem.code))
-                self.recorder.emit(RunWarning(code=code, reason=reason, hint=hint))
+                self.recorder.emit(
+                    RunWarning(code=code, reason=reason, hint=hint, place=problem.place)
+                )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from passlight.backends.registry import hint_for, keep_out_hint
 from passlight.events import Context, Event, Mismatch, NumericsCompared
 from passlight.explain.hints import Problem
-from passlight.explain.inputs import InputProblem, unnoticed_problems
+from passlight.explain.inputs import InputProblem, refused_problem, unnoticed_problems
 from passlight.observers.searches import Searches
 from passlight.probes.compile.lowerings import Lowering
 from passlight.probes.compile.steps import LoweringStep, SerializeStep, ToExecutorchStep
@@ -106,6 +106,25 @@ class NumericsChecks(Observer):
         elif isinstance(step, ExecuteStep) and step in self._inputs:
             self._check_call(step)
 
+    def failed(self, step: Step, error: BaseException) -> None:
+        if not isinstance(step, ExecuteStep) or not self.tracing.wants("numerics"):
+            return
+        from passlight.numerics.checking import check_failure
+        from passlight.numerics.findings import Progress
+        from passlight.numerics.trails import MethodCall
+
+        checked, specs = self._program_of(step), step.program.contents.input_specs(step.method)
+        if checked is None or specs is None or step.method in checked.explained:
+            return
+        if step.inputs is None or refused_problem(specs, step.inputs):
+            return
+        checked.explained.add(step.method)
+        calls, name = [MethodCall(step.method, step.inputs)], "the call that failed"
+        self.tracing.state(Searches).run(
+            Progress(step.method, "input", name),
+            lambda: check_failure(checked.compiled, calls, name),
+        )
+
     def close(self, exiting: bool) -> None:
         for lowering in list(self._unchecked):
             self._check_unserialized(lowering)
@@ -191,7 +210,9 @@ class NumericsChecks(Observer):
         wrong_input = None
         if problem is not None:
             hint = hint_for(Problem(problem.code))
-            wrong_input = Mismatch(source="input", reason=problem.reason, hint=hint)
+            wrong_input = Mismatch(
+                source="input", reason=problem.reason, hint=hint, place=problem.place
+            )
         searches = step.method not in checked.explained
 
         def search() -> "Iterable[Finding]":

@@ -21,7 +21,7 @@ class RuntimeGaps(Observer):
         if (registry := installed_registry()) is None:
             return
         for name, instructions in step.emit.instructions.items():
-            sources = list(map(source_of, instructions))
+            sources = [source_of(each, {}) for each in instructions]
             for gap in missing_from(registry, step.program.methods[name], sources):
                 what = gap.reason("the installed runtime")
                 warning = RunWarning(

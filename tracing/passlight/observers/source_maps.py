@@ -5,14 +5,18 @@ from dataclasses import replace
 
 from passlight.events import Place, RunWarning
 from passlight.graphs.ops import functional_name, target_name
-from passlight.graphs.places import node_place
-from passlight.graphs.sizes import dynamic_sizes
+from passlight.graphs.places import place_or_inputs
+from passlight.graphs.sizes import SizeNames, dynamic_sizes, with_names
+from passlight.graphs.tensors import is_tensor, typed_layout
 from passlight.probes.compile.sizes import KnownSizes
-from passlight.probes.compile.steps import Emitted, SerializeStep
+from passlight.probes.compile.steps import Emitted, LoweringStep, SerializeStep
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer
 from passlight.store import sourcemap
+from passlight.store.demands import Demands
 from passlight.store.sourcemap import DelegateNode, InstructionSource, SourceMap
+
+_MOST_INPUTS = 4
 
 
 def _shared_place(nodes: Sequence[DelegateNode]) -> Place:
@@ -27,7 +31,7 @@ def _shared_place(nodes: Sequence[DelegateNode]) -> Place:
     return replace(line, module=modules.pop()) if len(modules) == 1 else line
 
 
-def source_of(emitted: Emitted | None) -> InstructionSource:
+def source_of(emitted: Emitted | None, names: SizeNames) -> InstructionSource:
     """An instruction's entry in the source map."""
     if emitted is None:
         return InstructionSource("")
@@ -36,8 +40,14 @@ def source_of(emitted: Emitted | None) -> InstructionSource:
             delegate.backend, _shared_place(delegate.nodes), None, delegate.nodes
         )
     kernel = target_name(emitted.op)
-    place = replace(node_place(emitted.node), op=kernel)
-    return InstructionSource(kernel, place, functional_name(emitted.op))
+    place = replace(place_or_inputs(emitted.node), op=kernel)
+    given = [
+        each.meta.get("val") for each in emitted.node.all_input_nodes if "alloc" not in each.name
+    ]
+    inputs = ", ".join(map(typed_layout, list(filter(is_tensor, given))[:_MOST_INPUTS]))
+    return InstructionSource(
+        kernel, place, functional_name(emitted.op), (), with_names(inputs, names)
+    )
 
 
 def _model_lines(source_map: SourceMap) -> list[tuple[str | None, int | None]]:
@@ -45,6 +55,15 @@ def _model_lines(source_map: SourceMap) -> list[tuple[str | None, int | None]]:
     places = [source.place for source in sources]
     places += [node.place for source in sources for node in source.nodes]
     return [(place.model_file, place.model_line) for place in places]
+
+
+def _demands(step: SerializeStep) -> dict[str, Demands]:
+    known = step.parent.state.lowering.demands if isinstance(step.parent, LoweringStep) else {}
+    data = step.call.result[1] if isinstance(step.call.result, tuple) else {}
+    files = [name if name.endswith(".ptd") else f"{name}.ptd" for name in data]
+    return {
+        name: replace(known.get(name, Demands()), data_files=files) for name in step.emit.programs
+    }
 
 
 class SourceMaps(Observer):
@@ -59,12 +78,16 @@ class SourceMaps(Observer):
         names = self.tracing.state(KnownSizes).names
         source_map = SourceMap(
             step.program.fingerprint,
-            {name: list(map(source_of, each)) for name, each in step.emit.instructions.items()},
+            {
+                name: [source_of(each, names) for each in emitted]
+                for name, emitted in step.emit.instructions.items()
+            },
             f"{trace_id:032x}",
             f"{span_id:016x}",
             folder.name,
             self.recorder.context.program,
             {name: dynamic_sizes(each, names) for name, each in step.emit.programs.items()},
+            _demands(step),
         )
         path = source_map.path(folder)
         if path.exists() and _model_lines(sourcemap.load(path)) != _model_lines(source_map):

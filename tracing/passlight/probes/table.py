@@ -7,16 +7,18 @@ from passlight.probes.compile import (
     partitioning,
     passes,
     quantizers,
+    sizes,
     stacks,
     stages,
     verifiers,
 )
 from passlight.probes.core.calls import Patch
-from passlight.probes.runtime import endings, executions, generation, loading
+from passlight.probes.runtime import endings, executions, faults, generation, loading
 
 _PROBES = (
     stages,
     stacks,
+    sizes,
     quantizers,
     passes,
     verifiers,
@@ -28,6 +30,7 @@ _PROBES = (
     executions,
     generation,
     endings,
+    faults,
 )
 
 

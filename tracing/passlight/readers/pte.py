@@ -18,6 +18,19 @@ _DTYPES = dict(enumerate(("uint8", "int8", "int16", "int32", "int64")))
 _DTYPES |= {5: "float16", 6: "float32", 7: "float64"}
 _DTYPES |= {11: "bool", 15: "bfloat16", 27: "uint16", 28: "uint32", 29: "uint64"}
 _TENSOR, _KERNEL_CALL, _DELEGATE_CALL, _IN_SEGMENT = 5, 1, 2, 1
+_OTHER_FILES = (
+    (
+        0,
+        b"PK\3\4",
+        "a zip archive, as torch.export.save and torch.save write; write to_executorch().buffer",
+    ),
+    (4, b"FT01", "a .ptd file of weights, which goes beside one as data_path"),
+    (4, b"ET", "of a version that this release does not know"),
+    (8, b"ED00", "an ETDump"),
+    (0, b"version https://git-lfs", "a Git LFS pointer; fetch the file with git lfs pull"),
+    (0, b"\x1f\x8b", "compressed with gzip"),
+    (0, b"<", "a web page, or other markup"),
+)
 _HASHED_STRUCTURE = 16 << 20
 _HASHED_DELEGATE = 256 << 10
 _SAMPLE = 64
@@ -163,8 +176,8 @@ def _fingerprint(file: _Flatbuffer, root: int, source: Source, base: int) -> str
         (base + file.scalar(segment, 0, "Q"), file.scalar(segment, 1, "Q"))
         for segment in file.tables(root, 4)
     ]
-    if any(size and start + size > len(source) for start, size in segments):
-        raise struct.error("a segment lies past the end of the file")
+    if (end := max((start + size for start, size in segments if size), default=0)) > len(source):
+        raise struct.error(f"it has {len(source):,} of its {end:,} bytes")
     structure = hashlib.blake2b(file.data[:_HASHED_STRUCTURE], digest_size=10)
     # A delegate's graph leads its blob, and is all that tells some programs apart.
     plans = file.tables(root, 1)
@@ -178,18 +191,25 @@ def _fingerprint(file: _Flatbuffer, root: int, source: Source, base: int) -> str
     return f"{structure.hexdigest()}-{sample.hexdigest()}"
 
 
+def _what_it_is(head: bytes) -> str:
+    for at, mark, what in _OTHER_FILES:
+        if head.startswith(mark, at):
+            return f"it is {what}"
+    return f"it lacks the {MAGIC.decode()} mark"
+
+
 def decode(source: Source, name: str = "the program") -> Program:
     """Reads a program from its bytes, or a bundle's. Raises InputError, which calls it `name`."""
     source = bundles.unwrapped(source, name)
     head = source[:32]
     if head[4:8] != MAGIC:
-        raise InputError(f"{name} is not a .pte program: it lacks the {MAGIC.decode()} mark")
+        raise InputError(f"{name} is not a .pte program: {_what_it_is(head)}")
     try:
         size, base = (
             struct.unpack_from("<QQ", head, 16) if head[8:12] == b"eh00" else (len(source), 0)
         )
         if size > len(source):
-            raise struct.error("it is shorter than its header says")
+            raise struct.error(f"it has {len(source):,} bytes, and its header says {size:,}")
         file = _Flatbuffer(source[:size])
         root = file.number("I", 0)
         methods = [_method(file, plan) for plan in file.tables(root, 1)]

@@ -46,6 +46,11 @@ def folder_size(folder: Path) -> int:
     return size
 
 
+def crash_file(folder: Path, pid: int) -> Path:
+    """Where the signal that ended a process is noted."""
+    return folder / f"crash.{pid}.txt"
+
+
 def otlp_file(folder: Path, signal: str) -> Path:
     """Where the `otlp-file` export writes `traces`, `logs` or `metrics`."""
     return folder / f"otlp-{signal}.jsonl"

@@ -13,6 +13,7 @@ from passlight.events import CompileLink, Place, TimedOp
 from passlight.events.codec import fields_of, read_part
 from passlight.events.common import NOWHERE, JsonObject
 from passlight.graphs.sizes import DynamicSize
+from passlight.store.demands import Demands
 from passlight.store.layout import MAPS
 
 VERSION = 1
@@ -40,6 +41,8 @@ class InstructionSource:
     edge_op: str | None = None
     """The op before it became an out variant."""
     nodes: Sequence[DelegateNode] = ()
+    inputs: str = ""
+    """The types of a kernel's tensors, such as `float32[1, seq, 8], int64[3]`."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class SourceMap:
     dynamic_sizes: Mapping[str, Sequence[DynamicSize]] = field(default_factory=dict)
     """By method, what was exported for the sizes of its inputs. The `.pte` has only upper bounds.
     """
+    demands: Mapping[str, Demands] = field(default_factory=dict)
+    """By method. Older maps have none, and know no dynamic sizes either."""
 
     def link(self) -> CompileLink:
         """The fields by which a span points to the trace that compiled the program."""
@@ -71,13 +76,16 @@ class SourceMap:
         methods = {name: list(map(_as_json, sources)) for name, sources in self.methods.items()}
         path = self.path(run_folder)
         partial = path.with_suffix(f".{self.span_id}.part")
-        partial.write_bytes(orjson.dumps({**vars(self), "methods": methods, "v": VERSION}))
+        demands = {name: each.as_json() for name, each in self.demands.items()}
+        saved = {**vars(self), "methods": methods, "demands": demands, "v": VERSION}
+        partial.write_bytes(orjson.dumps(saved))
         partial.replace(path)
 
 
 def _as_json(source: InstructionSource) -> JsonObject:
     return {
         "name": source.name,
+        "inputs": source.inputs,
         "fields": fields_of(TimedOp(place=source.place, edge_op=source.edge_op)),
         "inner": [
             {"name": node.name, "fields": fields_of(node.place), "traits": list(node.traits)}
@@ -94,7 +102,8 @@ def _from_json(saved: Mapping[str, Any]) -> InstructionSource:
         for node in saved["inner"]
     ]
     fields = read_part(TimedOp, saved["fields"])
-    return InstructionSource(str(saved["name"]), fields.place, fields.edge_op, nodes)
+    inputs = str(saved.get("inputs", ""))
+    return InstructionSource(str(saved["name"]), fields.place, fields.edge_op, nodes, inputs)
 
 
 def _dynamic_size(saved: Mapping[str, Any]) -> DynamicSize:
@@ -121,7 +130,8 @@ def load(path: Path) -> SourceMap:
                 for name, listed in saved.get("dynamic_sizes", {}).items()
             }
             run, program = str(saved["run"]), saved["program"]
-            return SourceMap(str(saved["fingerprint"]), methods, *ids, run, program, sizes)
+            demands = {k: Demands.from_json(v) for k, v in saved.get("demands", {}).items()}
+            return SourceMap(str(saved["fingerprint"]), methods, *ids, run, program, sizes, demands)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         hint = f"one is a UTF-8 JSON file in a run's {MAPS}/ folder"
         raise InputError(f"{path} is not a source map; {hint}") from error

@@ -1,6 +1,7 @@
 """The XNNGraph: where each of its nodes came from, and its graph dump."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -22,12 +23,22 @@ _INPUTS = ("input", "filter", "bias", "query", "key", "value", "scale", "mask")
 
 
 def _delegate_node(xnode: Any, place: Place) -> DelegateNode:
-    operator, traits = xnode.xnode_union, []
+    operator, traits = xnode.xnode_union, [f"handle:{xnode.debug_handle}"]
+    if hasattr(operator, "output_id"):
+        traits.append(f"output:{operator.output_id}")
     if xnode.output_min_max:
         traits.append("clamped")
     if getattr(operator, "kernel_height", 0) == getattr(operator, "kernel_width", 0) == 1:
         traits.append("pointwise")
     return DelegateNode(type(operator).__name__.removeprefix("XNN"), place, traits)
+
+
+def logged_trait(log: str) -> str | None:
+    """Loading names a node by its debug handle, and a tensor by its id in the delegate."""
+    if node := re.search(r"Failed to create .*node (\d+)", log):
+        return f"handle:{node[1]}"
+    tensor = re.search(r"Failed to define tensor (\d+)", log)
+    return f"output:{tensor[1]}" if tensor else None
 
 
 def _added_nodes(

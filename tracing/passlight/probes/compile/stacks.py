@@ -2,16 +2,41 @@
 
 torch takes the whole stack for each new node, and then filters it down to the frames of `forward`.
 The stack is noted on its way into that filter, and is attached to the node once that is made.
+A line that makes node after node is warned of there and then, since export may take minutes more.
 """
 
 import itertools
 from typing import Any
 
-from passlight.graphs.places import Frame, StackTrace, innermost, is_framework, place_in_trace
+from passlight.events import RunWarning
+from passlight.explain.unrolling import MANY_NODES, unrolled
+from passlight.graphs.places import (
+    Frame,
+    StackTrace,
+    innermost,
+    is_framework,
+    line_of,
+    place_in_trace,
+)
 from passlight.graphs.snapshot import graphs_in
 from passlight.probes.compile.steps import ExportStep
 from passlight.probes.core.calls import Call, Patch, Watch
-from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.tracing import SessionState, Tracing
+
+
+class Unrolled(SessionState):
+    """Warns once of each line that is unrolled, however many stages then see it."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self._lines: set[object] = set()
+
+    def warn(self, warning: RunWarning) -> None:
+        """Records it, unless its line has had one."""
+        place = warning.place
+        if (line := (place.model_file, place.model_line or place.module)) not in self._lines:
+            self._lines.add(line)
+            self.recorder.emit(warning)
 
 
 def _model_frames(stack: Any) -> list[Frame]:
@@ -35,6 +60,11 @@ def _watch_new_node(tracing: Tracing, call: Call) -> Watch:
     # A node that is traced again inherits its trace, and torch then takes no stack.
     if call.error is None and step.stack and (text := call.result.meta.get("stack_trace")):
         call.result.meta["stack_trace"] = StackTrace.of(text, innermost(_model_frames(step.stack)))
+        place = line_of(call.result)
+        step.nodes_by_line[place] += 1
+        if step.nodes_by_line[place] == MANY_NODES and place.model_file:
+            what = f"a loop is unrolled: this line has become {MANY_NODES} nodes so far"
+            tracing.state(Unrolled).warn(unrolled(place, what))
 
 
 def mark_as_whole(program: Any) -> None:

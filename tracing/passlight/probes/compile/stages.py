@@ -6,14 +6,17 @@ small graphs of their own. Such a stage is `internal`, and gets a span at most.
 """
 
 import contextlib
+import functools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from passlight.compat.executorch import PROGRAM_MODULE, edge_programs, method_on_stack
 from passlight.events import Context
-from passlight.explain.failures import explain_export
-from passlight.graphs.sizes import size_names
+from passlight.explain.failures import Explanation, explain_export
+from passlight.explain.guards import explain_violation, with_size_source
+from passlight.graphs.sizes import marked_dims, size_names
 from passlight.probes.compile import stacks
 from passlight.probes.compile.lowerings import Lowerings
 from passlight.probes.compile.sizes import KnownSizes
@@ -27,8 +30,10 @@ from passlight.probes.compile.steps import (
 from passlight.probes.core.calls import Call, Patch, Watch, Watcher
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Tracing
+from passlight.recorder.spans import message_of
 
 LOWER = "to_edge_transform_and_lower"
+_VIOLATION = re.compile("Constraints violated|conflicts? between user-specified")
 _CALLED_ON_THE_MODEL_BY = {
     "run_decompositions": ("to_edge", LOWER, "to_executorch"),
     "transform": (LOWER,),
@@ -67,12 +72,22 @@ def _unless_hidden(watch: Callable[[Tracing, Call], Watch]) -> Watcher:
     return watcher
 
 
+def _explain_export(step: ExportStep, known: KnownSizes, error: BaseException) -> Explanation:
+    dims = {marker.__name__: marker for _, _, marker in step.marked if hasattr(marker, "__name__")}
+    message, found = message_of(error), None
+    if _VIOLATION.search(message):
+        found = explain_violation(message, list(known.guards.values()), dims)
+    return found or with_size_source(explain_export(error), known.made_at)
+
+
 @_unless_hidden
 def _watch_export(tracing: Tracing, call: Call) -> Watch:
-    context = Context(stage=call.name)
-    with tracing.running(
-        ExportStep(call.name, "stage", call, context=context, explain=explain_export)
-    ):
+    step = ExportStep(call.name, "stage", call, context=Context(stage=call.name))
+    step.explain = functools.partial(_explain_export, step, tracing.state(KnownSizes))
+    if (shapes := call.kwargs.get("dynamic_shapes")) is not None:
+        examples = call.argument(1, "args"), call.argument(2, "kwargs")
+        step.marked = marked_dims(call.argument(0, "mod"), *examples, shapes)
+    with tracing.running(step):
         yield
         if call.error is None:
             tracing.state(KnownSizes).names |= size_names(call.result)

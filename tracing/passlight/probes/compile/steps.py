@@ -5,6 +5,7 @@ the call has returned, before the observers' `after`.
 """
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -43,6 +44,10 @@ class GraphStep(Step):
 class ExportStep(GraphStep):
     """`torch.export.export`, on the model."""
 
+    marked: Sequence[tuple[Any, int, Any]] = ()
+    """Each example tensor and dimension that is to be dynamic, with its `Dim`."""
+    nodes_by_line: Counter[Place] = field(default_factory=Counter)
+    """How many nodes each line of each module has made so far."""
     stack: Any = None
     """The Python stack that torch has taken for the node that it is making."""
 

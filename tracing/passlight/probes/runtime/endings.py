@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from passlight.events import RunWarning
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.tracing import Tracing
+from passlight.probes.runtime import faults
 from passlight.probes.runtime.timings import Timings
 from passlight.recorder.core import Recorder
 from passlight.store import unwritten
@@ -36,6 +37,7 @@ def _watch_kill(tracing: Tracing, call: Call) -> Watch:
 def _watch_exit(tracing: Tracing, call: Call) -> Watch:
     if tracing.recorder.is_open:
         tracing.state(Timings).close(exiting=True)
+        faults.release()
     yield
 
 

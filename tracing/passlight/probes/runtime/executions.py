@@ -17,11 +17,12 @@ from typing import TYPE_CHECKING, Any
 from passlight.compat.executorch import BINDINGS
 from passlight.events import Context, SpanDetails
 from passlight.explain.inputs import unnoticed_problems
-from passlight.explain.runtime_errors import failed_instruction
+from passlight.explain.runtime_log import has_run
 from passlight.graphs.tensors import is_tensor, shapes_text
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.probes.runtime import programs
+from passlight.probes.runtime.aborts import record_abort
 from passlight.probes.runtime.buffers import EtdumpBuffer, OpSpanParent
 from passlight.probes.runtime.loading import explainer
 from passlight.probes.runtime.native_log import NativeLog
@@ -68,6 +69,11 @@ class _Targets(SessionState):
         self.known: dict[tuple[int, str | None], _Target] = {}
         """By the id of the object that is called, and the method's name if the call gives one."""
         self._watched: dict[tuple[int, str | None], weakref.ref[Any]] = {}
+
+    def on_fatal_check(self, call: Call, log: str) -> None:
+        """Records why an execution is about to abort the process."""
+        method = _method_called(self.tracing, call)
+        record_abort(self.tracing, method.program.contents, method.name, call, log, _inputs(call))
 
     def add(self, key: tuple[int, str | None], call: Call) -> _Target:
         """Looks up the method of a first call, and knows it until the called object is freed."""
@@ -158,7 +164,7 @@ class _ExecuteSpan:
 
 
 def _watch_failures(tracing: Tracing, call: Call) -> Watch:
-    log = NativeLog()
+    log = NativeLog(tracing.state(_Targets).on_fatal_check, call)
     with log:
         yield
     if call.error is not None:
@@ -177,7 +183,7 @@ def _watch_execute(tracing: Tracing, call: Call) -> Watch:
             return (yield from _watch_failures(tracing, call))
         target = targets.add(key, call)
     timings, buffer, profile = targets.timings, target.buffer, target.profile
-    host, log, span = tracing.recorder.host, NativeLog(), None
+    host, log, span = tracing.recorder.host, NativeLog(targets.on_fatal_check, call), None
     with buffer.lock:
         interrupted = buffer.running
         if interrupted is not None and interrupted is not profile:
@@ -208,8 +214,7 @@ def _watch_execute(tracing: Tracing, call: Call) -> Watch:
                 details = SpanDetails(execution=number, shape=calls.shape)
                 span = _ExecuteSpan(tracing, step, details, began)
             if failed:
-                ran = failed_instruction(log.text, []) is not None
-                timings.count_failure(buffer, left_a_block=ran and buffer.drains == drains)
+                timings.count_failure(buffer, has_run(log.text) and buffer.drains == drains)
             elif span is None:
                 timings.count(buffer, calls, duration, None, drains)
             else:

@@ -7,20 +7,24 @@ did, the buffer stays the script's, and we read the file that it writes.
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from passlight.backends.registry import logged_trait
 from passlight.compat.executorch import BINDINGS
 from passlight.errors import InputError
-from passlight.events import CheckFailure, Context, Place, RunWarning
+from passlight.events import CheckFailure, Context, RunWarning
 from passlight.explain.failures import Explanation
-from passlight.explain.runtime_errors import explain_runtime, failed_instruction, kernel_checks
+from passlight.explain.runtime_errors import FailedCall, explain_runtime, failed_place
+from passlight.explain.runtime_log import kernel_checks
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Tracing
-from passlight.probes.runtime import native_log, programs
+from passlight.probes.runtime import faults, native_log, programs
+from passlight.probes.runtime.aborts import record_abort
 from passlight.probes.runtime.buffers import EnabledBy, EtdumpBuffer, unpatched
 from passlight.probes.runtime.native_log import NativeLog
 from passlight.probes.runtime.programs import Contents, LoadedMethod, LoadedProgram
@@ -42,6 +46,7 @@ _LOADERS = {
 
 def after_fork() -> None:
     """Call it in a forked child, which has none of the parent's other threads or their calls."""
+    faults.release(remove=False)
     native_log.after_fork()
     programs.after_fork()
 
@@ -52,8 +57,10 @@ def identify(tracing: Tracing, source: object) -> Contents:
         if not isinstance(source, str | os.PathLike | bytes):
             return programs.bundled_in(source)
         program = pte.decode(source) if isinstance(source, bytes) else pte.read(Path(source))
-    except (InputError, OSError):
-        return Contents()
+    except InputError as error:
+        return Contents(problem=str(error))
+    except OSError as error:
+        return Contents(problem=f"{error.filename}: {error.strerror}")
     folder = tracing.recorder.folder
     try:
         found = sourcemap.find(program.fingerprint, folder, Path(tracing.recorder.settings.dir))
@@ -83,11 +90,23 @@ def explainer(
                 reason=check.message or check.condition,
                 file=check.file,
                 line=check.line,
-                place=failed_instruction(heard, sources) or Place(),
+                place=failed_place(heard, sources),
             )
             tracing.recorder.emit(failed)
-        method, specs = contents.method(name), contents.input_specs(name)
-        return explain_runtime(error, heard, loaded_registry(), method, sources, specs, inputs)
+        by_method = contents.source_map.demands if contents.source_map else {}
+        call = FailedCall(
+            heard,
+            loaded_registry(),
+            contents.program,
+            contents.method(name),
+            sources,
+            [each for method, each in by_method.items() if name in ("", method)],
+            contents.input_specs(name),
+            inputs,
+            contents.problem,
+            logged_trait,
+        )
+        return explain_runtime(error, call)
 
     return explain
 
@@ -118,7 +137,8 @@ def _watch_load(tracing: Tracing, call: Call) -> Watch:
     source = call.argument(0, "path", "program_path", "buffer", "ptr")
     timing = tracing.wants("runtime")
     enabled_by = _enable_etdump(call, source, timing)
-    contents, log = identify(tracing, source), NativeLog()
+    contents = identify(tracing, source)
+    log = NativeLog(functools.partial(record_abort, tracing, contents, None), call)
     step = Step(name, "load", call, python_name=name)
     step.explain = explainer(tracing, contents, "", log, None)
     step.details += contents.span_fields()
@@ -143,8 +163,9 @@ def _watch_load_bundle(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_load_method(tracing: Tracing, call: Call) -> Watch:
-    handle, name, log = call.args[0], str(call.argument(1)), NativeLog()
+    handle, name = call.args[0], str(call.argument(1))
     program = programs.program_of(tracing, handle)
+    log = NativeLog(functools.partial(record_abort, tracing, program.contents, name), call)
     step = Step("load_method", "load", call, context=Context(method=name))
     step.explain = explainer(tracing, program.contents, name, log, None)
     with program.buffer.lock, tracing.running(step, tracing.wants("latency")), log:

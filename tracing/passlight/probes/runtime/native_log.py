@@ -8,7 +8,11 @@ neither between looking at `sys.stderr` and acting on what was seen.
 
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
+
+from passlight.explain.runtime_log import FATAL_MARK
+from passlight.probes.core.calls import Call
 
 
 class _Tee:
@@ -20,7 +24,11 @@ class _Tee:
         for log in self._logs.copy():
             if log.thread == thread:
                 log.text += text
-        return self._stream.write(text)
+        written = self._stream.write(text)
+        for log in self._logs.copy():
+            if log.thread == thread and FATAL_MARK in log.text and text.endswith("\n"):
+                log.report_fatal_check()
+        return written
 
     def flush(self) -> Any:
         # The bindings look this up on every call, and `__getattr__` is the slow way there.
@@ -34,6 +42,18 @@ class NativeLog:
     """A context manager that gathers in `text` what its thread writes to stderr meanwhile."""
 
     text = ""
+
+    def __init__(
+        self, on_fatal_check: Callable[[Call, str], None] | None = None, call: Call | None = None
+    ) -> None:
+        """`on_fatal_check` gets the call and the text, just before the runtime aborts."""
+        self._on_fatal_check, self._call = on_fatal_check, call
+
+    def report_fatal_check(self) -> None:
+        """Tells the listener once, since what that prints comes here too."""
+        listener, self._on_fatal_check = self._on_fatal_check, None
+        if listener is not None and self._call is not None:
+            listener(self._call, self.text)
 
     def __enter__(self) -> None:
         self.thread, tee = threading.get_ident(), _Tee()

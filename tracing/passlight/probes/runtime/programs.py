@@ -17,6 +17,7 @@ from passlight.probes.runtime.buffers import EnabledBy, EtdumpBuffer
 from passlight.readers import pte
 from passlight.recorder.spans import SpanFields
 from passlight.store import sourcemap
+from passlight.store.demands import Demands
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Contents:
 
     program: pte.Program | None = None
     source_map: sourcemap.SourceMap | None = None
+    problem: str | None = None
+    """Why it could not be read, with the file's name."""
 
     def method(self, name: str) -> pte.Method | None:
         """The method of that name, as the file describes it."""
@@ -44,7 +47,11 @@ class Contents:
         if (method := self.method(name)) is None:
             return None
         sizes = self.source_map.dynamic_sizes.get(name, ()) if self.source_map else ()
-        return InputSpecs(method.inputs, sizes)
+        return InputSpecs(method.inputs, sizes, self.demands(name))
+
+    def demands(self, name: str) -> Demands | None:
+        """What compiling knew of that method."""
+        return self.source_map.demands.get(name) if self.source_map else None
 
     def sources(self, name: str) -> Sequence[sourcemap.InstructionSource]:
         """Where in the model each instruction of that method comes from."""

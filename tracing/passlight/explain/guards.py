@@ -1,0 +1,142 @@
+"""Leads from a size back to the line of the model that fixed it, constrained it or computed it.
+
+Export notes a guard wherever the model's code depends on a dynamic size. Most guards hold for every
+size that the user allowed. The one to blame is the first that some allowed size fails, which is
+found by putting numbers into it. Nothing here touches a symbolic size, so it adds no guard.
+"""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from passlight import text
+from passlight.events import Place
+from passlight.explain.expressions import evaluate
+from passlight.explain.failures import Explanation
+from passlight.explain.hints import Problem
+from passlight.graphs.sizes import SYMBOL, SizeGuard, size_variable, with_names
+from passlight.graphs.tensors import is_tensor
+
+_LARGEST_TRIED = 2**31
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """One of torch's symbols for the size of an input."""
+
+    example: int | None
+    names: Sequence[str]
+    """Its `Dim`'s name first, if it has one, and then what torch's messages may call it."""
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A test that export assumed from then on."""
+
+    test: str
+    """Python source over torch's symbols."""
+    symbols: Mapping[str, Symbol]
+    place: Place
+    fixes: int | None = None
+    """The one value that it leaves its symbol, if it is that kind."""
+
+
+def _fails(test: str, values: Mapping[str, int | None]) -> bool:
+    try:
+        return evaluate(ast.parse(test, mode="eval").body, values) is False
+    except (SyntaxError, ValueError, ZeroDivisionError, RecursionError):
+        return False
+
+
+def _allowed_sizes(marker: Any, example: int) -> list[int]:
+    """A few of the sizes that a `Dim` allows. Export itself assumes that none is 0 or 1."""
+    root = getattr(marker, "root", marker)
+    low = max(2, int(getattr(root, "min", None) or 0))
+    most = getattr(root, "max", None)
+    high = _LARGEST_TRIED if most is None or most > _LARGEST_TRIED else int(most)
+    values = [
+        v for v in (low, low + 1, example - 1, example + 1, high - 1, high) if low <= v <= high
+    ]
+    return list(map(marker.fn, values)) if hasattr(marker, "fn") else values
+
+
+def _violations(
+    guards: Sequence[Guard], message: str, dims: Mapping[str, Any]
+) -> Iterator[tuple[Guard, str, int]]:
+    """Each guard that an allowed size fails, with that symbol and size, if the message names it."""
+    for guard in guards:
+        examples = {name: symbol.example for name, symbol in guard.symbols.items()}
+        for name, symbol in guard.symbols.items():
+            named = (
+                re.search(rf"(?<!\w){re.escape(each)}(?!\w)", message) for each in symbol.names
+            )
+            if symbol.example is None or not any(named):
+                continue
+            for size in _allowed_sizes(dims.get(symbol.names[0]), symbol.example):
+                if _fails(guard.test, examples | {name: size}):
+                    yield guard, name, size
+
+
+def readable(name: str) -> str:
+    """`x.shape[1]`, for torch's `L['x'].size()[1]`."""
+    return re.sub(r"^L\['(\w+)'\]", r"\1", name).replace(".size()[", ".shape[")
+
+
+def explain_violation(
+    message: str, guards: Sequence[Guard], dims: Mapping[str, Any]
+) -> Explanation | None:
+    """For export's complaint that a `Dim` does not hold. `dims` has the user's, by name."""
+    found = list(_violations(guards, message.partition("Suggested fixes")[0], dims))
+    if not found:
+        return None
+    guard, symbol, size = next((each for each in found if each[0].fixes is not None), found[0])
+    names = {name: readable(each.names[0]) for name, each in guard.symbols.items() if each.names}
+    dim = f"the Dim {names[symbol]}" if names[symbol] in dims else f"the size {names[symbol]}"
+    if guard.fixes is not None:
+        reason = f"{dim} was marked dynamic, but this line fixes it at {guard.fixes}"
+        return Explanation(reason, guard.place, Problem("size_fixed", op=guard.place.op or ""))
+    reason = f"{dim} may be {size}, but this line needs {with_names(guard.test, names)}"
+    fixes = re.findall(r"^ +(\w+ = .*)$", message.partition("Suggested fixes")[2], re.M)
+    problem = Problem("size_constrained", words={"fixes": "; ".join(fixes)}) if fixes else None
+    return Explanation(reason, guard.place, problem)
+
+
+def with_size_source(found: Explanation, made_at: Mapping[str, Place]) -> Explanation:
+    """Adds where each size that depends on a tensor's values came from."""
+    symbols = [each for each in dict.fromkeys(SYMBOL.findall(found.reason)) if each in made_at]
+    sources = [
+        f"{symbol} is read from a tensor at {text.model_line(made_at[symbol])}"
+        for symbol in symbols
+        if made_at[symbol].model_file
+    ]
+    return replace(found, reason="; ".join([found.reason, *sources[:2]]))
+
+
+def portable_guards(
+    guards: Sequence[Guard], inputs: Mapping[str, tuple[int, int]]
+) -> list[SizeGuard]:
+    """Those on inputs alone, for the source map. `inputs` has each symbol's input and dimension."""
+    names = {symbol: size_variable(*where) for symbol, where in inputs.items()}
+    on_inputs = (
+        each for each in guards if each.place.model_file and each.symbols.keys() <= names.keys()
+    )
+    return [SizeGuard(with_names(each.test, names), each.place) for each in on_inputs]
+
+
+def broken_guard(guards: Sequence[SizeGuard], inputs: Sequence[Any]) -> tuple[str, Place] | None:
+    """The first guard that a call's inputs fail, in words, and its line."""
+    sizes = {
+        size_variable(index, dim): size
+        for index, each in enumerate(inputs)
+        for dim, size in enumerate(each.shape if is_tensor(each) else ())
+    }
+    for guard in guards:
+        used = list(dict.fromkeys(re.findall(r"input\d+_dim\d+", guard.test)))
+        # Export assumes everywhere that no size is 1, and few programs mind.
+        if all(sizes.get(name, 0) > 1 for name in used) and _fails(guard.test, sizes):
+            values = " and ".join(f"{name} is {sizes[name]}" for name in used)
+            words = f"this line needs {guard.test}, but {values}"
+            return re.sub(r"input(\d+)_dim(\d+)", r"input\1.shape[\2]", words), guard.place
+    return None

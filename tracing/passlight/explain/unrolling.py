@@ -1,0 +1,46 @@
+"""Says when one line of a model becomes hundreds of nodes, which makes every later pass slow."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from passlight.events import Place, RunWarning
+from passlight.explain.hints import HINTS, Problem, first_hint
+from passlight.graphs.ops import node_op
+from passlight.graphs.places import line_of, node_place, origin_of
+from passlight.graphs.tensors import plain_size
+
+MANY_NODES = 300
+_MANY_STEPS = 20
+_RECURRENT = ("aten.lstm.input", "aten.gru.input", "aten.rnn_tanh.input", "aten.rnn_relu.input")
+_LAYERS, _BIDIRECTIONAL, _BATCH_FIRST = 4, 7, 8
+
+
+def unrolled(place: Place, what: str) -> RunWarning:
+    """The warning, where `what` says what became of the line."""
+    reason = f"{what}, and the time to compile grows with each"
+    hint = first_hint(HINTS, Problem("unrolled"))
+    return RunWarning(code="unrolled", reason=reason, hint=hint, place=place)
+
+
+def recurrent_layers(nodes: Iterable[Any]) -> Iterator[RunWarning]:
+    """Those that decomposition is about to unroll. Waiting for it could take minutes."""
+    for node in (each for each in nodes if node_op(each) in _RECURRENT):
+        steps = plain_size(node.args[0].meta["val"].shape[int(node.args[_BATCH_FIRST])])
+        cells = node.args[_LAYERS] * (2 if node.args[_BIDIRECTIONAL] else 1)
+        if isinstance(steps, int) and steps * cells >= _MANY_STEPS:
+            what = f"{origin_of(node)} is unrolled into {steps * cells:,} steps of several nodes"
+            yield unrolled(node_place(node), f"unless a backend takes it whole, {what}")
+
+
+def crowded_lines(nodes: Iterable[Any]) -> Iterator[RunWarning]:
+    """The lines that have become many nodes in one module."""
+    calls = [(line_of(node), node) for node in nodes if node.op == "call_function"]
+    first = dict(reversed(calls))
+    for place, count in Counter(place for place, _ in calls).items():
+        if count >= MANY_NODES and place != Place():
+            what = (
+                f"{origin_of(first[place]) or 'this line'} is unrolled: it became {count:,} nodes"
+            )
+            yield unrolled(replace(place, op=None), what)

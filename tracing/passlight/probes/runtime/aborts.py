@@ -1,0 +1,36 @@
+"""Records a fatal check in the moment between its message and the abort."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from passlight.events import Failure
+from passlight.explain.runtime_errors import explain_abort
+from passlight.explain.runtime_log import kernel_checks
+from passlight.graphs.tensors import tensors_in
+from passlight.probes.core.calls import Call
+from passlight.probes.core.tracing import Tracing
+from passlight.probes.runtime.programs import Contents
+
+
+def record_abort(
+    tracing: Tracing,
+    contents: Contents,
+    method: str | None,
+    call: Call,
+    log: str,
+    inputs: Sequence[Any] | None = None,
+) -> None:
+    """It needs no span, so any execution gets it."""
+    with tracing.recorder.guard("aborts"):
+        for check in (each for each in kernel_checks(log) if each.function is not None):
+            found = explain_abort(check, contents.sources(method or ""))
+            failure = Failure(
+                method=method,
+                failed_in="execute" if call.name in ("__call__", "call") else call.name,
+                reason=found.reason,
+                exception_type="SIGABRT",
+                exception_message=f"assert failed ({check.condition}): {check.message}",
+                tensors=tensors_in(inputs) if inputs else None,
+                place=found.place,
+            )
+            tracing.recorder.emit(failure)
