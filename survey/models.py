@@ -32,8 +32,8 @@ def resnet50():
 def int8(model, inputs, advice="None"):
     """In static int8. `advice` is code that acts on `quantizer`."""
     quantizer = xnn.XNNPACKQuantizer().set_global(xnn.get_symmetric_quantization_config(True))
-    # The quantizer would take the sums that make BERT's indexes too.
-    quantizer.set_filter_function(lambda node: node.meta["val"].is_floating_point())
+    # It would turn the whole numbers that BERT adds to its indexes into floats.
+    quantizer.transform_for_annotation = lambda module: module
     eval(advice)
     observed = prepare_pt2e(torch.export.export(model, inputs).module(), quantizer)
     observed(*inputs)

@@ -35,6 +35,7 @@ def resnet():
 
 
 def lines_by_op(program, place_of):
+    program.graph.eliminate_dead_code()
     calls = (node for node in program.graph.nodes if node.op == "call_function")
     return {(str(node.target), *place_of(node)) for node in calls if node.stack_trace}
 

@@ -6,12 +6,14 @@ from dataclasses import replace
 from passlight.events import Place, RunWarning
 from passlight.graphs.ops import functional_name, target_name
 from passlight.graphs.places import place_or_inputs
+from passlight.graphs.replacements import Replacements
 from passlight.graphs.sizes import SizeNames, dynamic_sizes, with_names
+from passlight.graphs.snapshot import Snapshot
 from passlight.graphs.tensors import is_tensor, typed_layout
 from passlight.probes.compile.sizes import KnownSizes
-from passlight.probes.compile.steps import Emitted, LoweringStep, SerializeStep
+from passlight.probes.compile.steps import Emitted, LoweringStep, SerializeStep, ToExecutorchStep
 from passlight.probes.core.steps import Step
-from passlight.probes.core.tracing import Observer
+from passlight.probes.core.tracing import Observer, Tracing
 from passlight.store import sourcemap
 from passlight.store.demands import Demands
 from passlight.store.sourcemap import DelegateNode, InstructionSource, SourceMap
@@ -31,8 +33,10 @@ def _shared_place(nodes: Sequence[DelegateNode]) -> Place:
     return replace(line, module=modules.pop()) if len(modules) == 1 else line
 
 
-def source_of(emitted: Emitted | None, names: SizeNames) -> InstructionSource:
-    """An instruction's entry in the source map."""
+def source_of(
+    emitted: Emitted | None, names: SizeNames, before: Replacements | None = None
+) -> InstructionSource:
+    """An instruction's entry in the source map. `before` finds the line of an op that was fused."""
     if emitted is None:
         return InstructionSource("")
     if (delegate := emitted.delegate) is not None:
@@ -40,7 +44,10 @@ def source_of(emitted: Emitted | None, names: SizeNames) -> InstructionSource:
             delegate.backend, _shared_place(delegate.nodes), None, delegate.nodes
         )
     kernel = target_name(emitted.op)
-    place = replace(place_or_inputs(emitted.node), op=kernel)
+    place = place_or_inputs(emitted.node)
+    if place.model_file is None and before is not None:
+        place = before.node_place(emitted.node)
+    place = replace(place, op=kernel)
     given = [
         each.meta.get("val") for each in emitted.node.all_input_nodes if "alloc" not in each.name
     ]
@@ -71,7 +78,23 @@ class SourceMaps(Observer):
 
     NAME = "source_maps"
 
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self._before: dict[str, Replacements] = {}
+        """Each method's graph as it went into the `to_executorch` that is running."""
+
+    def before(self, step: Step) -> None:
+        if isinstance(step, ToExecutorchStep):
+            graphs = {name: Snapshot(each.graph_module) for name, each in step.programs.items()}
+            self._before = {name: Replacements(graph) for name, graph in graphs.items()}
+
+    def failed(self, step: Step, error: BaseException) -> None:
+        if isinstance(step, ToExecutorchStep):
+            self._before = {}
+
     def after(self, step: Step) -> None:
+        if isinstance(step, ToExecutorchStep):
+            self._before = {}
         if not isinstance(step, SerializeStep) or step.program is None:
             return
         folder, (trace_id, span_id) = self.recorder.folder, self.tracing.span_for(step).ids
@@ -79,7 +102,7 @@ class SourceMaps(Observer):
         source_map = SourceMap(
             step.program.fingerprint,
             {
-                name: [source_of(each, names) for each in emitted]
+                name: [source_of(each, names, self._before.get(name)) for each in emitted]
                 for name, emitted in step.emit.instructions.items()
             },
             f"{trace_id:032x}",

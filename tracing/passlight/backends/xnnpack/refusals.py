@@ -11,9 +11,9 @@ def _all_configs() -> list[str]:
     return [config.target_name for config in configs]
 
 
-def _rewrite(key: str, text: str, *origins: str) -> Hint:
-    """For an op that XNNPACK lacks, where the model can say the same with ops that it has."""
-    return Hint(key, text, "unsupported_op", when=lambda problem: problem.origin in origins)
+def _rewrite(key: str, code: str, text: str, *origins: str) -> Hint:
+    """Another way to write one of these functions. It is no use for a piece of a larger one."""
+    return Hint(key, text, code, when=lambda problem: problem.origin in origins)
 
 
 WORDING = Wording(
@@ -50,21 +50,31 @@ HINTS = (
     ),
     _rewrite(
         "attention",
+        "unsupported_op",
         "XNNPACK takes attention written with torch.bmm and softmax on 3-D tensors.",
         "scaled_dot_product_attention",
     ),
-    _rewrite("split", "Take each part as a slice, such as x[:, :4].", "split", "chunk"),
-    _rewrite("squeeze", "Use reshape in place of squeeze.", "squeeze"),
-    hint_for_code("unsqueeze", "Use reshape, with -1 for a dynamic size."),
-    Hint(
-        "dynamic_view",
-        "If this is its only dynamic size, write -1 for it.",
-        "dynamic_size",
-        when=lambda problem: problem.origin in ("view", "reshape"),
+    _rewrite("split", "unsupported_op", "Take each part as a slice: x[:, :4].", "split", "chunk"),
+    _rewrite("squeeze", "unsupported_op", "Use reshape in place of squeeze.", "squeeze"),
+    _rewrite(
+        "unsqueeze",
+        "unsqueeze",
+        "Use reshape, with -1 for a dynamic size.",
+        "unsqueeze",
+        "__getitem__",
     ),
-    hint_for_code(
+    _rewrite(
+        "dynamic_view",
+        "dynamic_size",
+        "If this is its only dynamic size, write -1 for it.",
+        "view",
+        "reshape",
+    ),
+    _rewrite(
+        "mean_dims",
         "mean_dims",
         "Reshape to (-1, 1, 1, n) for a mean of the last n values, and take mean((2, 3), True).",
+        "mean",
     ),
     hint_for_code("keepdim", "Pass keepdim=True, then flatten."),
     hint_for_code(
