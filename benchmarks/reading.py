@@ -33,8 +33,10 @@ from passlight.backends.registry import DEVICES
 from passlight.profiling.etdumps import KnownProgram
 from passlight.profiling.files import open_capture
 from passlight.reports.profile import profile_table
+from passlight.reports.runtime import RunTime
 began = time.process_time()
-profile_table(open_capture(pathlib.Path(sys.argv[1]), KnownProgram(DEVICES)).timings())
+capture = open_capture(pathlib.Path(sys.argv[1]), KnownProgram(DEVICES))
+profile_table(RunTime.from_timings(capture.timings()))
 print(time.process_time() - began)
 """
 

@@ -5,7 +5,7 @@ of them, so it reads a line as an event only if it might, and each sort of messa
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 
 from passlight import text
@@ -22,7 +22,7 @@ from passlight.events import (
     UserEvent,
 )
 from passlight.events.fields import ENVELOPE
-from passlight.reports import blocks, page, summary, why
+from passlight.reports import blocks, page, repeats, summary, why
 from passlight.store.records import to_record
 from passlight.store.runs import Run
 from passlight_exporters.console import print_line
@@ -44,6 +44,7 @@ class Console:
     def __init__(self, filtered: bool) -> None:
         self._filtered = filtered
         self._shown = Counter[str]()
+        self._said: set[Hashable] = set()
 
     def __call__(self, line: Line) -> bool:
         record = to_record(line) if self._might_show(line) else None
@@ -59,8 +60,9 @@ class Console:
             page.show(blocks.failure_block(event, _LEAD), to_stderr=True)
         elif isinstance(event, Mismatch) and self._has_room("mismatch"):
             page.show(blocks.mismatch_block(event, _LEAD), to_stderr=True)
-        elif isinstance(event, RunWarning | ProbeUnavailable) and self._has_room("warning"):
-            page.show(blocks.warning_block(event, _LEAD), to_stderr=True)
+        elif isinstance(event, RunWarning | ProbeUnavailable):
+            if self._is_new("warning", repeats.sameness(event)):
+                page.show(blocks.warning_block(event, _LEAD), to_stderr=True)
         elif isinstance(event, CheckFailure):
             self._check_failed(event)
         elif isinstance(event, UserEvent) and self._has_room("event"):
@@ -85,8 +87,18 @@ class Console:
             text.say(f"further {sort} lines are in the run folder only")
         return self._shown[sort] <= _LIMITS[sort]
 
+    def _is_new(self, sort: str, what: Hashable) -> bool:
+        """Whether to show it. Only what was shown is remembered, so the limits bound the memory."""
+        if what in self._said or not self._has_room(sort):
+            return False
+        self._said.add(what)
+        return True
+
     def _check_failed(self, check: CheckFailure) -> None:
-        if (self._filtered or why.is_standalone(check)) and self._has_room("check"):
+        if not self._filtered and not why.is_standalone(check):
+            return
+        what = check.component, check.check, check.reason, check.place, repr(check.values)
+        if self._is_new("check", what):
             where = {"op": check.place.op, "at": text.model_line(check.place)}
             known = {key: value for key, value in where.items() if value}
             title = f"{check.component}: {check.check}: {check.reason}"

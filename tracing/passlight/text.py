@@ -7,6 +7,11 @@ from typing import Protocol
 
 from passlight_exporters.terminal import printable, write_stderr
 
+_DERIVED_LINES = {
+    "neighbour": "its neighbour's line",
+    "replaced": "the line of the op that it replaced",
+}
+
 
 def say(message: str) -> None:
     """One line of our own on stderr."""
@@ -49,6 +54,11 @@ def some(items: Iterable[str], most: int) -> str:
     return ", ".join(listed[:most]) + rest
 
 
+def counted(counts: Mapping[str, int], most: int) -> str:
+    """The first few names, each with its count if that is not 1."""
+    return some((f"{name} ×{count}" if count > 1 else name for name, count in counts.items()), most)
+
+
 def shorten(text: str, width: int) -> str:
     """At most `width` characters, the last an ellipsis if any were cut."""
     return text if len(text) <= width else text[: width - 1] + "…"
@@ -74,6 +84,21 @@ def model_line(where: _HasModelLine) -> str:
 def place(row: Mapping[str, object]) -> str:
     """The same as `model_line`, for a table's row or a node of a graph dump."""
     return _file_and_line(row.get("model_file"), row.get("model_line"))
+
+
+def caveat(line_from: object) -> str:
+    """Such as ` (its neighbour's line)`, where a line is derived. Otherwise empty.
+
+    That lines may be callers' is true of a whole program, so reports say it once instead.
+    """
+    if line_from in (None, "caller"):
+        return ""
+    return f" ({_DERIVED_LINES.get(str(line_from), 'a derived line')})"
+
+
+def qualified_place(row: Mapping[str, object]) -> str:
+    """`place`, with its caveat."""
+    return place(row) and place(row) + caveat(row.get("line_from"))
 
 
 def path(folder: str | os.PathLike[str]) -> str:

@@ -16,15 +16,19 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def why(
-    run: RunPath = None, form: TableFormat = Format.TABLE, everything: Everything = False
+    run: RunPath = None,
+    form: TableFormat = Format.TABLE,
+    method: Method = None,
+    everything: Everything = False,
 ) -> None:
     """Fallbacks and failures, grouped, and ranked by run time where it is known."""
-    from passlight.reports.why import why_page, why_table
+    from passlight.reports.why import Findings, why_page, why_table
 
+    found = Findings.about(open_run(run), method)
     if form is Format.TABLE:
-        page.show(why_page(open_run(run), everything))
+        page.show(why_page(found, everything))
     else:
-        tables.write(why_table(open_run(run)), form)
+        tables.write(why_table(found), form)
 
 
 def ops(

@@ -21,9 +21,11 @@ from passlight.readers import pte
 from passlight.reports import tables
 from passlight.reports.tables import Format
 from passlight.store import sourcemap
+from passlight.store.runs import Run
 
 if TYPE_CHECKING:
     from passlight.profiling.files import Capture
+    from passlight.reports.runtime import RunTime
 
 Pte = Annotated[
     Path | None, typer.Option("--pte", help="The program, for op names and its source map.")
@@ -55,27 +57,30 @@ def _capture(
         return open_capture(file, known, LOG_FORMATS, parse_tick(tick), progress)
 
 
-def _saved_timings(
-    run: Path | None, program: Path | None, map_path: Path | None, method: str | None
-) -> list[OpTiming]:
-    """A run's timings, narrowed to a program and a method, with the places of a named map."""
+def _saved_time(
+    run: Run, program: Path | None, map_path: Path | None, method: str | None
+) -> "RunTime":
+    """A run's times, narrowed to a program and a method, with the places of a named map."""
     from passlight.reports.mapped_timings import with_map
+    from passlight.reports.runtime import RunTime, timings_of
 
-    timings = open_run(run).events(OpTiming)
+    timings, ops = timings_of(run), run.events(OpTiming)
     if program is not None:
         fingerprints = [pte.read(program).fingerprint]
     else:
         fingerprints = list({each.fingerprint or "" for each in timings})
     if map_path is not None:
         only = fingerprints[0] if len(fingerprints) == 1 else None
-        timings = with_map(timings, sourcemap.named(map_path, only))
+        wholes = [each for each in timings if not isinstance(each, OpTiming)]
+        timings = [*with_map(ops, sourcemap.named(map_path, only)), *wholes]
     if program is not None:
         wanted = sourcemap.structure_of(fingerprints[0])
         timings = [t for t in timings if sourcemap.structure_of(t.fingerprint or "") == wanted]
     timings = [each for each in timings if method in (None, each.method)]
-    if not timings and (program or method):
-        raise InputError(f"this run did not execute {method or program}")
-    return timings
+    # A run with no timings at all may have executed it unrecorded, and the table says so.
+    if not timings and timings_of(run):
+        raise InputError(f"this run has no timings of {method or program}")
+    return RunTime.from_timings(timings)
 
 
 def profile(
@@ -86,8 +91,14 @@ def profile(
         ),
     ] = None,
     by: Annotated[
-        str, typer.Option(help="op, line, module or instruction; or several, with commas.")
-    ] = "op",
+        str | None,
+        typer.Option(
+            help="op (the default), line, module, instruction or shape; or several, with commas."
+        ),
+    ] = None,
+    shape: Annotated[
+        str | None, typer.Option(help="Only the calls with this input shape, such as 1x256.")
+    ] = None,
     program: Pte = None,
     source_map: Map = None,
     method: Method = None,
@@ -96,16 +107,21 @@ def profile(
     everything: Everything = False,
 ) -> None:
     """Where the run time goes: calls, total, share and percentiles."""
-    from passlight.reports.profile import profile_table
+    from passlight.reports.profile import profile_answer
+    from passlight.reports.runtime import RunTime
 
+    run = None
     if source is not None and not source.is_dir() and source.suffix != ".jsonl":
         capture = _capture(source, program, source_map, method, tick_unit)
-        timings = capture.timings()
+        time = RunTime.from_timings(t for each in capture.profiles for t in each.changed())
         for warning in capture.warnings:
             text.say(f"warning: {warning.reason}")
     else:
-        timings = _saved_timings(source, program, source_map, method)
-    tables.write(profile_table(timings, by), form, everything)
+        run = open_run(source)
+        time = _saved_time(run, program, source_map, method)
+    if shape is not None:
+        time = time.only_shape(shape)
+    tables.write(profile_answer(time, by, run), form, everything)
 
 
 def ingest(

@@ -1,6 +1,7 @@
 """The commands that take a run elsewhere: to a collector, a page or a CI gate."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -87,8 +88,10 @@ def diff(
     gates = parse_gates(",".join(fail_on or ()))
     found = Diff(open_run(old), open_run(new), gates)
     tables.write(found.table(), form, everything)
-    if found.unchecked:
-        text.say(f"warning: not checked, since a run lacks the data: {', '.join(found.unchecked)}")
+    # On a terminal, the table's first lines have just said this.
+    if form is not Format.TABLE or not sys.stdout.isatty():
+        for gap in found.gaps:
+            text.say(f"warning: {gap}")
     raise typer.Exit(1 if found.regressions else 0)
 
 

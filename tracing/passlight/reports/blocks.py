@@ -1,12 +1,17 @@
 """The few lines that a failure, a mismatch or a warning gets, on the console and in `why`."""
 
+import os
+from collections.abc import Iterable
+
 from rich.text import Text
 
 from passlight import text
 from passlight.events import Failure, Mismatch, Place, ProbeUnavailable, RunWarning
 from passlight.reports.page import line
 
-_BORROWED = {"neighbour": "its neighbour's line", "replaced": "the line of the op that it replaced"}
+CALLERS_LINES = (
+    "The program was exported untraced, so its lines may be callers'. Trace the export too."
+)
 
 
 def detail(label: str, words: str, style: str = "") -> Text:
@@ -14,9 +19,17 @@ def detail(label: str, words: str, style: str = "") -> Text:
     return line((f"  {label:<5}", "dim"), (words, style), width=None)
 
 
-def caveat(place: Place) -> str:
-    """Such as ` (its neighbour's line)`, where a line is derived. Otherwise empty."""
-    return f" ({_BORROWED.get(place.line_from, 'a derived line')})" if place.line_from else ""
+def caller_notes(places: Iterable[Place]) -> list[str]:
+    """The one note for lines that may be callers', or nothing if none of these is."""
+    return [CALLERS_LINES] if any(each.line_from == "caller" for each in places) else []
+
+
+def nearest_caller(place: Place) -> str | None:
+    """Such as `model.py:30 in forward`: the frame that called the function with this line."""
+    frames = list(place.model_stack or ())
+    if frames and frames[-1].startswith(f"{place.model_file}:{place.model_line} "):
+        frames.pop()
+    return os.path.basename(frames[-1]) if frames else None
 
 
 def _place_and_hint(event: Failure | RunWarning | Mismatch) -> list[Text]:
@@ -28,16 +41,19 @@ def _place_and_hint(event: Failure | RunWarning | Mismatch) -> list[Text]:
         lines.append(detail("in", place.module))
     if place.model_file:
         source = f"{text.path(place.model_file)}:{place.model_line}"
-        lines.append(detail("at", f"{source}{caveat(place)}  {place.model_code or ''}", "cyan"))
+        caveat = text.caveat(place.line_from)
+        lines.append(detail("at", f"{source}{caveat}  {place.model_code or ''}", "cyan"))
+    if caller := nearest_caller(place):
+        lines.append(detail("from", caller))
     if event.hint:
         lines.append(detail("try", event.hint, "green"))
     return lines
 
 
-def failure_block(failure: Failure, lead: str = "") -> list[Text]:
+def failure_block(failure: Failure, lead: str = "", tally: str = "") -> list[Text]:
     """What failed, why, at which line, and what to try. `lead` begins the first line."""
     method = f" ({failure.method})" if failure.method else ""
-    title = line(lead, (f"failed in {failure.failed_in}{method}", "bold red"))
+    title = line(lead, (f"failed in {failure.failed_in}{method}", "bold red"), tally)
     return [title, detail("why", failure.reason), *_place_and_hint(failure)]
 
 
@@ -61,10 +77,17 @@ def mismatch_block(mismatch: Mismatch, lead: str = "") -> list[Text]:
     return [title, detail("why", mismatch.reason), *_place_and_hint(mismatch)]
 
 
-def warning_block(warning: RunWarning | ProbeUnavailable, lead: str = "") -> list[Text]:
-    """A warning, with its line and hint where it has them. `lead` begins the first line."""
+def warning_text(warning: RunWarning | ProbeUnavailable) -> str:
+    """What a warning says."""
     if isinstance(warning, ProbeUnavailable):
-        reason, details = f"probe {warning.probe} is unavailable: {warning.reason}", []
-    else:
-        reason, details = warning.reason, _place_and_hint(warning)
-    return [line(lead, ("warning: ", "yellow"), reason, width=None), *details]
+        return f"probe {warning.probe} is unavailable: {warning.reason}"
+    return warning.reason
+
+
+def warning_block(
+    warning: RunWarning | ProbeUnavailable, lead: str = "", tally: str = ""
+) -> list[Text]:
+    """A warning, with its line and hint where it has them, between `lead` and `tally`."""
+    details = _place_and_hint(warning) if isinstance(warning, RunWarning) else []
+    title = line(lead, ("warning: ", "yellow"), warning_text(warning), (tally, "dim"), width=None)
+    return [title, *details]

@@ -3,32 +3,31 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import asdict
 
 from passlight import text
 from passlight.events import (
     Failure,
     Fallback,
     MemoryPlanned,
-    MethodTiming,
     Mismatch,
     RunWarning,
     codec,
 )
-from passlight.profiling.statistics import percentile
 from passlight.reports import ops
+from passlight.reports.fallback_answer import FallbackAnswer
 from passlight.reports.fallbacks import FallbackGroup
 from passlight.reports.gates import Threshold
+from passlight.reports.latency_changes import MIN_CALLS, pair_up, slower_lines
 from passlight.reports.numerics import Accuracy, decibels
 from passlight.reports.passes import model_passes
-from passlight.reports.profile import merged_durations
+from passlight.reports.runtime import RunTime
 from passlight.reports.stops import stops
 from passlight.reports.summary import time_by_stage
 from passlight.reports.tables import Row, Table
 from passlight.store.runs import Run
 
-MIN_CALLS = 5
 _EXACT_ENOUGH_DB = 90.0
-_LATENCY_FLOOR_NS = 100_000
 _STAGE_NOISE, _STAGE_FLOOR_NS = 0.3, 500_000_000
 _COLUMNS = [
     "status",
@@ -41,6 +40,7 @@ _COLUMNS = [
     "model_line",
     "module",
     "reason",
+    "shape",
 ]
 _ORDER = ("regression", "worse", "better", "changed", "noise", "same")
 # Fallbacks pair off by the strictest of these first. None has a node's name, and only the first
@@ -75,22 +75,13 @@ def _by_op_and_line(fallbacks: list[Fallback]) -> list[FallbackGroup]:
     )
 
 
-def _has_fallback_records(run: Run) -> bool:
-    return run.recorded("check") and any(span.kind == "partition" for span in run.spans)
-
-
-def _latencies(run: Run) -> dict[str, Counter[int]]:
-    """By method. Where several programs have one of that name, they are numbered."""
-    timings: dict[str, dict[str | None, list[MethodTiming]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    for timing in run.events(MethodTiming):
-        timings[timing.method or "execute"][timing.fingerprint].append(timing)
-    return {
-        method + (f" #{index}" if index > 1 else ""): merged_durations(of_program)
-        for method, programs in timings.items()
-        for index, of_program in enumerate(programs.values(), 1)
-    }
+def _recorded_fallbacks(run: Run) -> list[Fallback] | None:
+    """None if the run cannot say which ops fell back."""
+    answer = FallbackAnswer.of(run, RunTime(()))
+    # A method that has no partitioner is no reason to leave the others unchecked.
+    is_partitioned = answer.delegation and any(span.kind == "partition" for span in run.spans)
+    is_known = answer.missing is None or (is_partitioned and run.recorded("check"))
+    return answer.fallbacks.fallbacks if is_known else None
 
 
 def _totals(run: Run) -> dict[str, int | None]:
@@ -117,12 +108,13 @@ class Diff:
     def __init__(self, old: Run, new: Run, gates: Mapping[str, Threshold]) -> None:
         self._old, self._new, self._gates = old, new, gates
         self._compared: set[str] = set()
+        self._pairing = pair_up(RunTime.of(old), RunTime.of(new))
         rows = [
             *self._failures(),
             *self._accuracy(),
+            *self._latency(),
             *self._fallbacks(),
             *self._sizes(),
-            *self._latency(),
         ]
         rows += [*self._ops(), *self._passes(), *self._stages()]
         self.rows = sorted(rows, key=lambda row: _ORDER.index(row["status"]))
@@ -183,11 +175,11 @@ class Diff:
 
     def _fallbacks(self) -> Iterator[Row]:
         yield from self._dropped_partitioners()
-        if not (_has_fallback_records(self._old) and _has_fallback_records(self._new)):
+        before, after = _recorded_fallbacks(self._old), _recorded_fallbacks(self._new)
+        if before is None or after is None:
             return
         self._compared.add("fallback")
-        before = self._old.events(Fallback)
-        resolved, added = _unmatched(before, self._new.events(Fallback))
+        resolved, added = _unmatched(before, after)
         worse = self._status("fallback", len(before), len(before) + len(added))
         for group in _by_op_and_line(added):
             yield group.row() | _row("fallback", group.place.op or "", 0, len(group), worse)
@@ -203,22 +195,19 @@ class Diff:
                 yield _row(gate, name, before, after, self._status(gate, before, after))
 
     def _latency(self) -> Iterator[Row]:
-        """A median has changed only when the middle 80% of the two runs' calls do not overlap."""
-        old, new = _latencies(self._old), _latencies(self._new)
-        for method in (method for method in new if method in old):
-            before, after = (percentile(each[method], 50) for each in (old, new))
-            fast, slow = old[method], new[method]
-            if after < before:
-                fast, slow = slow, fast
-            enough = min(fast.total(), slow.total()) >= MIN_CALLS
-            if enough:
+        """Each pair's row, and after it the lines that account for a slowdown."""
+        for pair in self._pairing.pairs:
+            before, after = pair.medians
+            if pair.has_enough_calls:
                 self._compared.add("latency")
-            apart = (
-                percentile(slow, 10) > percentile(fast, 90)
-                and abs(after - before) > _LATENCY_FLOOR_NS
-            )
-            status = self._status("latency", before, after) if enough and apart else "noise"
-            yield _row("latency", method, before, after, status)
+            status = self._status("latency", before, after) if pair.has_changed else "noise"
+            remark = pair.remark if pair.has_enough_calls else f"fewer than {MIN_CALLS} calls"
+            about = {"shape": pair.new.shape, "reason": remark}
+            yield about | _row("latency", pair.name, before, after, status)
+            for each in slower_lines(pair) if status in ("regression", "worse") else ():
+                about = {"shape": pair.new.shape, "reason": text.shorten(each.name, 60)}
+                row = _row("line time", pair.name, each.old_ns, each.new_ns, "worse")
+                yield asdict(each.place) | about | row
 
     def _ops(self) -> Iterator[Row]:
         for stage in ("edge", "final"):
@@ -243,23 +232,51 @@ class Diff:
             status = self._status("time", old, new) if real else "noise"
             yield _row("time", "compile and load", old, new, status)
 
-    def table(self) -> Table:
-        """One row a difference, under a line that gives the verdict."""
-        differing = sum(row["status"] not in ("noise", "same") for row in self.rows)
+    @property
+    def unjudged(self) -> list[str]:
+        """The methods and shapes that the latency gate, though it ran, could not judge."""
+        if "latency" not in self._gates or "latency" in self.unchecked:
+            return []
+        few = [pair.name for pair in self._pairing.pairs if not pair.has_enough_calls]
+        return [*few, *self._pairing.unpaired]
+
+    def _verdict(self) -> str:
+        """Regressions lead. It is no all-clear for a gate that had nothing to look at."""
         if self.regressions:
-            lead = f"Regression: {', '.join(self.regressions)}."
-        elif self._gates:
-            lead = f"{text.plural(differing, 'difference')}, and no regression."
-        else:
-            lead = f"{text.plural(differing, 'difference')}."
+            return f"Regression: {', '.join(self.regressions)}."
+        if not self.rows and not self._compared:
+            return "Nothing was compared: the two runs have no kind of record in common."
+        differing = sum(row["status"] not in ("noise", "same") for row in self.rows)
+        differences = text.plural(differing, "difference")
+        if checked := [gate for gate in self._gates if gate not in self.unchecked]:
+            scope = f" in {', '.join(checked)}" if self.unchecked or self.unjudged else ""
+            return f"{differences}, and no regression{scope}."
+        worse = dict.fromkeys(row["metric"] for row in self.rows if row["status"] == "worse")
+        worse.pop("line time", None)
+        return f"Worse: {', '.join(worse)}. {differences}." if worse else f"{differences}."
+
+    @property
+    def gaps(self) -> list[str]:
+        """What the gates did not check."""
+        gaps = []
+        if self.unchecked:
+            gaps.append(f"not checked, since a run lacks the data: {', '.join(self.unchecked)}")
+        if self.unjudged:
+            why = f"latency not checked, since a run has fewer than {MIN_CALLS} such calls"
+            gaps.append(f"{why}: {text.some(self.unjudged, 3)}")
+        return gaps
+
+    def table(self) -> Table:
+        """One row a difference, the worst first, under the verdict."""
+        lead = [self._verdict(), *(f"{gap[0].upper()}{gap[1:]}." for gap in self.gaps)]
         cells = {side: functools.partial(_amount, side=side) for side in ("old", "new")}
         shown = ["status", "metric", "name", "old", "new", "line", "reason"]
-        return Table(_COLUMNS, self.rows, shown, [lead], (), cells)
+        return Table(_COLUMNS, self.rows, shown, lead, (), cells)
 
 
 def _amount(row: Row, side: str) -> str:
     if row["metric"] == "accuracy":
         return decibels(row[side])
-    if row["metric"] in ("latency", "time"):
+    if row["metric"] in ("latency", "line time", "time"):
         return text.duration(row[side])
     return f"{row[side]:,} B" if row["metric"] in ("size", "memory") else str(row[side])

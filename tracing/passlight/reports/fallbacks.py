@@ -8,8 +8,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import TypeVar
 
-from passlight.events import Fallback, OpTiming, Place
-from passlight.reports.profile import own_ns
+from passlight.events import Fallback, OpTiming, Place, Verdict
+from passlight.reports.coverage import has_compiled
+from passlight.reports.runtime import OpTime
 from passlight.reports.tables import Row
 from passlight.store import finding, sourcemap
 from passlight.store.runs import OP_KINDS, Run, method_key
@@ -48,9 +49,17 @@ class FallbackGroup:
         groups = map(FallbackGroup, parts.values())
         return sorted(groups, key=lambda group: (-(group.total_ns or 0), -len(group)))
 
-    def by_origin(self) -> list["FallbackGroup"]:
-        """One group for each torch function."""
-        return self.split(lambda each: each.origin)
+    def where(self, wanted: Callable[[Fallback], object]) -> "FallbackGroup":
+        """Those that `wanted` is true of."""
+        return FallbackGroup(member for member in self._members if wanted(member.fallback))
+
+    def by_subject(self) -> list["FallbackGroup"]:
+        """One group for each torch function, and one for all constant work, which has one cure."""
+        return self.split(lambda each: True if each.constant else each.origin)
+
+    def by_reason(self) -> list["FallbackGroup"]:
+        """Groups that each have one deciding verdict, and the hint that belongs to it."""
+        return self.split(lambda each: (each.backend, each.cause, each.reason, each.hint))
 
     def by_origin_and_line(self) -> list["FallbackGroup"]:
         """The groups that are a table's rows and the page's cards."""
@@ -75,9 +84,40 @@ class FallbackGroup:
         return dict(Counter(each.place.op or "" for each in self.fallbacks).most_common())
 
     @property
+    def is_constant(self) -> bool:
+        """Whether none of them depends on an input."""
+        return all(each.constant for each in self.fallbacks)
+
+    @property
+    def subject(self) -> str:
+        """What a group of `by_subject` is called."""
+        if self.is_constant:
+            return "ops that depend on no input"
+        return self.first.origin or "an unknown function"
+
+    @property
     def hint(self) -> str | None:
-        """What to try."""
+        """What to try. It fits every member only in a group of `by_reason`."""
         return _commonest(each.hint for each in self.fallbacks)
+
+    def verdicts(self, everything: bool = False) -> list[str]:
+        """For a group of `by_reason`: the deciding verdict, then the others that add something.
+
+        Another partitioner's adds nothing if it has the same reason, or was only told to leave the
+        op alone. `everything` keeps those too. A backend is named where several had a say.
+        """
+        first = self.first
+        deciding = Verdict(backend=first.backend, cause=first.cause, reason=first.reason)
+        given = [verdict for each in self.fallbacks for verdict in each.verdicts]
+        shown: dict[Hashable, Verdict] = {}
+        for verdict in (deciding, *given):
+            if everything:
+                shown.setdefault((verdict.backend, verdict.reason), verdict)
+            elif verdict is deciding or verdict.cause != "excluded":
+                shown.setdefault(verdict.reason, verdict)
+        if len({verdict.backend for verdict in (deciding, *given)}) == 1:
+            return [verdict.reason for verdict in shown.values()]
+        return [f"{verdict.backend}: {verdict.reason}" for verdict in shown.values()]
 
     @property
     def place(self) -> Place:
@@ -90,6 +130,7 @@ class FallbackGroup:
             model_line=_commonest(place.model_line for place in places),
             model_code=_commonest(place.model_code for place in places),
             module=modules.pop() if len(modules) == 1 else None,
+            line_from=_commonest(place.line_from for place in places),
         )
 
     def partitions(self, figure: Callable[[Fallback], int | None]) -> int | None:
@@ -98,14 +139,16 @@ class FallbackGroup:
         return sum(known.values()) if known else None
 
     def row(self) -> Row:
-        """The group as a row of a table."""
+        """The group as a row of a table. Its reason and hint are those of one and the same op."""
+        main = self.by_reason()[0].first
         return {
             "event": Fallback.NAME,
             "origin": _commonest(each.origin for each in self.fallbacks),
-            "cause": _commonest(each.cause for each in self.fallbacks),
-            "backend": _commonest(each.backend for each in self.fallbacks),
-            "reason": _commonest(each.reason for each in self.fallbacks),
-            "hint": self.hint,
+            "cause": main.cause,
+            "backend": main.backend,
+            "reason": main.reason,
+            "hint": main.hint,
+            "constant": self.is_constant,
             **asdict(self.place),
             "count": len(self),
             "ops": self.ops,
@@ -121,7 +164,7 @@ def _commonest(values: Iterable[T | None]) -> T | None:
 
 def compile_run(run: Run) -> Run:
     """The run itself, or if it only executed a program, the neighbouring run that compiled it."""
-    if any(span.kind in ("stage", "partition") for span in run.spans):
+    if has_compiled(run):
         return run
     names = {span.compile_run for span in run.spans}
     found = finding.runs_in(run.folder.resolve().parent, names)
@@ -132,8 +175,8 @@ def _source(event: Fallback | OpTiming) -> Hashable:
     return event.method, event.place.module, event.place.model_file, event.place.model_line
 
 
-def timed_fallbacks(compiled: Run, timings: Sequence[OpTiming]) -> FallbackGroup:
-    """All fallbacks of `compiled`, each with its part of these timings.
+def timed_fallbacks(compiled: Run, ops: Sequence[OpTime]) -> FallbackGroup:
+    """All fallbacks of `compiled`, each with its part of these times.
 
     Nodes are renamed on their way to the `.pte`, so a time is found by op and source, and is shared
     evenly among fallbacks that have the same.
@@ -144,10 +187,11 @@ def timed_fallbacks(compiled: Run, timings: Sequence[OpTiming]) -> FallbackGroup
         if span.name == "serialize" and span.fingerprint is not None
     }
     times = Counter[Hashable]()
-    for timing in timings:
+    for op in ops:
+        timing = op.timing
         if timing.kind == "op":
             lowering = lowerings.get(sourcemap.structure_of(timing.fingerprint or ""))
-            times[lowering, timing.edge_op, _source(timing)] += own_ns(timing)
+            times[lowering, timing.edge_op, _source(timing)] += op.ns
     fallbacks = compiled.events(Fallback)
     keys = [((each.process, each.program), each.place.op, _source(each)) for each in fallbacks]
     sharing = Counter(keys)

@@ -9,12 +9,15 @@ from passlight import text
 from passlight.errors import InputError, nearest
 from passlight.events import GraphDumped, codec
 from passlight.graphs import listing
+from passlight.reports import coverage
 from passlight.reports.backend_dumps import Json, backend_nodes
-from passlight.reports.tables import Table, how_to_record
+from passlight.reports.tables import Table
 from passlight.store.runs import Run
 from passlight_exporters.terminal import printable
 
-_NO_DUMPS = how_to_record("graph dumps", "graph")
+
+def _why_no_dumps(run: Run) -> coverage.Missing:
+    return coverage.from_compiling(run, "graph dumps", "graph", "exporting a program")
 
 
 def dumps(run: Run) -> list[GraphDumped]:
@@ -28,7 +31,9 @@ def dumps_table(run: Run) -> Table:
     columns = ["path", "name", "format", "when", "stage", "method", "backend", "delegate_index"]
     note = "passlight graph RUN NAME prints one; NAME is a step, or part of a path."
     shown = ["path", "format", "stage", "backend", "delegate_index"]
-    return Table(columns, rows, shown, notes=[note if rows else _NO_DUMPS])
+    if not rows:
+        return Table(columns, rows, shown, missing=_why_no_dumps(run))
+    return Table(columns, rows, shown, notes=[note])
 
 
 def read(run: Run, path: str) -> str:
@@ -46,7 +51,7 @@ def _json(run: Run, path: str) -> Json:
 def _find(run: Run, name: str) -> GraphDumped:
     found = dumps(run)
     if not found:
-        raise InputError(_NO_DUMPS)
+        raise InputError(str(_why_no_dumps(run)))
     texts = [dump for dump in found if dump.format != "fx-json"]
     matches = (
         [dump for dump in found if name in (dump.path, os.path.basename(dump.path))]
@@ -141,6 +146,10 @@ def pass_diff(run: Run, name: str) -> list[str]:
         return [f"{name} ran {text.plural(len(spans), 'time')} and changed nothing."]
     if not matches and not spans:
         matches = [dump for dump in changes if name in dump.path]
+    if not matches and not any(span.kind == "pass" for span in run.spans):
+        raise InputError(str(coverage.from_filtered(run, "pass spans", "pass")))
+    if not matches and spans and run.recorded("graph"):
+        raise InputError(f"{name} has no dumps, though graph was on: see the run's warnings")
     if not matches and spans:
         raise InputError(
             f"{name} has no dumps. Record them with PASSLIGHT_VERBOSE=all,filter={name}"

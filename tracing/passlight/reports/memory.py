@@ -2,7 +2,8 @@
 
 from passlight import text
 from passlight.events import MemoryPlanned, codec
-from passlight.reports.tables import Row, Table, how_to_record
+from passlight.reports import blocks, coverage
+from passlight.reports.tables import Row, Table
 from passlight.store.runs import Run
 
 _COLUMNS = ["kind", "method", "program", "arena", "nbytes", "op", "node", "dtype", "sizes"]
@@ -34,5 +35,8 @@ def memory_table(run: Run) -> Table:
     note = (
         "Tensors are the largest live at the peak. A delegate's inner tensors are its own affair."
     )
-    notes = [note if plans else how_to_record("memory plans", "ops")]
+    if not plans:
+        missing = coverage.from_compiling(run, "memory plans", "ops", "serializing a program")
+        return Table(_COLUMNS, rows, shown, missing=missing)
+    notes = [note, *blocks.caller_notes(each.place for plan in plans for each in plan.tensors)]
     return Table(_COLUMNS, rows, shown, list(map(headline, plans)), notes)

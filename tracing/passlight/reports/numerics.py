@@ -6,7 +6,7 @@ from rich.text import Text
 
 from passlight import text
 from passlight.events import Mismatch, NumericsCompared, QuantizationSite, codec
-from passlight.reports import blocks
+from passlight.reports import blocks, coverage
 from passlight.reports.page import line
 from passlight.reports.tables import Row, Table
 from passlight.store.runs import Run
@@ -37,6 +37,7 @@ class Accuracy:
     mismatches: list[Mismatch]
     sites: list[QuantizationSite]
     """The most harmful first."""
+    is_ingested: bool = False
 
     @classmethod
     def of(cls, run: Run) -> "Accuracy":
@@ -50,7 +51,11 @@ class Accuracy:
             ),
         )
         return cls(
-            "numerics" in (words or ()), run.events(NumericsCompared), run.events(Mismatch), sites
+            "numerics" in (words or ()),
+            run.events(NumericsCompared),
+            run.events(Mismatch),
+            sites,
+            coverage.is_ingested(run),
         )
 
     @property
@@ -85,6 +90,8 @@ class Accuracy:
 
     def status(self) -> list[str]:
         """What was compared and how close it came, and then what was skipped and why."""
+        if self.is_ingested:
+            return [str(coverage.cannot_tell("a device's profile holds no outputs to compare"))]
         if not self.was_asked:
             return [NOT_CHECKED]
         skipped = {
@@ -139,6 +146,8 @@ def numerics_lines(accuracy: Accuracy) -> list[Text]:
     """What `passlight numerics` prints above its tables."""
     lines = [each for mismatch in accuracy.mismatches for each in blocks.mismatch_block(mismatch)]
     lines += [line((each[0].upper() + each[1:], "bold"), width=None) for each in accuracy.status()]
+    places = [each.place for each in accuracy.mismatches] + [each.place for each in accuracy.sites]
+    lines += [line((each, "dim"), width=None) for each in blocks.caller_notes(places)]
     return lines + [blocks.detail("try", each, "green") for each in accuracy.advice()]
 
 

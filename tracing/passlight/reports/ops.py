@@ -8,7 +8,8 @@ from passlight import text
 from passlight.errors import InputError, nearest
 from passlight.events import STAGES, OpsCounted
 from passlight.readers.pte import Program
-from passlight.reports.tables import Table, how_to_record
+from passlight.reports import coverage
+from passlight.reports.tables import Table
 from passlight.store.runs import Run, method_key
 
 
@@ -87,9 +88,10 @@ def ops_table(run: Run, method: str | None = None, program: int | None = None) -
         for op in sorted(set().union(*counts.values()), key=rank)
     ]
     notes = ["lowered counts the ops left outside delegates; final counts the .pte's kernels."]
-    if not rows:
-        notes = [how_to_record("op counts", "ops")]
-    elif unreached := [stage for stage, found in by_stage.items() if not found]:
+    if not run.events(OpsCounted):
+        missing = coverage.from_compiling(run, "op counts", "ops", "making an edge program")
+        return Table(["op", *counts], rows, missing=missing)
+    if unreached := [stage for stage, found in by_stage.items() if not found]:
         notes.append(f"The run did not reach: {', '.join(unreached)}.")
     if (methods := max(map(len, by_stage.values()))) > 1:
         notes.append(f"Summed over {methods} methods; --method and --program pick one.")

@@ -6,7 +6,8 @@ from collections.abc import Hashable
 from passlight import text
 from passlight.errors import InputError, nearest
 from passlight.events import Span
-from passlight.reports.tables import Row, Table, how_to_record
+from passlight.reports import coverage
+from passlight.reports.tables import Row, Table
 from passlight.store.runs import Run
 
 _DELTAS = ("ops_added", "ops_removed")
@@ -66,7 +67,7 @@ def passes_table(run: Run, each: bool = False) -> Table:
     """A row for each pass, the slowest first; with `each`, for each run of one, in order."""
     spans = model_passes(run)
     hidden = sum(span.kind == "pass" for span in run.spans) - len(spans)
-    notes = [] if spans else [how_to_record("pass spans", "pass")]
+    notes, missing = [], None if spans else coverage.from_filtered(run, "pass spans", "pass")
     if hidden:
         notes.append(
             f"{hidden} more ran on hidden graphs; their time is in the step that ran them."
@@ -83,14 +84,14 @@ def passes_table(run: Run, each: bool = False) -> Table:
         ]
         rows = [pass_row(run, [span]) for span in spans]
         shown = ["name", *_WHERE, "self_ns", "changed", *_DELTAS]
-        return Table([*columns, *_DELTAS], rows, shown, notes=notes)
+        return Table([*columns, *_DELTAS], rows, shown, notes=notes, missing=missing)
     by_name = defaultdict(list)
     for span in spans:
         by_name[span.name].append(span)
     rows = sorted((pass_row(run, runs) for runs in by_name.values()), key=lambda r: -r["self_ns"])
     columns = ["name", "calls", "duration_ns", "self_ns", "changed", "changed_calls", *_DELTAS]
     shown = ["name", "calls", "self_ns", "changed_calls", *_DELTAS]
-    return Table(columns, rows, shown, notes=notes)
+    return Table(columns, rows, shown, notes=notes, missing=missing)
 
 
 def op_history(run: Run, op: str) -> Table:
@@ -98,7 +99,7 @@ def op_history(run: Run, op: str) -> Table:
     steps = [(span, own_delta(run, span)) for span in run.spans if not span.internal]
     known = {name for _, delta in steps for name in delta}
     if not known:
-        raise InputError(how_to_record("pass spans", "pass"))
+        raise InputError(str(coverage.from_filtered(run, "pass spans", "pass")))
     wanted = {name for name in known if op in (name, name.rpartition(".")[0])}
     if not wanted:
         raise InputError(f"no graph of this run had {op}; did you mean {nearest(op, known)}?")

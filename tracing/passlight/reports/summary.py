@@ -6,16 +6,20 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from passlight import text
-from passlight.events import CheckFailure, Failure, Fallback, MethodTiming, Mismatch, OpTiming, Span
-from passlight.reports import blocks, why
-from passlight.reports.fallbacks import FallbackGroup
-from passlight.reports.numerics import Accuracy
-from passlight.reports.ops import Delegation
+from passlight.events import CheckFailure, Mismatch, Span
+from passlight.reports import blocks, coverage
+from passlight.reports.fallback_answer import FallbackAnswer
 from passlight.reports.page import line
 from passlight.reports.passes import passes_table
-from passlight.reports.profile import delegated_share, profile_table
+from passlight.reports.profile import profile_table
+from passlight.reports.runtime import RunTime
+from passlight.reports.why import Findings
 from passlight.store.runs import OP_KINDS, Run
 
+_MOST_LINES = 24
+_CUTS = (("passes", 1), ("slowest", 3), ("stages", 2), ("fallbacks", 3), ("numerics", 2))
+_LAST_CUTS = (("passes", 0), ("stages", 1), ("slowest", 1), ("wrong", 2))
+"""Which sections give up rows when the screen is full, in order, and how many each keeps."""
 MAIN_STAGES = (
     "export",
     "prepare_pt2e",
@@ -55,33 +59,25 @@ def _timed(pairs: Sequence[tuple[str, int]]) -> list[str]:
     return [" ".join(cells[index::half]) for index in range(half)]
 
 
-def _fallback_rows(run: Run) -> list[str]:
-    fallbacks = FallbackGroup.untimed(run.events(Fallback))
-    rows = [why.headline(fallbacks)] if fallbacks else []
-    for group in fallbacks.split(lambda each: each.cause)[:4]:
+def _fallback_rows(answer: FallbackAnswer) -> list[str]:
+    rows = [answer.headline] if answer.fallbacks else []
+    for group in answer.fallbacks.split(lambda each: each.cause)[:4]:
         top = group.split(lambda each: (each.reason, each.origin))[0].first
         sorts = {(each.reason, each.origin, each.place.model_line) for each in group.fallbacks}
         such_as = "e.g." if len(sorts) > 1 else ""
-        example = " ".join(filter(None, [such_as, text.model_line(top.place) or top.origin]))
+        where = text.model_line(top.place)
+        where = where + text.caveat(top.place.line_from) if where else top.origin or ""
+        example = " ".join(filter(None, [such_as, where]))
         rows.append(f"{len(group):>4} {group.first.cause:<15}{example}: {top.reason}")
     return rows
 
 
-def _runtime_rows(run: Run) -> tuple[list[str], list[str]]:
-    timings = run.events(OpTiming)
-    methods = sorted(run.events(MethodTiming), key=lambda each: -each.total_ns)
-    executed = [
-        f"{each.method or 'a method'}: {text.plural(each.calls, 'call')}, "
-        f"median {text.duration(each.p50_ns)}"
-        for each in methods[:2]
+def _slowest_rows(time: RunTime) -> list[str]:
+    return [
+        f"{row['share']:>6.1%}  {text.shorten(row['op'] or row['name'], 44):<44} "
+        + text.qualified_place(row)
+        for row in profile_table(time, "op,line").rows[:5]
     ]
-    if executed and (share := delegated_share(timings)) is not None:
-        executed[-1] += f"; {share:.0%} of op time in delegates"
-    slowest = [
-        f"{row['share']:>6.1%}  {text.shorten(row['op'] or row['name'], 44):<44} {text.place(row)}"
-        for row in profile_table(timings, "op,line").rows[:5]
-    ]
-    return executed, slowest
 
 
 def _mismatch_row(mismatch: Mismatch) -> str:
@@ -90,15 +86,17 @@ def _mismatch_row(mismatch: Mismatch) -> str:
 
 def headline(run: Run) -> str:
     """The one thing to know of a run."""
-    if mismatches := run.events(Mismatch):
-        return text.shorten(blocks.mismatch_title(mismatches[0]), 70)
-    if failures := run.events(Failure):
-        return text.shorten(f"failed in {failures[-1].failed_in}: {failures[-1].reason}", 70)
-    if fallbacks := run.events(Fallback):
-        return why.headline(FallbackGroup.untimed(fallbacks))
-    if delegation := Delegation.of(run):
-        return f"Delegated {delegation}."
-    return "".join(_runtime_rows(run)[0][:1])
+    found = Findings.of(run, run)
+    if found.accuracy.mismatches:
+        return text.shorten(blocks.mismatch_title(found.accuracy.mismatches[0]), 70)
+    if found.failures:
+        failure = found.failures[-1].first
+        return text.shorten(f"failed in {failure.failed_in}: {failure.reason}", 70)
+    if found.answer.fallbacks:
+        return found.answer.headline
+    if found.answer.delegation:
+        return f"Delegated {found.answer.delegation}."
+    return "".join(map(str, found.time.latencies[:1]))
 
 
 def _title(root: Span | None) -> Text:
@@ -110,41 +108,62 @@ def _title(root: Span | None) -> Text:
     return line("passlight: ", (name, "bold"), " ", outcome, took, (own, "dim"))
 
 
+def _sections(found: Findings) -> dict[str, list[str]]:
+    run, answer, accuracy = found.run, found.answer, found.accuracy
+    failed_in = dict.fromkeys(failure.first.failed_in for failure in found.failures)
+    passes = [(row["name"], row["self_ns"]) for row in passes_table(run).rows[:4]]
+    has_program = answer.delegation or (found.time.methods and not coverage.is_ingested(run))
+    # The console said each warning as it first came, and could not know how often it would.
+    repeated = [each for each in found.warnings if each.tally]
+    return {
+        "wrong": list(map(_mismatch_row, accuracy.mismatches[:3])),
+        "failed in": [", ".join(failed_in)] if failed_in else [],
+        "stages": _timed(time_by_stage(run).most_common(6)),
+        "passes": _timed(passes),
+        "delegated": [str(answer.delegation)] if answer.delegation else [],
+        "fallbacks": _fallback_rows(answer),
+        "custom": [text.counted(answer.custom.ops, 3)] if answer.custom else [],
+        "executed": found.time.lines(4),
+        "slowest": _slowest_rows(found.time),
+        "lines": found.line_notes,
+        "repeated": [
+            text.shorten(blocks.warning_text(each.first), 60) + each.tally for each in repeated[:1]
+        ],
+        "numerics": accuracy.status()
+        if accuracy.was_asked or (has_program and not failed_in)
+        else [],
+    }
+
+
+def _next_commands(found: Findings, has_passes: bool) -> list[str]:
+    commands = []
+    if found.failures or found.answer.fallbacks or found.accuracy.mismatches:
+        commands.append("why")
+    if found.accuracy.compared:
+        commands.append("numerics")
+    if any(each.timing.place.model_line for each in found.time.ops):
+        commands.append("profile --by line")
+    elif found.time.ops or found.time.methods:
+        commands.append("profile")
+    elif has_passes:
+        commands.append("passes")
+    return [*commands, "report -o report.html"]
+
+
 def summary(run: Run, kept: bool = True, lost: int = 0) -> list[Text]:
-    """The lines of the summary. A section with nothing to say is left out.
+    """The lines of the summary, at most 24. A section with nothing to say is left out.
 
     `kept` is whether the run folder stays, and `lost` how many records could not be written to it.
     """
-    failed_in = dict.fromkeys(failure.failed_in for failure in run.events(Failure))
-    passes = [(row["name"], row["self_ns"]) for row in passes_table(run).rows[:4]]
-    fallback_rows, (executed, slowest) = _fallback_rows(run), _runtime_rows(run)
-    accuracy = Accuracy.of(run)
-    lines = [
-        _title(run.root),
-        *_section("wrong", list(map(_mismatch_row, accuracy.mismatches[:3]))),
-    ]
-    if failed_in:
-        lines += _section("failed in", [", ".join(failed_in)])
-    lines += _section("stages", _timed(time_by_stage(run).most_common(6)))
-    lines += _section("passes", _timed(passes))
-    if delegation := Delegation.of(run):
-        lines += _section("delegated", [str(delegation)])
-    lines += _section("fallbacks", fallback_rows)
-    lines += _section("executed", executed)
-    lines += _section("slowest", slowest)
-    if accuracy.was_asked or (not failed_in and (delegation or executed)):
-        lines += _section("numerics", accuracy.status())
-    if not kept:
-        return lines
-
-    commands = ["why"] if failed_in or fallback_rows or accuracy.mismatches else []
-    if accuracy.compared:
-        commands.append("numerics")
-    if slowest:
-        commands.append("profile --by line")
-    elif passes:
-        commands.append("passes")
-    commands.append("report -o report.html")
-    loss = f" ({text.plural(lost, 'record')} could not be written)" if lost else ""
-    lines.append(line((f"  {'run':<11}", "bold"), text.path(run.folder) + loss, width=None))
-    return lines + _section("next", ["  |  ".join(f"passlight {each}" for each in commands)])
+    found = Findings.of(run, run)
+    sections, ending = _sections(found), []
+    if kept:
+        loss = f" ({text.plural(lost, 'record')} could not be written)" if lost else ""
+        ending = [line((f"  {'run':<11}", "bold"), text.path(run.folder) + loss, width=None)]
+        commands = _next_commands(found, bool(sections["passes"]))
+        ending += _section("next", ["  |  ".join(f"passlight {each}" for each in commands)])
+    for label, least in (*_CUTS, *_LAST_CUTS):
+        excess = 1 + sum(map(len, sections.values())) + len(ending) - _MOST_LINES
+        del sections[label][max(least, len(sections[label]) - excess) :]
+    body = [each for label, rows in sections.items() for each in _section(label, rows)]
+    return [_title(run.root), *body, *ending]

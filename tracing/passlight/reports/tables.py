@@ -15,6 +15,7 @@ from rich.text import Text
 
 from passlight import text
 from passlight.reports import page
+from passlight.reports.coverage import Missing
 from passlight_exporters.terminal import printable
 
 SHOWN_ROWS = 25
@@ -45,6 +46,13 @@ class Table:
     notes: Sequence[str] = ()
     cells: Mapping[str, Callable[[Row], str]] = field(default_factory=dict)
     """Columns that are worded for people in a way of their own."""
+    missing: Missing | None = None
+    """Why rows are absent. Programs get it on stderr, since no rows would read as nothing wrong."""
+
+    @property
+    def footnotes(self) -> list[str]:
+        """All that people see below the rows."""
+        return [str(self.missing), *self.notes] if self.missing else list(self.notes)
 
     @property
     def shown_columns(self) -> list[str]:
@@ -58,7 +66,7 @@ class Table:
             return self.cells[column](row)
         value = row.get(column)
         if column == "line":
-            return text.place(row)
+            return text.qualified_place(row)
         if value is None or isinstance(value, bool):
             return "yes" if value else ""
         if isinstance(value, dict):
@@ -67,7 +75,7 @@ class Table:
             return text.duration(value)
         if column.endswith("bytes"):
             return text.size(value)
-        return f"{value:.1%}" if column == "share" else str(value)
+        return f"{value:.1%}" if column.endswith("share") else str(value)
 
     def is_numeric(self, column: str) -> bool:
         """Whether the column is aligned to the right."""
@@ -112,7 +120,7 @@ def _markdown(table: Table) -> str:
     ]
     grid = "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
     return (
-        "\n\n".join([*map(markdown_text, table.lead), grid, *map(markdown_text, table.notes)])
+        "\n\n".join([*map(markdown_text, table.lead), grid, *map(markdown_text, table.footnotes)])
         + "\n"
     )
 
@@ -130,7 +138,7 @@ def _aligned(table: Table, everything: bool) -> list[RenderableType]:
         )
     for row in rows:
         grid.add_row(*(Text(printable(table.cell(row, column))) for column in columns))
-    notes = list(table.notes)
+    notes = table.footnotes
     if hidden := len(table.rows) - len(rows):
         notes.insert(0, f"{text.plural(hidden, 'more row')}; --all shows them.")
     shown: list[RenderableType] = [page.line((each, "bold"), width=None) for each in table.lead]
@@ -141,6 +149,8 @@ def _aligned(table: Table, everything: bool) -> list[RenderableType]:
 
 def write(table: Table, form: Format, everything: bool = False) -> None:
     """Prints the table. The `table` form shows one screen, unless `everything` is asked for."""
+    if table.missing and form not in (Format.TABLE, Format.MARKDOWN):
+        text.say(str(table.missing))
     if form is Format.TABLE:
         page.show(_aligned(table, everything))
     elif form is Format.MARKDOWN:
@@ -155,8 +165,3 @@ def write(table: Table, form: Format, everything: bool = False) -> None:
         writer.writerows(
             [_spreadsheet_cell(row.get(c)) for c in table.columns] for row in table.rows
         )
-
-
-def how_to_record(what: str, topic: str) -> str:
-    """What to say where a run lacks the records of one verbosity word."""
-    return f"This run has no {what}. Record them with {topic} in PASSLIGHT_VERBOSE."

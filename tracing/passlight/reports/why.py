@@ -6,99 +6,32 @@ torch function that fell back, the costliest first, for as long as one screen ha
 
 import dataclasses
 from collections import Counter
+from dataclasses import dataclass
 
 from rich.text import Text
 
 from passlight import text
-from passlight.events import (
-    CheckFailure,
-    Failure,
-    OpTiming,
-    RunWarning,
-    codec,
-)
-from passlight.reports.blocks import failure_block, mismatch_block, warning_block
-from passlight.reports.fallbacks import FallbackGroup, compile_run, timed_fallbacks
+from passlight.errors import InputError, nearest
+from passlight.events import CheckFailure, Failure, ProbeUnavailable, RunWarning, codec
+from passlight.reports import blocks, repeats
+from passlight.reports.fallback_answer import FallbackAnswer
+from passlight.reports.fallbacks import FallbackGroup, compile_run
 from passlight.reports.numerics import Accuracy
-from passlight.reports.ops import Delegation
 from passlight.reports.page import line
-from passlight.reports.profile import own_ns
-from passlight.reports.stops import stops
-from passlight.reports.tables import Table, how_to_record
+from passlight.reports.repeats import Repeated
+from passlight.reports.runtime import RunTime
+from passlight.reports.stops import Stop, stops
+from passlight.reports.tables import Table
 from passlight.store.runs import Run
 
 _SCREEN = 23
-_MOST_FAILURES = 3
+_MOST_FAILURES = _MOST_WARNINGS = 3
+_INDENT = " " * 7
 _COLUMNS = ["event", "count", "origin", "cause", "op", "ops", "backend", "reason", "hint"]
 _COLUMNS += ["model_file", "model_line", "module", "extra_partitions", "total_ns", "failed_in"]
+_COLUMNS += ["line_from", "constant"]
 _SHOWN = ["failed_in", "count", "origin", "ops", "line", "reason", "extra_partitions"]
 _SHOWN += ["total_ns", "hint"]
-
-
-def headline(fallbacks: FallbackGroup) -> str:
-    """One sentence on the torch function with the most fallbacks. There must be at least one."""
-    largest = max(fallbacks.by_origin(), key=len)
-    count, origin = len(largest), largest.first.origin or "an unknown function"
-    if count == len(fallbacks):
-        subject = "The one fallback comes" if count == 1 else f"All {count} fallbacks come"
-        return f"{subject} from {origin}."
-    if count == 1:
-        origins = text.some((each.origin or "?" for each in fallbacks.fallbacks), 4)
-        return f"{len(fallbacks)} fallbacks, one from each of {origins}."
-    return f"{count} of the {len(fallbacks)} fallbacks come from {origin}."
-
-
-def _cost(group: FallbackGroup, run_ns: int) -> str:
-    parts = []
-    if group.total_ns is not None and run_ns:
-        parts.append(f"{group.total_ns / run_ns:.1%} of run time")
-    if extra := group.partitions(lambda each: each.origin_partitions):
-        parts.append(text.plural(extra, "extra partition"))
-    return ", ".join(parts)
-
-
-def _verdict_lines(group: FallbackGroup) -> list[Text]:
-    ops = text.some((f"{op} ×{n}" if n > 1 else op for op, n in group.ops.items()), 2)
-    verdicts = group.first.verdicts
-    if len(verdicts) > 1:
-        first, *others = (f"{verdict.backend}: {verdict.reason}" for verdict in verdicts)
-    else:
-        first, others = verdicts[0].reason if verdicts else group.first.reason, []
-    return [
-        line(f"       {first}", (f"  [{ops}]", "dim"), width=None),
-        *(line(f"       {other}", width=None) for other in others),
-    ]
-
-
-def _origin_block(group: FallbackGroup, run_ns: int, everything: bool) -> list[Text]:
-    by_line = group.split(lambda each: (each.place.model_file, each.place.model_line))
-    model_lines = filter(None, (text.model_line(each.first.place) for each in by_line))
-    where = text.some(model_lines, 99 if everything else 2)
-    title = (f"{len(group):>5}  {group.first.origin or '?'}", "bold")
-    lines = [
-        line(title, (f"  {where}", "cyan"), (f"  {_cost(group, run_ns)}", "yellow"), width=None)
-    ]
-    reasons = group.split(lambda each: (each.cause, each.reason))
-    for each in reasons if everything else reasons[:2]:
-        lines += _verdict_lines(each)
-    if hint := group.hint:
-        lines.append(line(("       try: ", "dim"), (hint, "green"), width=None))
-    return lines
-
-
-def _origin_blocks(
-    fallbacks: FallbackGroup, run_ns: int, room: int, everything: bool
-) -> list[Text]:
-    """The first block always shows, and the others while they fit in `room` lines."""
-    lines, groups = list[Text](), fallbacks.by_origin()
-    for index, group in enumerate(groups):
-        block = _origin_block(group, run_ns, everything)
-        if lines and len(lines) + len(block) >= room and not everything:
-            rest = text.plural(sum(map(len, groups[index:])), "more fallback")
-            origins = text.some((each.first.origin or "?" for each in groups[index:]), 3)
-            return [*lines, line((f"{rest}, from {origins}; --all shows them.", "dim"))]
-        lines += block
-    return lines
 
 
 def is_standalone(check: CheckFailure) -> bool:
@@ -109,63 +42,187 @@ def is_standalone(check: CheckFailure) -> bool:
     return check.component != check.backend and check.values is not None
 
 
-def _check_lines(run: Run, everything: bool) -> list[Text]:
-    checks = filter(is_standalone, run.events(CheckFailure))
-    counts = Counter((each.component, each.check, each.reason) for each in checks)
+@dataclass(frozen=True)
+class Findings:
+    """All that `why`, its table, the summary and the page's first screen say of a run."""
+
+    run: Run
+    compiled: Run
+    stops: list[Stop]
+    failures: list[Repeated[Failure]]
+    warnings: list[Repeated[RunWarning | ProbeUnavailable]]
+    accuracy: Accuracy
+    time: RunTime
+    answer: FallbackAnswer
+
+    @classmethod
+    def of(cls, run: Run, compiled: Run) -> "Findings":
+        """`compiled` is the run that compiled what `run` executed, and is often the same."""
+        time = RunTime.of(run)
+        return cls(
+            run,
+            compiled,
+            stops(run),
+            repeats.failures_of(run),
+            repeats.warnings_of(run),
+            Accuracy.of(run),
+            time,
+            FallbackAnswer.of(compiled, time),
+        )
+
+    @classmethod
+    def about(cls, run: Run, method: str | None = None) -> "Findings":
+        """Looks for the compiling run. Raises InputError if neither run has `method`."""
+        compiled = compile_run(run)
+        known = run.methods | compiled.methods
+        if method is not None and method not in known:
+            meant = f"; did you mean {nearest(method, known)!r}?" if known else ""
+            raise InputError(f"there is no method {method!r}{meant}")
+        return cls.of(run.about(method), compiled.about(method))
+
+    @property
+    def checks(self) -> Counter[str]:
+        """How often each standalone check failed, by its component and reason."""
+        checks = filter(is_standalone, self.run.events(CheckFailure))
+        return Counter(f"{each.component}: {each.reason}" for each in checks)
+
+    @property
+    def line_notes(self) -> list[str]:
+        """The note on lines that may be callers', if any line here is such."""
+        places = [each.place for each in self.run.events(Failure)]
+        places += [each.place for each in self.run.events(RunWarning)]
+        places += [each.place for each in self.accuracy.mismatches]
+        places += [each.place for each in self.answer.fallbacks.fallbacks]
+        return blocks.caller_notes([*places, *(each.timing.place for each in self.time.ops)])
+
+
+def _quiet(words: str) -> Text:
+    return line((words, "dim"), width=None)
+
+
+def _hint_lines(hint: str | None) -> list[Text]:
+    return [line((f"{_INDENT}try: ", "dim"), (hint, "green"), width=None)] if hint else []
+
+
+def _reason_lines(group: FallbackGroup, everything: bool) -> list[Text]:
+    """Each reason, with its own hint under it. Only a hint that all of them share comes last."""
+    reasons = group.by_reason()
+    shown = reasons if everything else reasons[:2]
+    is_shared = len({each.hint for each in shown}) == 1
+    lines = []
+    for each in shown:
+        deciding, *others = each.verdicts(everything)
+        ops = f"  [{text.counted(each.ops, 2)}]"
+        lines.append(line(_INDENT + deciding, (ops, "dim"), width=None))
+        if not is_shared or each is shown[-1]:
+            lines += _hint_lines(each.hint)
+        lines += [_quiet(f"{_INDENT}also {other}") for other in others]
+    if hidden := len(reasons) - len(shown):
+        lines[-1].append(f"  (and {text.plural(hidden, 'more reason')})", "dim")
+    return lines
+
+
+def _block(answer: FallbackAnswer, group: FallbackGroup, everything: bool) -> list[Text]:
+    by_line = group.split(lambda each: (each.place.model_file, each.place.model_line))
+    places = (each.place for each in by_line if each.place.model_file)
+    model_lines = (text.model_line(place) + text.caveat(place.line_from) for place in places)
+    where = text.some(model_lines, 99 if everything else 2)
+    costs = [f"{share} of run time"] if (share := answer.share(group)) else []
+    if not group.is_constant and (extra := group.partitions(lambda each: each.origin_partitions)):
+        costs.append(text.plural(extra, "extra partition"))
+    title = (f"{len(group):>5}  {group.subject}", "bold")
+    lines = [line(title, (f"  {where}", "cyan"), (f"  {', '.join(costs)}", "yellow"), width=None)]
+    if group.is_constant and not everything:
+        return [
+            *lines,
+            _quiet(f"{_INDENT}[{text.counted(group.ops, 3)}]"),
+            *_hint_lines(group.hint),
+        ]
+    return lines + _reason_lines(group, everything)
+
+
+def _blocks(answer: FallbackAnswer, room: int, everything: bool) -> list[Text]:
+    """The first block and that of constant work always show, and the others while there is room."""
+    lines, left_out = list[Text](), list[FallbackGroup]()
+    for group in answer.fallbacks.by_subject():
+        block = _block(answer, group, everything)
+        fits = not left_out and len(lines) + len(block) < room
+        if everything or fits or not lines or group.is_constant:
+            lines += block
+        else:
+            left_out.append(group)
+    if left_out:
+        rest = text.plural(sum(map(len, left_out)), "more fallback")
+        subjects = text.some((each.subject for each in left_out), 3)
+        lines.append(_quiet(f"{rest}, from {subjects}; --all shows them."))
+    return lines
+
+
+def _check_lines(counts: Counter[str], everything: bool) -> list[Text]:
     if not counts:
         return []
+    shown = counts.most_common(None if everything else 4)
     lines = [line((f"{text.plural(counts.total(), 'check')} failed:", "bold"))]
-    for (component, _, reason), count in counts.most_common(None if everything else 4):
-        lines.append(line(f"{count:>5}  {component}: {reason}"))
+    lines += [line(f"{count:>5}  {words}") for words, count in shown]
+    if hidden := len(counts) - len(shown):
+        lines.append(_quiet(f"{text.plural(hidden, 'more reason')}; --all shows them."))
     return lines
 
 
-def _failure_lines(run: Run, everything: bool) -> list[Text]:
-    failures = run.events(Failure)
-    lines = [line((stop.reason, "bold red"), width=None) for stop in stops(run)[:5]]
+def _failure_lines(found: Findings, everything: bool) -> list[Text]:
+    failures = found.failures
+    lines = [line((stop.reason, "bold red"), width=None) for stop in found.stops[:5]]
     for failure in failures if everything else failures[-_MOST_FAILURES:]:
-        lines += failure_block(failure)
+        lines += blocks.failure_block(failure.first, tally=failure.tally)
     if not everything and len(failures) > _MOST_FAILURES:
-        note = f"These are the last of {len(failures)} failures; --all shows all."
-        lines.append(line((note, "dim")))
+        lines.append(_quiet(f"These are the last of {len(failures)} failures; --all shows all."))
     return lines
 
 
-def why_page(run: Run, everything: bool = False) -> list[Text]:
+def _warning_lines(found: Findings, everything: bool) -> list[Text]:
+    shown, lines = found.warnings if everything else found.warnings[:_MOST_WARNINGS], []
+    for warning in shown:
+        lines += blocks.warning_block(warning.first, tally=warning.tally)
+    if hidden := len(found.warnings) - len(shown):
+        lines.append(_quiet(f"{text.plural(hidden, 'more warning')}; --all shows them."))
+    return lines
+
+
+def why_page(found: Findings, everything: bool = False) -> list[Text]:
     """What `passlight why` prints: about one screen, unless `everything` is asked for."""
-    compiled, timings = compile_run(run), run.events(OpTiming)
-    fallbacks, delegation = timed_fallbacks(compiled, timings), Delegation.of(compiled)
-    accuracy = Accuracy.of(run)
-    lines = [each for mismatch in accuracy.mismatches for each in mismatch_block(mismatch)]
-    lines += _failure_lines(run, everything)
+    accuracy, answer, time = found.accuracy, found.answer, found.time
+    lines = [each for mismatch in accuracy.mismatches for each in blocks.mismatch_block(mismatch)]
+    lines += _failure_lines(found, everything)
     if accuracy.was_asked and not accuracy.mismatches:
         lines += [line(f"Numerics: {each}.", width=None) for each in accuracy.status()]
-    if fallbacks:
-        lines.append(line((headline(fallbacks), "bold"), width=None))
-    if delegation is not None:
-        source = f" Compiled in {compiled.folder.name}." if compiled is not run else ""
-        lines.append(line(f"Delegated: {delegation}.{source}", width=None))
-    for warning in run.events(RunWarning):
-        lines += warning_block(warning)
-    lines += _check_lines(run, everything)
-    if fallbacks:
+    lines.append(line((answer.headline, "bold" if answer.fallbacks else ""), width=None))
+    if answer.delegation is not None:
+        folder = found.compiled.folder
+        source = f" Compiled in {folder.name}." if folder != found.run.folder else ""
+        lines.append(line(f"Delegated: {answer.delegation}.{source}", width=None))
+    if len(time.latencies) > 1:
+        lines += [line(each, width=None) for each in time.lines(999 if everything else 4)]
+    lines += map(_quiet, [*answer.notes, *found.line_notes])
+    methods = dict.fromkeys(each.method for each in answer.fallbacks.fallbacks if each.method)
+    if len(methods) > 1:
+        lines.append(_quiet(f"Summed over {text.some(methods, 3)}; --method picks one."))
+    lines += _warning_lines(found, everything)
+    lines += _check_lines(found.checks, everything)
+    if answer.fallbacks:
         lines.append(line(""))
-        room = max(_SCREEN - len(lines), _SCREEN // 2)
-        lines += _origin_blocks(fallbacks, sum(map(own_ns, timings)), room, everything)
-    elif not compiled.recorded("check"):
-        lines.append(line(how_to_record("fallback records", "check")))
-    elif not lines or (delegation is not None and delegation.share == 1):
-        lines.append(line("No op fell back."))
+        lines += _blocks(answer, max(_SCREEN - len(lines), _SCREEN // 2), everything)
     return lines
 
 
-def why_table(run: Run) -> Table:
+def why_table(found: Findings) -> Table:
     """The stops, failures and groups of fallbacks, as rows."""
-    fallbacks = timed_fallbacks(compile_run(run), run.events(OpTiming))
+    answer = found.answer
     rows = [
-        *map(codec.line_of, Accuracy.of(run).mismatches),
-        *map(dataclasses.asdict, stops(run)),
-        *map(codec.line_of, run.events(Failure)),
-        *(group.row() for group in fallbacks.by_origin_and_line()),
+        *map(codec.line_of, found.accuracy.mismatches),
+        *map(dataclasses.asdict, found.stops),
+        *map(codec.line_of, found.run.events(Failure)),
+        *(group.row() for group in answer.fallbacks.by_origin_and_line()),
     ]
-    return Table(_COLUMNS, rows, _SHOWN, [headline(fallbacks)] if fallbacks else [])
+    lead = [] if answer.missing else [answer.headline]
+    notes = [*answer.notes, *found.line_notes]
+    return Table(_COLUMNS, rows, _SHOWN, lead, notes, missing=answer.missing)

@@ -5,6 +5,7 @@ cumulative, so the last of each wins, and a program that is lowered again gets n
 is settled here, so that no report can count a thing twice.
 """
 
+import copy
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Hashable
@@ -77,6 +78,8 @@ class Run:
         self, folder: Path, skip_kinds: tuple[str, ...] = (), keep_lines: bool = False
     ) -> None:
         self.folder = folder
+        self.method: str | None = None
+        """The one method whose events are given, after `about`."""
         self.skipped_lines = 0
         """How many lines held no whole record."""
         self._events: dict[type[Event], list[Event]] = defaultdict(list)
@@ -131,7 +134,21 @@ class Run:
             found = [event for event in self._timings.values() if type(event) is event_class]
         else:
             found = [event for event in self._events.get(event_class, ()) if not event.internal]
+        if self.method is not None:
+            found = [event for event in found if event.method in (None, self.method)]
         return cast(list[E], found)
+
+    @property
+    def methods(self) -> set[str]:
+        """The name of every method that a record is about."""
+        groups = (*self._events.values(), *self._fallbacks.values(), self._timings.values())
+        return {e.method for group in groups for e in group if e.method and not e.internal}
+
+    def about(self, method: str | None) -> "Run":
+        """The same run without the events of other methods. It keeps all of its spans."""
+        narrowed = copy.copy(self)
+        narrowed.method = method
+        return narrowed
 
     @functools.cached_property
     def spans(self) -> list[Span]:

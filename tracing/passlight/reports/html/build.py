@@ -1,29 +1,24 @@
 """Gathers what the page shows, and fills the template."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jinja2
 
 from passlight import text
 from passlight.events import (
-    Failure,
     Fallback,
     GraphDumped,
     MemoryPlanned,
-    MethodTiming,
-    OpTiming,
-    RunWarning,
     Span,
 )
-from passlight.reports import graphs, memory, tables, why
-from passlight.reports.fallbacks import compile_run, timed_fallbacks
+from passlight.reports import blocks, coverage, graphs, memory, tables
 from passlight.reports.html import drawing
-from passlight.reports.ops import Delegation, ops_table
+from passlight.reports.ops import ops_table
 from passlight.reports.passes import model_passes, pass_row, passes_table
-from passlight.reports.profile import delegated_share, own_ns, profile_table
-from passlight.reports.stops import stops
-from passlight.reports.tables import Row
+from passlight.reports.profile import profile_table
+from passlight.reports.tables import Row, Table
+from passlight.reports.why import Findings
 from passlight.store import layout
 from passlight.store.runs import Run, method_key
 from passlight.store.spans import start_ns
@@ -97,6 +92,26 @@ def _memory_chart(plan: MemoryPlanned) -> _MemoryChart:
     return _MemoryChart(memory.headline(plan), plan.steps, top, f"M0,100{''.join(edges)}V100Z")
 
 
+def _why_no_dump(run: Run, what: str) -> coverage.Missing:
+    if graphs.dumps(run) and not _dumps_at_hand(run):
+        return coverage.cannot_tell(f"{what} need the run's {layout.GRAPHS} folder, which is gone")
+    if not run.recorded("graph"):
+        return coverage.not_recorded(what, "graph")
+    return coverage.Missing("Not recorded", f"{what} of this step, though graph was on")
+
+
+def _why_no_drawing(run: Run) -> coverage.Missing:
+    what = "dumps of a lowered graph"
+    if any(dump.name == "lowered" for dump in graphs.dumps(run)):
+        return _why_no_dump(run, what)
+    return coverage.from_compiling(run, what, "graph", "lowering a program")
+
+
+def _without_line_note(table: Table) -> Table:
+    """The page says once, at its top, that lines may be callers'."""
+    return replace(table, notes=[note for note in table.notes if note != blocks.CALLERS_LINES])
+
+
 def render(run: Run) -> str:
     """The whole page, with its style, scripts and data inline."""
     environment = jinja2.Environment(
@@ -111,30 +126,29 @@ def render(run: Run) -> str:
         "model_line": text.model_line,
     }
     environment.filters |= {"heading": tables.heading, "plural": text.plural}
-    compiled, timings = compile_run(run), run.events(OpTiming)
-    fallbacks = timed_fallbacks(compiled, timings)
+    environment.filters |= {"caveat": text.caveat, "counted": text.counted}
+    environment.filters |= {"caller": blocks.nearest_caller, "warning": blocks.warning_text}
+    environment.filters |= {"mismatch_title": blocks.mismatch_title}
+    found = Findings.about(run)
+    compiled, time, fallbacks = found.compiled, found.time, found.answer.fallbacks
+    groupings = ["shape"] if time.methods else []
+    groupings += ["line", "module", "op"] if time.ops else []
     return environment.get_template("report.html").render(
         run=run,
-        stops=stops(run),
-        failures=run.events(Failure)[:20],
-        warnings=run.events(RunWarning)[:20],
-        delegation=Delegation.of(compiled),
-        time_share=delegated_share(timings),
-        run_ns=sum(map(own_ns, timings)),
-        methods=run.events(MethodTiming)[:4],
-        checked=compiled.recorded("check"),
-        headline=why.headline(fallbacks) if fallbacks else None,
+        found=found,
+        answer=found.answer,
         fallbacks=fallbacks.by_origin_and_line(),
+        constant=fallbacks.where(lambda each: each.constant),
         timeline=_timeline(run),
         passes=passes_table(compiled),
         changes=list(_changes(compiled)),
         ops=ops_table(compiled),
         drawings=list(_drawings(compiled, fallbacks.fallbacks)),
+        no_diff=_why_no_dump(compiled, "diffs"),
+        no_drawing=_why_no_drawing(compiled),
         box=(drawing.WIDTH, drawing.HEIGHT),
-        profiles={by: profile_table(timings, by) for by in ("line", "module", "op")}
-        if timings
-        else {},
+        profiles={by: _without_line_note(profile_table(time, by)) for by in groupings},
+        no_profile=None if time.ops else coverage.from_executing(run, "op timings", "runtime"),
         plans=list(map(_memory_chart, compiled.events(MemoryPlanned))),
-        memory=memory.memory_table(compiled),
-        how_to_record=tables.how_to_record,
+        memory=_without_line_note(memory.memory_table(compiled)),
     )

@@ -1,0 +1,60 @@
+"""Warnings and failures, each said once, with how often it happened."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from passlight import text
+from passlight.events import Failure, ProbeUnavailable, RunWarning
+from passlight.store.runs import Run
+
+P = TypeVar("P", bound=Failure | RunWarning | ProbeUnavailable)
+
+
+@dataclass(frozen=True)
+class Repeated(Generic[P]):
+    """Records that say the same thing."""
+
+    events: Sequence[P]
+
+    @property
+    def first(self) -> P:
+        """The one that is shown."""
+        return self.events[0]
+
+    @property
+    def tally(self) -> str:
+        """Such as ` (15 times)`, with the methods if they differ. Empty for a single record."""
+        if len(self.events) == 1:
+            return ""
+        methods = dict.fromkeys(each.method for each in self.events if each.method)
+        where = f", in {text.some(methods, 3)}" if len(methods) > 1 else ""
+        return f" ({len(self.events):,} times{where})"
+
+
+def sameness(event: Failure | RunWarning | ProbeUnavailable) -> Hashable:
+    """Equal for records that differ only in the method or the process that they are about."""
+    if isinstance(event, ProbeUnavailable):
+        return event.probe, event.reason
+    reason = event.reason.replace(event.method, "") if event.method else event.reason
+    sort = event.failed_in if isinstance(event, Failure) else event.code
+    return sort, reason, event.hint, event.place.model_file, event.place.model_line
+
+
+def _repeated(events: Iterable[P]) -> list[Repeated[P]]:
+    groups = defaultdict(list)
+    for event in events:
+        groups[sameness(event)].append(event)
+    return list(map(Repeated, groups.values()))
+
+
+def warnings_of(run: Run) -> list[Repeated[RunWarning | ProbeUnavailable]]:
+    """The run's distinct warnings, and then the probes that were off."""
+    events: list[RunWarning | ProbeUnavailable] = [*run.events(RunWarning)]
+    return _repeated([*events, *run.events(ProbeUnavailable)])
+
+
+def failures_of(run: Run) -> list[Repeated[Failure]]:
+    """The run's distinct failures, in the order in which each last happened."""
+    return sorted(_repeated(run.events(Failure)), key=lambda each: each.events[-1].time)
