@@ -12,7 +12,7 @@ from transformers import AutoModel
 
 from passlight.graphs.places import line_of
 from survey import models
-from tests.support.models import decoded
+from tests.support.models import decoded, execute
 from tests.support.runs import ROOT, tracing
 
 
@@ -74,3 +74,9 @@ def test_each_of_llamas_tensor_kernels_has_one_fallback_and_its_numbers_are_righ
     print(kernels.total(), "kernels;", left.total(), "fallbacks;", kernels - left, left - kernels)
     assert set(kernels - left) <= {"aten.copy_"} and set(left - kernels) <= {"aten.view_copy"}
     assert not run.events("op.fallback", cause="excluded") and not run.events("mismatch")
+
+    with tracing("1", PASSLIGHT_DIR=run.folder.parent) as later, pytest.raises(RuntimeError):
+        execute("llama.pte", (torch.ones(1, 20, dtype=torch.long), torch.tensor([120])))
+    overflow = later.one("failure")
+    print(overflow["reason"], overflow["model_file"], overflow["model_line"])
+    assert "input1[" in overflow["reason"] and "is 120" in overflow["reason"]

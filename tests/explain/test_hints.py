@@ -122,19 +122,18 @@ REMEDIES = {
 # fmt: on
 
 
+FOLLOWED_ELSEWHERE = {
+    "in this file": "missing_quantized_out_variant fold_lowered quantized_kernels llm_kernels",
+    "backends/test_arm.py": "not_quantized",
+    "end_to_end/test_cases.py": "missing_kernel",
+    "end_to_end/test_hard_failures.py": "unbounded_size while_loop large_bound missing_data too_many_dimensions kernel_dim_order size_fixed plain_number in_a_delegate",
+    "numerics/test_cases.py": "kernel_layout unshared_state",
+    "observers/test_sizes.py": "size_constrained example_of_one recurrent_size unrolled broken_guard unknown_size",
+}
+
+
 def test_no_hint_is_left_untested():
-    # The last three are followed in tests/backends/test_arm.py and tests/numerics/test_cases.py.
-    assert set(TEXTS) == {
-        *REMEDIES,
-        "missing_quantized_out_variant",
-        "fold_lowered",
-        "quantized_kernels",
-        "llm_kernels",
-        "missing_kernel",
-        "not_quantized",
-        "kernel_layout",
-        "unshared_state",
-    }
+    assert set(TEXTS) == {*REMEDIES, *" ".join(FOLLOWED_ELSEWHERE.values()).split()}
 
 
 @pytest.mark.parametrize("key", REMEDIES)

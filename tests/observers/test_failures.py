@@ -1,6 +1,7 @@
 """Each kind of failure gets one record, and its exception goes on untouched."""
 
 import traceback
+from pathlib import Path
 
 import pytest
 import torch
@@ -130,4 +131,49 @@ def test_a_kernels_check_is_recorded_and_still_reaches_stderr(capfd):
     assert (
         check["code.file.path"] == "op_embedding.cpp" and "7 >= weight.size(0) 3" in check["reason"]
     )
+    assert "index 7 in a table of 3 rows" in run.one("failure")["reason"]
     assert check["reason"] in capfd.readouterr().err
+
+
+def test_a_users_pass_is_named_by_its_own_line_and_dump():
+    with tracing("error") as run, pytest.raises(Exception, match="breaks_midway"):
+        edge().transform([breaks_midway])
+    shown, record = cli("why", run.folder).stdout, run.one("failure")
+    assert f"test_failures.py:{line_of(breaks_midway, 'raise')}" in shown
+    name = shown.partition("passlight graph ")[2].split()[0]
+    assert record["dump"].endswith(name) and "aten.sin" in cli("graph", run.folder, name).stdout
+
+
+class Counts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(4, 8))
+
+    def forward(self, x):
+        self.total.add_(x)
+        return x.sin()
+
+
+def test_a_complaint_about_outputs_names_the_buffer_and_its_line():
+    program = models.exported(Counts(), ROWS).run_decompositions({})
+    edge_program = to_edge(program)
+    edge_program.exported_program().graph_signature.output_specs[0].target = "gone"
+    with tracing("error") as run, pytest.raises(Exception, match="gone"):
+        edge_program.to_executorch()
+    record = run.one("failure")
+    assert "changes gone" in record["reason"] and record["model_line"] == line_of(Counts, "add_")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda data: data[:-40], "model.pte is cut"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n" * 3, "Git LFS pointer"),
+        (lambda data: b"", "model.pte is empty"),
+    ],
+)
+def test_a_bad_file_is_named(spoil, words):
+    Path("model.pte").write_bytes(spoil(models.compiled(nn.Linear(8, 2), ROWS, [])))
+    with tracing("error") as run, pytest.raises(RuntimeError):
+        models.execute("model.pte", ROWS)
+    assert words in run.one("failure")["reason"]

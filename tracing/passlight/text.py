@@ -8,6 +8,8 @@ from typing import Protocol
 from passlight_exporters.terminal import printable, write_stderr
 
 _DERIVED_LINES = {
+    "input": "the line of the op that feeds it",
+    "name": "the one kernel of that name",
     "neighbour": "its neighbour's line",
     "replaced": "the line of the op that it replaced",
 }

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
@@ -13,10 +14,12 @@ from passlight.reports import tables
 from passlight.reports.tables import Format
 
 
-def _become_python(arguments: list[str], words: str = "1") -> NoReturn:
+def _run_python(arguments: list[str], words: str = "1") -> NoReturn:
+    from passlight.cli.supervising import supervise
+
     found = settings.load(os.environ, default=words)
     environment = {**os.environ, "PASSLIGHT_VERBOSE": found.verbose.text}
-    os.execve(sys.executable, [sys.executable, *arguments], environment)
+    supervise([sys.executable, *arguments], environment, Path(found.dir))
 
 
 def run(
@@ -25,16 +28,16 @@ def run(
         typer.Argument(metavar="SCRIPT [ARGS] | -m MODULE [ARGS]", help="What python would get."),
     ],
 ) -> None:
-    """Runs a script under tracing: the same as setting PASSLIGHT_VERBOSE=1."""
+    """Runs a script under tracing: as with PASSLIGHT_VERBOSE=1, and notes a signal that ends it."""
     if not arguments[0].startswith("-") and not os.path.exists(arguments[0]):
         raise InputError(f"{arguments[0]} does not exist")
-    _become_python(arguments)
+    _run_python(arguments)
 
 
 def demo() -> None:
     """Compiles and runs two built-in models under tracing. It downloads nothing."""
     text.say("importing torch and ExecuTorch, which takes a few seconds …")
-    _become_python(["-P", "-m", "passlight.demo"], "1,numerics")
+    _run_python(["-P", "-m", "passlight.demo"], "1,numerics")
 
 
 def doctor(form: TableFormat = Format.TABLE) -> None:

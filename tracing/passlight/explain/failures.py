@@ -46,6 +46,7 @@ _KNOWN_ERRORS = (
     (r"Missing out variants", "missing_out_variant"),
     (r"is not in Core ATen opset", "not_core_aten"),
     (r"Could not guard on data-dependent|Data-dependent (branching|jump)", "data_dependent"),
+    (r"extract specialized integer from data-dependent", "plain_number"),
     (r"finite upper bound", "unbounded_size"),
     (r"Unsupported control flow operator: while_loop", "while_loop"),
 )
@@ -112,13 +113,11 @@ def _problem(error: BaseException) -> Problem | None:
 
 
 def _nodes_in_hand(error: BaseException) -> Iterator[Any]:
-    """The ops that the raising code was working on, innermost frame first."""
-    for frame, _ in reversed(frames_of(error)):
-        variables = frame.f_locals
-        for name in sorted(variables, key=lambda name: name not in ("node", "n")):
-            value = variables[name]
-            items = value if name == "node" and type(value) is tuple else (value,)
-            yield from (item for item in items if is_node(item) and node_op(item))
+    """The ops that the raising code held: first those that a loop is at, innermost frame first."""
+    held = [item for frame, _ in reversed(frames_of(error)) for item in frame.f_locals.items()]
+    for name, value in sorted(held, key=lambda item: item[0] not in ("node", "n")):
+        items = value if name == "node" and type(value) is tuple else (value,)
+        yield from (item for item in items if is_node(item) and node_op(item))
 
 
 def _named_nodes(message: str, graph: Snapshot) -> list[Any]:

@@ -20,6 +20,7 @@ from passlight.graphs.sizes import SYMBOL, SizeGuard, size_variable, with_names
 from passlight.graphs.tensors import is_tensor
 
 _LARGEST_TRIED = 2**31
+_VARIABLE = re.compile(r"input(\d+)_(dim|at)(m?\d+)")
 
 
 @dataclass(frozen=True)
@@ -125,18 +126,36 @@ def portable_guards(
     return [SizeGuard(with_names(each.test, names), each.place) for each in on_inputs]
 
 
+def _variable(inputs: Sequence[Any], index: int, kind: str, at: int) -> tuple[str, int | None]:
+    """What to call it, and its value if the call has one."""
+    given = inputs[index] if index < len(inputs) and is_tensor(inputs[index]) else None
+    if kind == "dim":
+        is_known = given is not None and at < given.dim()
+        return f"input{index}.shape[{at}]", given.shape[
+            at
+        ] if given is not None and is_known else None
+    is_known = (
+        given is not None and not given.is_floating_point() and -given.numel() <= at < given.numel()
+    )
+    return f"input{index}[{at}]", int(
+        given.flatten()[at]
+    ) if given is not None and is_known else None
+
+
 def broken_guard(guards: Sequence[SizeGuard], inputs: Sequence[Any]) -> tuple[str, Place] | None:
     """The first guard that a call's inputs fail, in words, and its line."""
-    sizes = {
-        size_variable(index, dim): size
-        for index, each in enumerate(inputs)
-        for dim, size in enumerate(each.shape if is_tensor(each) else ())
-    }
     for guard in guards:
-        used = list(dict.fromkeys(re.findall(r"input\d+_dim\d+", guard.test)))
+        used = {
+            found[0]: _variable(inputs, int(found[1]), found[2], int(found[3].replace("m", "-")))
+            for found in _VARIABLE.finditer(guard.test)
+        }
+        values = {name: value for name, (_, value) in used.items()}
         # Export assumes everywhere that no size is 1, and few programs mind.
-        if all(sizes.get(name, 0) > 1 for name in used) and _fails(guard.test, sizes):
-            values = " and ".join(f"{name} is {sizes[name]}" for name in used)
-            words = f"this line needs {guard.test}, but {values}"
-            return re.sub(r"input(\d+)_dim(\d+)", r"input\1.shape[\2]", words), guard.place
+        is_about_one = "_at" not in guard.test and 1 in values.values()
+        if not is_about_one and None not in values.values() and _fails(guard.test, values):
+            test = guard.test
+            for name in sorted(used, key=len, reverse=True):
+                test = test.replace(name, used[name][0])
+            given = " and ".join(f"{name} is {value}" for name, value in used.values())
+            return f"this line needs {test}, but {given}", guard.place
     return None

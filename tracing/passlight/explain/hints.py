@@ -101,6 +101,11 @@ HINTS = (
         "Say what holds of the size before it is used, as in torch._check(size <= x.shape[0]).",
     ),
     hint_for_code(
+        "plain_number",
+        "Keep the size symbolic there: x.shape[0] in place of len(x), torch.sym_max in place of "
+        "max, and no int().",
+    ),
+    hint_for_code(
         "while_loop",
         "ExecuTorch has no while_loop. Take a fixed number of steps, each under torch.where, or "
         "export one step and loop in the app.",
@@ -119,7 +124,7 @@ HINTS = (
     ),
     hint_for_code("example_of_one", "Export with an example whose size there is at least 2."),
     hint_for_code("size_constrained", "Change that line, or export with {fixes}"),
-    hint_for_code("broken_guard", "Pad or crop the input to a size for which that holds."),
+    hint_for_code("broken_guard", "Pass inputs for which that holds, or export with more room."),
     hint_for_code(
         "unrolled", "Export one step, with its state as inputs and outputs, and loop in the app."
     ),

@@ -201,7 +201,11 @@ def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None
     elif index is not None and index < len(call.sources):
         backend, nodes = call.sources[index].name, list(call.sources[index].nodes)
         lines = dict.fromkeys(filter(None, (text.model_line(node.place) for node in nodes)))
-        holds = f" ({text.some(lines, 3)})" if lines else ""
+        ops = dict.fromkeys(
+            node.place.op.split(".")[1].strip("_") for node in nodes if node.place.op
+        )
+        at = f" at {text.some(lines, 3)}" if len(lines) > 1 else ""
+        holds = f" ({text.some(ops, 3)}{at}, on {call.sources[index].inputs})" if ops else ""
         reason = f"{_delegate_name(call)}{holds} failed: {said}"
     else:
         return Explanation(f"{_delegate_name(call)} failed: {said}") if index is not None else None

@@ -44,7 +44,7 @@ class FixedSize:
 
 @dataclass(frozen=True)
 class SizeGuard:
-    """A test on the inputs' sizes that held while a line of the model was exported."""
+    """A test on the inputs' sizes, or on single elements, that a line of the model relies on."""
 
     test: str
     """Python source, in which `size_variable` names each size."""
@@ -54,6 +54,11 @@ class SizeGuard:
 def size_variable(index: int, dim: int) -> str:
     """What a `SizeGuard` calls a dimension of an input."""
     return f"input{index}_dim{dim}"
+
+
+def value_variable(index: int, position: int) -> str:
+    """What it calls one element of an input. `m1` stands for -1."""
+    return f"input{index}_at{position}".replace("-", "m")
 
 
 def user_inputs(program: Any) -> list[Any]:

@@ -10,6 +10,7 @@ from passlight.compat.pytorch import first_symbol_of, leaves_of
 from passlight.events import Place, RunWarning
 from passlight.explain.guards import portable_guards
 from passlight.explain.hints import Problem
+from passlight.graphs.asserts import input_asserts
 from passlight.graphs.sizes import FixedSize, symbolic_dims, user_inputs
 from passlight.graphs.tensors import is_symbolic, is_tensor, plain_size
 from passlight.probes.compile.lowerings import Lowering
@@ -58,8 +59,10 @@ class DynamicSizes(Observer):
                     (index, dim): first_symbol_of(size)
                     for index, _, dim, size in symbolic_dims(program)
                 }
-                if program.graph_module in self._exported:
-                    step.state.lowering.demands[method] = self._exported[program.graph_module]
+                if step.is_entry:
+                    known = self._exported.get(program.graph_module, Demands())
+                    guards = [*input_asserts(program), *known.guards][:_MOST_KEPT_GUARDS]
+                    step.state.lowering.demands[method] = replace(known, guards=guards)
 
     def after(self, step: Step) -> None:
         if isinstance(step, ExportStep) and step.marked:
@@ -79,7 +82,7 @@ class DynamicSizes(Observer):
         }
         inputs = {symbol: where for where, symbol in reversed(symbols.items()) if symbol}
         guards = portable_guards(list(self._known.guards.values()), inputs)
-        return Demands(self._fixed(program, marked, None), guards[:_MOST_KEPT_GUARDS])
+        return Demands(self._fixed(program, marked, None), guards)
 
     def _after_lowering(self, lowering: Lowering, programs: Programs) -> None:
         for method, program in programs.items():

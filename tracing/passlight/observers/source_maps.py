@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from passlight.events import Place, RunWarning
 from passlight.graphs.ops import functional_name, target_name
@@ -33,28 +34,28 @@ def _shared_place(nodes: Sequence[DelegateNode]) -> Place:
     return replace(line, module=modules.pop()) if len(modules) == 1 else line
 
 
+def _input_types(node: Any, names: SizeNames) -> str:
+    given = (each.meta.get("val") for each in node.all_input_nodes if "alloc" not in each.name)
+    tensors = list(filter(is_tensor, given))[:_MOST_INPUTS]
+    return with_names(", ".join(map(typed_layout, tensors)), names)
+
+
 def source_of(
     emitted: Emitted | None, names: SizeNames, before: Replacements | None = None
 ) -> InstructionSource:
     """An instruction's entry in the source map. `before` finds the line of an op that was fused."""
     if emitted is None:
         return InstructionSource("")
+    inputs = _input_types(emitted.node, names)
     if (delegate := emitted.delegate) is not None:
-        return InstructionSource(
-            delegate.backend, _shared_place(delegate.nodes), None, delegate.nodes
-        )
+        place = _shared_place(delegate.nodes)
+        return InstructionSource(delegate.backend, place, None, delegate.nodes, inputs)
     kernel = target_name(emitted.op)
     place = place_or_inputs(emitted.node)
     if place.model_file is None and before is not None:
         place = before.node_place(emitted.node)
     place = replace(place, op=kernel)
-    given = [
-        each.meta.get("val") for each in emitted.node.all_input_nodes if "alloc" not in each.name
-    ]
-    inputs = ", ".join(map(typed_layout, list(filter(is_tensor, given))[:_MOST_INPUTS]))
-    return InstructionSource(
-        kernel, place, functional_name(emitted.op), (), with_names(inputs, names)
-    )
+    return InstructionSource(kernel, place, functional_name(emitted.op), (), inputs)
 
 
 def _model_lines(source_map: SourceMap) -> list[tuple[str | None, int | None]]:

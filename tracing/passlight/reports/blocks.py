@@ -1,6 +1,7 @@
 """The few lines that a failure, a mismatch or a warning gets, on the console and in `why`."""
 
 import os
+import shlex
 from collections.abc import Iterable
 
 from rich.text import Text
@@ -54,7 +55,15 @@ def failure_block(failure: Failure, lead: str = "", tally: str = "") -> list[Tex
     """What failed, why, at which line, and what to try. `lead` begins the first line."""
     method = f" ({failure.method})" if failure.method else ""
     title = line(lead, (f"failed in {failure.failed_in}{method}", "bold red"), tally)
-    return [title, detail("why", failure.reason), *_place_and_hint(failure)]
+    lines = [title, detail("why", failure.reason)]
+    if failure.file:
+        lines.append(detail("pass", f"{text.path(failure.file)}:{failure.line}", "cyan"))
+    lines += _place_and_hint(failure)
+    if failure.dump:
+        lines.append(
+            detail("dump", f"passlight graph {shlex.quote(os.path.basename(failure.dump))}")
+        )
+    return lines
 
 
 def mismatch_title(mismatch: Mismatch) -> str:

@@ -23,9 +23,12 @@ from passlight.reports.runtime import RunTime
 from passlight.reports.stops import Stop, stops
 from passlight.reports.tables import Table
 from passlight.store.runs import Run
+from passlight.store.spans import start_ns
+from passlight_exporters.lines import parse_time
 
 _SCREEN = 23
 _MOST_FAILURES = _MOST_WARNINGS = 3
+_ABOUT_SPEED = ("no_partitioner", "nothing_delegated")
 _INDENT = " " * 7
 _COLUMNS = ["event", "count", "origin", "cause", "op", "ops", "backend", "reason", "hint"]
 _COLUMNS += ["model_file", "model_line", "module", "extra_partitions", "total_ns", "failed_in"]
@@ -79,6 +82,19 @@ class Findings:
             meant = f"; did you mean {nearest(method, known)!r}?" if known else ""
             raise InputError(f"there is no method {method!r}{meant}")
         return cls.of(run.about(method), compiled.about(method))
+
+    @property
+    def has_crashed(self) -> bool:
+        """Whether a process of the run is known to have died."""
+        return any(stop.has_died for stop in self.stops)
+
+    @property
+    def ends_in_failure(self) -> bool:
+        """Whether the script got no further than its last failure."""
+        if not self.failures:
+            return False
+        last = parse_time(self.failures[-1].events[-1].time)
+        return not any(start_ns(span) > last and span.status == "ok" for span in self.run.spans)
 
     @property
     def checks(self) -> Counter[str]:
@@ -179,11 +195,22 @@ def _failure_lines(found: Findings, everything: bool) -> list[Text]:
     return lines
 
 
+def _adds_to_failures(found: Findings, warning: RunWarning | ProbeUnavailable) -> bool:
+    """Under a failure, advice on speed misleads, and a warning that foretold it is a repeat."""
+    if not isinstance(warning, RunWarning) or not (found.failures or found.has_crashed):
+        return True
+    is_repeat = any(each.first.hint == warning.hint for each in found.failures if warning.hint)
+    return warning.code not in _ABOUT_SPEED and not is_repeat
+
+
 def _warning_lines(found: Findings, everything: bool) -> list[Text]:
-    shown, lines = found.warnings if everything else found.warnings[:_MOST_WARNINGS], []
+    warnings = [
+        each for each in found.warnings if everything or _adds_to_failures(found, each.first)
+    ]
+    shown, lines = warnings if everything else warnings[:_MOST_WARNINGS], []
     for warning in shown:
         lines += blocks.warning_block(warning.first, tally=warning.tally)
-    if hidden := len(found.warnings) - len(shown):
+    if hidden := len(warnings) - len(shown):
         lines.append(_quiet(f"{text.plural(hidden, 'more warning')}; --all shows them."))
     return lines
 
@@ -195,6 +222,14 @@ def why_page(found: Findings, everything: bool = False) -> list[Text]:
     lines += _failure_lines(found, everything)
     if accuracy.was_asked and not accuracy.mismatches:
         lines += [line(f"Numerics: {each}.", width=None) for each in accuracy.status()]
+    if found.ends_in_failure and not everything:
+        lines += map(_quiet, found.line_notes)
+        lines += _warning_lines(found, everything) + _check_lines(found.checks, everything)
+        if answer.fallbacks:
+            lines.append(
+                _quiet(f"Also {text.plural(len(answer.fallbacks), 'fallback')}; --all shows them.")
+            )
+        return lines
     lines.append(line((answer.headline, "bold" if answer.fallbacks else ""), width=None))
     if answer.delegation is not None:
         folder = found.compiled.folder

@@ -60,6 +60,16 @@ def _watch_instruction(tracing: Tracing, call: Call) -> Watch:
     step.seen[id(instruction)] = instruction, source
 
 
+def _watch_view(tracing: Tracing, call: Call) -> Watch:
+    """Only a view of a dynamic size becomes an instruction."""
+    if (step := tracing.enclosing(EmitStep)) is not None:
+        emitter = call.args[0]
+        before = len(emitter.chain.instructions)
+        yield
+        for instruction in emitter.chain.instructions[before:]:
+            step.seen[id(instruction)] = instruction, Emitted(emitter.node, op=pte.VIEW)
+
+
 def _watch_emit(tracing: Tracing, call: Call) -> Watch:
     name, given = "emit_program", call.argument(0, "methods")
     if not is_on_the_model(tracing, name):
@@ -118,6 +128,7 @@ _EMIT = "executorch.exir.emit"
 PATCHES = (
     Patch("emit", f"{_EMIT}._emit_program", "emit_program", _watch_emit),
     Patch("source_map", f"{_EMIT}._emitter", "_Emitter._emit_operator", _watch_instruction),
+    Patch("source_map", f"{_EMIT}._emitter", "_Emitter._emit_view", _watch_view),
     Patch("source_map", f"{_EMIT}._emitter", "_Emitter._emit_delegate", _watch_instruction),
     Patch(
         "serialize",

@@ -6,6 +6,8 @@ A line that makes node after node is warned of there and then, since export may 
 """
 
 import itertools
+import re
+from dataclasses import replace
 from typing import Any
 
 from passlight.events import RunWarning
@@ -22,6 +24,8 @@ from passlight.graphs.snapshot import graphs_in
 from passlight.probes.compile.steps import ExportStep
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.tracing import SessionState, Tracing
+
+_WRAPPING_MODULE = re.compile(r"^_export_root\.?")
 
 
 class Unrolled(SessionState):
@@ -61,6 +65,7 @@ def _watch_new_node(tracing: Tracing, call: Call) -> Watch:
     if call.error is None and step.stack and (text := call.result.meta.get("stack_trace")):
         call.result.meta["stack_trace"] = StackTrace.of(text, innermost(_model_frames(step.stack)))
         place = line_of(call.result)
+        place = replace(place, module=_WRAPPING_MODULE.sub("", place.module or "") or None)
         step.nodes_by_line[place] += 1
         if step.nodes_by_line[place] == MANY_NODES and place.model_file:
             what = f"a loop is unrolled: this line has become {MANY_NODES} nodes so far"

@@ -1,0 +1,73 @@
+"""The asserts of an exported program that are about its inputs, as guards for the source map.
+
+`to_executorch` drops them. A position past the end of a KV cache then gets as far as some later
+op, which fails for a reason that has nothing to do with it.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from passlight.graphs.ops import node_op
+from passlight.graphs.places import node_place
+from passlight.graphs.sizes import SizeGuard, size_variable, user_inputs, value_variable
+from passlight.graphs.tensors import is_tensor
+
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}
+_TESTS = {"le": "<=", "lt": "<", "ge": ">=", "gt": ">", "eq": "==", "ne": "!="}
+_READS = ("aten.item.default", "aten._local_scalar_dense.default")
+_PICKS = ("aten.select.int", "aten.select_copy.int")
+
+
+class _Unknown(Exception):
+    """The value does not follow from the inputs' sizes and single elements."""
+
+
+def _element(node: Any, inputs: dict[Any, int]) -> str:
+    if node in inputs:
+        return value_variable(inputs[node], 0)
+    if node_op(node) in _PICKS and (source := node.args[0]) in inputs:
+        if source.meta["val"].dim() == 1 and isinstance(node.args[2], int):
+            return value_variable(inputs[source], node.args[2])
+    raise _Unknown
+
+
+def _source(value: Any, inputs: dict[Any, int], nested: bool = False) -> str:
+    if isinstance(value, int):
+        return str(value)
+    op = node_op(value) or "" if hasattr(value, "users") else ""
+    if op in _READS:
+        return _element(value.args[0], inputs)
+    if op == "aten.sym_size.int" and value.args[0] in inputs:
+        return size_variable(inputs[value.args[0]], value.args[1])
+    name = op.removeprefix("operator.")
+    if name not in _SIGNS | _TESTS:
+        raise _Unknown
+    left, right = (_source(each, inputs, nested=name in _SIGNS) for each in value.args)
+    joined = f"{left} {(_SIGNS | _TESTS)[name]} {right}"
+    return f"({joined})" if nested else joined
+
+
+def _reader(node: Any) -> Any:
+    """The node that reads the element which an assert is about, and has the model's line."""
+    for source in node.all_input_nodes:
+        if found := source if node_op(source) in _READS else _reader(source):
+            return found
+    return None
+
+
+def input_asserts(program: Any) -> list[SizeGuard]:
+    """Those that are about an element of an input. Guards on sizes alone are watched as they come."""
+    inputs = {node: index for index, node in enumerate(user_inputs(program))}
+    inputs = {node: index for node, index in inputs.items() if is_tensor(node.meta.get("val"))}
+    found: dict[str, SizeGuard] = {}
+    for node in program.graph.nodes:
+        if node_op(node) != "aten._assert_scalar.default":
+            continue
+        try:
+            test = _source(node.args[0], inputs)
+        except _Unknown:
+            continue
+        if (reader := _reader(node)) is not None:
+            place = node_place(node) if node_place(node).model_file else node_place(reader)
+            found.setdefault(test, SizeGuard(test, replace(place, op=None, node=None)))
+    return list(found.values())
