@@ -1,4 +1,4 @@
-"""Runs a script as a child, to learn the one thing that it cannot record: the signal that ends it."""
+"""Runs a script as a child, to learn what it cannot record itself: the signal that ends it."""
 
 import contextlib
 import os

@@ -25,9 +25,9 @@ class _Unknown(Exception):
 def _element(node: Any, inputs: dict[Any, int]) -> str:
     if node in inputs:
         return value_variable(inputs[node], 0)
-    if node_op(node) in _PICKS and (source := node.args[0]) in inputs:
-        if source.meta["val"].dim() == 1 and isinstance(node.args[2], int):
-            return value_variable(inputs[source], node.args[2])
+    source: Any = node.args[0] if node_op(node) in _PICKS else None
+    if source in inputs and source.meta["val"].dim() == 1 and isinstance(node.args[2], int):
+        return value_variable(inputs[source], node.args[2])
     raise _Unknown
 
 
@@ -56,7 +56,7 @@ def _reader(node: Any) -> Any:
 
 
 def input_asserts(program: Any) -> list[SizeGuard]:
-    """Those that are about an element of an input. Guards on sizes alone are watched as they come."""
+    """Those that are about an element of an input. Those on sizes alone are watched in export."""
     inputs = {node: index for index, node in enumerate(user_inputs(program))}
     inputs = {node: index for node, index in inputs.items() if is_tensor(node.meta.get("val"))}
     found: dict[str, SizeGuard] = {}
