@@ -31,7 +31,7 @@ survey: $(VENV)/.dev $(VENV)/.bench
 	$(BIN)/pytest --numprocesses 2 survey
 	rm -rf .survey && mkdir .survey && cd .survey && PYTHONPATH=.. PASSLIGHT_EXPORT=file \
 		$(abspath $(BIN))/pytest --numprocesses 2 -p survey.upstream --rootdir . \
-		$(UPSTREAM) --ignore-glob "*/test_linear.py" --ignore-glob "*/test_conv2d.py"
+		$(filter-out %/test_linear.py,$(wildcard $(UPSTREAM)/test_*.py))
 
 # For example: make bench ONLY="serving reading"
 bench: $(VENV)/.bench

@@ -195,3 +195,10 @@ def test_a_custom_op_that_changes_a_buffer_goes_by_its_own_name():
     record = run.one("op.fallback", op="cache.store.default")
     assert record["custom"] and record["origin"] == "store" and "hint" not in record
     assert run.one("ops.counted", stage="edge")["counts"] == {"cache.store.default": 1}
+
+
+def test_a_message_gets_no_condition_from_another_helper():
+    with tracing("check") as run:
+        models.lowered(nn.BatchNorm3d(2), (torch.ones(1, 2, 2, 2, 2),))
+    reason = run.one("op.fallback")["reason"]
+    assert "rank 5" in reason and "placeholder" not in reason

@@ -201,12 +201,16 @@ def _atoms(test: ast.expr, held: bool, site: _Site, names: Mapping[str, Any]) ->
     return [(test, held)]
 
 
-def _refusing_callee(at: Return, atoms: list[Atom], returns: Sequence[Return]) -> Return | None:
+def _refusing_callee(
+    at: Return, atoms: list[Atom], returns: Sequence[Return], explained_in: FrameType | None
+) -> Return | None:
+    """Where several helpers had to say no, only the one that gave the reason is followed."""
     for expression, held in atoms:
         if isinstance(expression, ast.Call | ast.BoolOp) and not held:
             for callee in reversed(returns):
                 called_here = callee.caller is at.frame and _covers(expression, callee.caller_line)
-                if called_here and not _PREDICATE.match(callee.frame.f_code.co_name):
+                is_alone = len(atoms) == 1 and not _PREDICATE.match(callee.frame.f_code.co_name)
+                if called_here and (is_alone or callee.frame is explained_in):
                     return callee
     return None
 
@@ -306,5 +310,5 @@ def deciding_condition(
         found = _condition(at, atoms, side)
         # A frame that gave a reason has the last word, unless it only wraps another check.
         settled = at.frame is explained_in and bool(found.values or found.is_requirement)
-        at = None if settled else _refusing_callee(at, atoms, returns)
+        at = None if settled else _refusing_callee(at, atoms, returns, explained_in)
     return found

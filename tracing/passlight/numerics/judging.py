@@ -21,7 +21,7 @@ from passlight.numerics.runnables import Visit, flat
 
 _FLOORS_DB = {torch.float16: 40.0, torch.bfloat16: 25.0}
 _FLOAT32_FLOOR_DB = 90.0
-_MARGIN_DB = 8.0
+_MARGIN_DB, _TIES_DB = 8.0, 2.0
 _TRIALS = 3
 _STEPS_OFF = 0.08
 """The share of quantized values that is moved, which is as much noise as quantizing itself adds."""
@@ -104,7 +104,9 @@ class Judge:
             return gap.non_finite > 2 * noise.non_finite
         if gap.wrong_integers and not noise.wrong_integers:
             return True
-        return noise.non_finite > 0 or gap.sqnr_db < noise.sqnr_db - _MARGIN_DB
+        # Exact ties may put half of all quantized values one step off, but none further.
+        margin = _MARGIN_DB + (_TIES_DB if gap.max_error <= 1.01 * noise.max_error else 0)
+        return noise.non_finite > 0 or gap.sqnr_db < noise.sqnr_db - margin
 
     def judge(self, results: Sequence[Any], first: int = 0) -> Judgement:
         """`results` stand for the reference's from position `first` on, and may end before them."""

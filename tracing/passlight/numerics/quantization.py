@@ -23,7 +23,7 @@ from passlight.numerics.gaps import EXACT_DB, Gap, gap_between, worst
 from passlight.numerics.sites import Observed, Simulation, Site
 from passlight.numerics.trails import Series
 
-RUINED_DB = 6.0
+RUINED_DB, _MISCALIBRATED_DB = 6.0, 3.0
 _POOR_DB, _USEFUL_GAIN_DB, _LARGE_GAIN_DB = 20.0, 5.0, 10.0
 _MOST_ROWS, _MOST_PREDICTED = 64, 24
 _RANKING_SECONDS = 30.0
@@ -277,7 +277,13 @@ def against_float(series: Series, inputs: str, outputs: Sequence[Any]) -> Iterat
     except Exception as error:
         yield work.skipped(f"the float model cannot be run: {summary_of(error)}")
         return
-    if trail.observed is not None and gap.sqnr_db < RUINED_DB:
+    # One or two values say nothing of a range, and mild clipping is ordinary noise.
+    values = sum(each.numel() for each in _floats(call.inputs))
+    if (
+        trail.observed is not None
+        and gap.sqnr_db < _MISCALIBRATED_DB
+        and not 0 < values < _LEAST_CHANNEL
+    ):
         calibrated = (
             trail.observed.inputs and _Ranking(trail.observed, trail.observed.inputs[:1]).whole
         )
