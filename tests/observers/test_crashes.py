@@ -8,7 +8,7 @@ from tests.support.warm import run_script
 pytestmark = pytest.mark.slow
 
 _STEP = """
-    import faulthandler, os, signal, subprocess, sys, torch
+    import ctypes, faulthandler, os, subprocess, sys, torch
     torch.export.export(torch.nn.ReLU(), (torch.ones(2),))
 """
 
@@ -38,7 +38,7 @@ def test_an_abort_in_an_execution_with_no_span_has_its_check_and_its_line():
 def test_a_live_run_is_still_going_and_a_segfault_is_named():
     source = f"""{_STEP}
     subprocess.run(["passlight", "why"])
-    os.kill(os.getpid(), signal.SIGSEGV)
+    ctypes.string_at(0)
     """
     done = run_script(write_script(source), PASSLIGHT_VERBOSE="1")
     assert done.returncode == -11 and "is still going" in done.stdout

@@ -18,8 +18,6 @@ from tests.support.backends import ToyPartitioner
 from tests.support.models import ROWS, Calls
 from tests.support.runs import cli, line_of, tracing
 
-FORWARD = line_of(Calls, "return self.function")
-
 
 def branching(m, x):
     return x if x.sum() > 0 else -x
@@ -63,35 +61,37 @@ BOUNDED = ({0: torch.export.Dim("rows", max=6)},)
 INDEXES = torch.ones(4), torch.tensor([1])
 # fmt: off
 CASES = {
-    "data-dependent branch": (lambda: edge(branching), "export", "data-dependent", None, line_of(branching, "return")),
-    "strict export": (lambda: models.exported(Calls(branching), ROWS, strict=True), "export", "ata-dependent", None, line_of(branching, "return")),
-    "bad shapes": (lambda: edge(mismatched), "export", "same reduction dim", "aten.matmul.default", line_of(mismatched, "return")),
-    "function pass": (lambda: edge().transform([breaks_midway]), "breaks_midway", "KeyError: 'no table", "aten.tan.default", FORWARD),
-    "checker": (lambda: edge().transform([demands_rank_3]), "demands_rank_3", "rank must be 3 (rank=2)", "aten.sin.default", FORWARD),
-    "not an edge op": (lambda: edge().transform([to_aten]), "EXIREdgeDialectVerifier", "is not an Edge operator", "aten.sin.default", FORWARD),
-    "not core ATen": (lambda: edge(lambda m, x: x.relu().cummax(0).values), "EXIRATenDialectVerifier", "not in Core ATen", "aten.cummax.default", FORWARD),
-    "preprocess": (lambda: models.lowered(Calls(lambda m, x: x.sin().cos()), ROWS, [ToyPartitioner()]), "preprocess", "no cosine unit", "aten.cos.default", FORWARD),
+    "data-dependent branch": (lambda: edge(branching), "export", "data-dependent", None, "x if x.sum()"),
+    "strict export": (lambda: models.exported(Calls(branching), ROWS, strict=True), "export", "ata-dependent", None, "x if x.sum()"),
+    "bad shapes": (lambda: edge(mismatched), "export", "same reduction dim", "aten.matmul.default", "x @ x"),
+    "function pass": (lambda: edge().transform([breaks_midway]), "breaks_midway", "KeyError: 'no table", "aten.tan.default", ".sin("),
+    "checker": (lambda: edge().transform([demands_rank_3]), "demands_rank_3", "rank must be 3 (rank=2)", "aten.sin.default", ".sin("),
+    "not an edge op": (lambda: edge().transform([to_aten]), "EXIREdgeDialectVerifier", "is not an Edge operator", "aten.sin.default", ".sin("),
+    "not core ATen": (lambda: edge(lambda m, x: x.relu().cummax(0).values), "EXIRATenDialectVerifier", "not in Core ATen", "aten.cummax.default", ".cummax("),
+    "preprocess": (lambda: models.lowered(Calls(lambda m, x: x.sin().cos()), ROWS, [ToyPartitioner()]), "preprocess", "no cosine unit", "aten.cos.default", ".cos("),
     "missing backend": (lambda: models.execute(models.compiled(Calls(lambda m, x: x.sin()), ROWS, [ToyPartitioner()]), ROWS), "load_method", "NotFound (0x20): the program needs the backend ToyBackend; this runtime has", None, None),
     "not a program": (lambda: Runtime.get().load_program(b"\0" * 256), "load_program", "InvalidProgram", None, None),
     "input dtype": (lambda: run_with((ROWS[0].double(),)), "execute", "input 0 has the dtype float32 and shape (4, 8), but got (4, 8) float64", None, None),
     "input count": (lambda: run_with(ROWS * 2), "execute", "takes 1 input, but got 2", None, None),
     "input past its bound": (lambda: run_with((torch.ones(7, 8),), dynamic_shapes=BOUNDED), "execute", "upper bound (6, 8)", None, None),
     "module input": (lambda: via_module((torch.ones(5, 8),)), "run_method", "static shape (4, 8)", None, None),
-    "index": (lambda: models.execute(models.compiled(Calls(lambda m, x, i: x.gather(0, i)), INDEXES), (INDEXES[0], torch.tensor([9]))), "execute", "InvalidArgument (0x12): Index is out of bounds", "aten.gather.default", FORWARD),
+    "index": (lambda: models.execute(models.compiled(Calls(lambda m, x, i: x.gather(0, i)), INDEXES), (INDEXES[0], torch.tensor([9]))), "execute", "InvalidArgument (0x12): Index is out of bounds", "aten.gather.default", ".gather("),
 }
 # fmt: on
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_failure(name):
-    action, failed_in, words, op, line = CASES[name]
+    action, failed_in, words, op, code = CASES[name]
     with pytest.raises(Exception) as plain:
         action()
     with tracing("check") as run, pytest.raises(plain.type) as traced:
         action()
 
     record = run.one("failure")
-    assert (record["failed_in"], record.get("model_line")) == (failed_in, line)
+    assert record["failed_in"] == failed_in and ("model_line" in record) == (code is not None)
+    if code is not None:
+        assert code in Path(__file__).read_text().splitlines()[record["model_line"] - 1]
     assert words in record["reason"]
     assert op is None or record["op"] == op
     assert record["exception.type"] == plain.type.__name__
@@ -100,7 +100,7 @@ def test_failure(name):
     assert failed_in == "export" or str(traced.value) == str(plain.value)
     assert len(run.spans(status="error")) > 1
     if "Verifier" in failed_in:
-        assert run.one("check.failed", component=failed_in)["model_line"] == line
+        assert run.one("check.failed", component=failed_in)["model_line"] == record["model_line"]
 
 
 def test_the_graph_that_went_in_is_dumped_at_any_verbosity():

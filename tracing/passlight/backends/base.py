@@ -7,6 +7,7 @@ functions: the probes turn them into patches, and nothing here imports the backe
 
 import dataclasses
 import math
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -16,7 +17,11 @@ from passlight.events.common import JsonObject
 from passlight.explain.hints import Hint
 from passlight.explain.refusals import Wording
 from passlight.profiling.kernels import DeviceEvents, LogFormat
+from passlight.readers.flatbuffers import Buffer, Corrupt, Schema, Table
+from passlight.readers.plans import BlobReader
 from passlight.store.sourcemap import DelegateNode
+
+_MAX_GRAPH_BYTES = 128 << 20
 
 
 class Arguments(Protocol):
@@ -110,9 +115,28 @@ class Backend:
     """The attribute under which its adapters hold the pass that they stand in for."""
     node_builder: NodeBuilder | None = None
     dump: DumpFormat | None = None
+    read_blob: BlobReader | None = None
+    weight_writer: Target | None = None
+    """The method, whose first argument is a node, inside which that node's weight is stored."""
     device_events: DeviceEvents | None = None
     logs: tuple[LogFormat, ...] = ()
     """The text files that its runtime prints."""
+
+
+def delegate_graph(
+    read: Callable[[int, int], bytes], mark: bytes, schema: Schema
+) -> tuple[Table, int] | None:
+    """The root of a blob that begins with the usual header, and the offset of its own weights."""
+    try:
+        header = read(0, 30)
+    except Corrupt:
+        return None
+    if header[4:8] != mark:
+        return None
+    start, size, weights = struct.unpack_from("<III", header, 10)
+    if size > _MAX_GRAPH_BYTES:
+        raise Corrupt("a delegate's graph is larger than any real one")
+    return Buffer(read(start, size), schema).root, weights
 
 
 def json_data(value: Any, adapt: Callable[[Any], Any]) -> Any:

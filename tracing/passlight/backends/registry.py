@@ -23,6 +23,7 @@ _BY_ID = {backend_id: backend for backend in BACKENDS for backend_id in backend.
 
 DEVICES: Devices = {id_: each.device_events for id_, each in _BY_ID.items() if each.device_events}
 DUMP_FORMATS = {backend.dump.name: backend.dump for backend in BACKENDS if backend.dump}
+BLOB_READERS = {id_: each.read_blob for id_, each in _BY_ID.items() if each.read_blob}
 LOG_FORMATS = tuple(log for backend in BACKENDS for log in backend.logs)
 
 

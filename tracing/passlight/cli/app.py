@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from passlight import __version__, settings, text
-from passlight.cli import compiling, housekeeping, launching, profiling, sharing
+from passlight.cli import compiling, housekeeping, launching, profiling, programs, sharing
 from passlight.cli.options import load_settings
 from passlight.errors import InputError
 
@@ -31,6 +31,7 @@ for _command in (
         compiling.memory,
     ),
     *(profiling.profile, profiling.ingest, sharing.send, sharing.diff, sharing.report),
+    *(programs.inspect, programs.size),
     housekeeping.runs,
     launching.doctor,
 ):

@@ -6,11 +6,14 @@ from typing import Annotated
 
 import typer
 
-from passlight.cli.options import Everything, Method, RunPath, TableFormat, open_run
+from passlight import text
+from passlight.cli.options import Everything, Method, RunPath, TableFormat, names_a_file, open_run
 from passlight.errors import InputError
 from passlight.reports import page, tables
 from passlight.reports.tables import Format
 from passlight.store import layout
+from passlight.store.runs import Run
+from passlight_exporters.terminal import printable
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -36,15 +39,25 @@ def ops(
     form: TableFormat = Format.TABLE,
     method: Method = None,
     program: Annotated[int | None, typer.Option(help="Only this lowering, from 1.")] = None,
+    selective_build: Annotated[
+        bool,
+        typer.Option("--selective-build", help="A .pte's value for EXECUTORCH_SELECT_OPS_LIST."),
+    ] = False,
 ) -> None:
     """Op counts by overload across the stages of a run, or in a .pte file."""
     from passlight.readers import pte
+    from passlight.reports.inspection import operators
     from passlight.reports.ops import ops_table, program_table
 
-    if run is not None and (run.suffix == ".pte" or (run.is_file() and run.suffix != ".jsonl")):
-        tables.write(program_table(pte.read(run), method), form, everything=True)
+    if run is None or not names_a_file(run):
+        if selective_build:
+            raise InputError("--selective-build needs a .pte file")
+        return tables.write(ops_table(open_run(run), method, program), form, everything=True)
+    table = program_table(found := pte.read(run), method)
+    if selective_build:
+        print(printable(",".join(operators(found, method))))
     else:
-        tables.write(ops_table(open_run(run), method, program), form, everything=True)
+        tables.write(table, form, everything=True)
 
 
 def passes(
@@ -74,6 +87,26 @@ def passes(
         tables.write(passes_table(open_run(run), each), form, everything or each)
 
 
+def _is_program(path: Path) -> bool:
+    """A dump's own file may be named too, and lies in a run."""
+    is_dump = path.suffix in (".txt", ".json") and path.absolute().parent.name == layout.GRAPHS
+    return names_a_file(path) and not is_dump
+
+
+def _print_method(run: Run, method: str | None, form: str) -> None:
+    from passlight.reports import graphs
+
+    paths = {dump.method or "": dump.path for dump in graphs.dumps(run)}
+    method = method or ("forward" if "forward" in paths else next(iter(paths), ""))
+    if method not in paths:
+        raise InputError(
+            f"there is no graph of {method!r}; there are {text.some(paths, 8) or 'none'}"
+        )
+    if form not in ("text", "json", "dot"):
+        raise InputError(f"--format {form} does not suit a graph; choose from text, json, dot")
+    sys.stdout.write(graphs.show(run, paths[method], form))
+
+
 def graph(
     run: RunPath = None,
     name: Annotated[
@@ -86,9 +119,11 @@ def graph(
         ),
     ] = None,
 ) -> None:
-    """Lists a run's graph dumps, or prints one."""
+    """Lists a run's graph dumps, or prints one. For a .pte, prints a method's instructions."""
     from passlight.reports import graphs
 
+    if run is not None and _is_program(run):
+        return _print_method(open_run(run), name, (form or "text").lower())
     if name is None and run is not None and not run.is_dir():
         in_run = run.is_file() and layout.event_files(run.absolute().parent.parent)
         run, name = (Path(run.absolute().parent.parent), run.name) if in_run else (None, str(run))

@@ -18,12 +18,14 @@ from passlight.store.runs import OP_KINDS, Run
 RunPath = Annotated[
     Path | None,
     typer.Argument(
-        metavar="[RUN]", help="A run, or a folder of runs (the newest). Default: PASSLIGHT_DIR."
+        metavar="[RUN]",
+        help="A run, a folder of runs (the newest), or a .pte. Default: PASSLIGHT_DIR.",
     ),
 ]
 TableFormat = Annotated[
     Format, typer.Option("--format", "-f", case_sensitive=False, help="The output's form.")
 ]
+Map = Annotated[Path | None, typer.Option("--map", help="A source map, or the run that holds it.")]
 Everything = Annotated[bool, typer.Option("--all", help="Show every row, not one screen.")]
 Method = Annotated[str | None, typer.Option(help="Only this method.")]
 
@@ -36,6 +38,13 @@ def load_settings(verbose: str | None = None) -> settings.Settings:
     return found
 
 
+def names_a_file(path: Path) -> bool:
+    """Whether the path is meant as a program's file, and not as a run."""
+    if path.suffix in (".pte", ".bpte", ".ptd"):
+        return True
+    return path.is_file() and path.suffix != ".jsonl"
+
+
 def find_run(path: Path | None) -> Path:
     """The folder of the run that `path` stands for, or of the newest in PASSLIGHT_DIR."""
     return finding.find(path or Path(text.path(load_settings().dir)))
@@ -44,7 +53,11 @@ def find_run(path: Path | None) -> Path:
 def open_run(
     path: Path | None, skip_kinds: tuple[str, ...] = OP_KINDS, keep_lines: bool = False
 ) -> Run:
-    """Reads that run, and says so if some of its lines could not be read."""
+    """Reads that run, or makes one of a `.pte`. It says if some lines could not be read."""
+    if path is not None and names_a_file(path):
+        from passlight.cli.programs import run_of_program
+
+        path = run_of_program(path)
     run = Run(find_run(path), skip_kinds, keep_lines)
     if run.skipped_lines:
         lines = text.plural(run.skipped_lines, "line")

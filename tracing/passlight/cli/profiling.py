@@ -9,6 +9,7 @@ import typer
 from passlight import text
 from passlight.cli.options import (
     Everything,
+    Map,
     Method,
     TableFormat,
     load_settings,
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 Pte = Annotated[
     Path | None, typer.Option("--pte", help="The program, for op names and its source map.")
 ]
-Map = Annotated[Path | None, typer.Option("--map", help="A source map, or the run that holds it.")]
 Tick = Annotated[
     str,
     typer.Option(
@@ -97,12 +97,22 @@ def profile(
         ),
     ] = None,
     shape: Annotated[
-        str | None, typer.Option(help="Only the calls with this input shape, such as 1x256.")
+        str | None,
+        typer.Option(
+            help="Only calls of this input shape, as 1x256. With --run, the shapes, as 1x9,1."
+        ),
     ] = None,
     program: Pte = None,
     source_map: Map = None,
     method: Method = None,
     tick_unit: Tick = "ns",
+    execute: Annotated[
+        bool, typer.Option("--run", help="Execute FILE, a .pte or .bpte, on generated inputs.")
+    ] = False,
+    calls: Annotated[int, typer.Option(min=1, help="With --run: how many calls.")] = 10,
+    data: Annotated[
+        Path | None, typer.Option(help="With --run: its .ptd file, unless that is beside it.")
+    ] = None,
     form: TableFormat = Format.TABLE,
     everything: Everything = False,
 ) -> None:
@@ -111,6 +121,10 @@ def profile(
     from passlight.reports.runtime import RunTime
 
     run = None
+    if execute:
+        from passlight.cli.programs import run_program
+
+        source, shape = run_program(source, method, shape, calls, data), None
     if source is not None and not source.is_dir() and source.suffix != ".jsonl":
         capture = _capture(source, program, source_map, method, tick_unit)
         time = RunTime.from_timings(t for each in capture.profiles for t in each.changed())
@@ -137,7 +151,9 @@ def ingest(
     found = load_settings("1")
     capture = _capture(file, program, source_map, method, tick_unit)
     session = Session(dataclasses.replace(found, export=found.export | {"file"}), file.name)
-    capture.record(session.recorder)
+    recorder = session.recorder
+    recorder.root_details = dataclasses.replace(recorder.root_details, ingested="profile")
+    capture.record(recorder)
     folder = session.recorder.folder
     delivered = session.close()
     print(text.path(folder))

@@ -26,7 +26,8 @@ def _is_in_the_foreground() -> bool:
     return False
 
 
-def _run_of(pid: int, runs: Path) -> Path | None:
+def run_of(pid: int, runs: Path) -> Path | None:
+    """The newest run that this process owned."""
     for folder in sorted(finding.runs_in(runs) if runs.is_dir() else (), reverse=True):
         with contextlib.suppress(InputError, OSError):
             if isinstance(root := records.first_event(folder), SpanStart) and root.pid == pid:
@@ -46,7 +47,7 @@ def supervise(command: Sequence[str], environment: Mapping[str, str], runs: Path
         signal.signal(number, forward)
     if (status := child.wait()) >= 0:
         sys.exit(status)
-    folder = _run_of(child.pid, runs)
+    folder = run_of(child.pid, runs)
     if folder is not None and -status in set(signal.Signals) - {signal.SIGINT}:
         crashes.note_signal(folder, child.pid, name := signal.Signals(-status).name)
         text.say(f"the script died of {name}; passlight why {text.quoted(folder)} says where")

@@ -73,6 +73,9 @@ class SpanDetails:
     rebased: Annotated[
         bool | None, "True when the start comes from another clock; durations are exact"
     ] = None
+    ingested: Annotated[
+        str | None, "On the root of a run that was made of a file: `profile`, or `program`"
+    ] = None
     hosted: Annotated[bool | None, "True when the span was handed to the host's TracerProvider"] = (
         None
     )

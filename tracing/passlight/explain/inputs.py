@@ -14,7 +14,7 @@ from passlight.events.common import NOWHERE
 from passlight.explain.guards import broken_guard
 from passlight.graphs.sizes import DynamicSize
 from passlight.graphs.tensors import dtype_name, is_tensor, layout_name, tensor_info, tensors_in
-from passlight.readers.pte import Input
+from passlight.readers.pte import Tensor
 from passlight.store.demands import Demands
 
 _OF_SIZES = ("static_shape", "upper_bound")
@@ -24,7 +24,7 @@ _OF_SIZES = ("static_shape", "upper_bound")
 class InputSpecs:
     """What a method takes: from its `.pte`, and from its source map."""
 
-    tensors: Sequence[Input | None]
+    tensors: Sequence[Tensor | None]
     sizes: Sequence[DynamicSize] = ()
     demands: Demands | None = None
     """None without a source map."""
@@ -44,7 +44,7 @@ class InputProblem:
         return self.code.startswith("layout")
 
 
-def _wrong_tensor(spec: Input, shape: tuple[int, ...], dtype: str) -> tuple[str, str] | None:
+def _wrong_tensor(spec: Tensor, shape: tuple[int, ...], dtype: str) -> tuple[str, str] | None:
     """The reason code, and what the method wants instead."""
     if spec.dtype and dtype != spec.dtype:
         return "input_dtype", f"the dtype {spec.dtype} and shape {spec.sizes}"
@@ -87,7 +87,7 @@ def _is_dynamic(specs: InputSpecs, index: int, dim: int) -> bool:
 
 
 def _fixed_sizes(
-    specs: InputSpecs, index: int, spec: Input, shape: Sequence[int]
+    specs: InputSpecs, index: int, spec: Tensor, shape: Sequence[int]
 ) -> Iterator[InputProblem]:
     for dim, (size, exported) in enumerate(zip(shape, spec.sizes, strict=False)):
         if size != exported and not _is_dynamic(specs, index, dim):
@@ -126,7 +126,7 @@ def _dynamic_sizes(specs: InputSpecs, inputs: Sequence[Any]) -> Iterator[InputPr
             yield InputProblem("lower_bound", f"{reason} {size.low}")
 
 
-def _layout(index: int, spec: Input, given: Any) -> Iterator[InputProblem]:
+def _layout(index: int, spec: Tensor, given: Any) -> Iterator[InputProblem]:
     order = tensor_info(given).dim_order
     moved = [[dim for dim in each if given.shape[dim] > 1] for each in (order, spec.dim_order)]
     if moved[0] != moved[1]:

@@ -1,7 +1,7 @@
 """The memory plan that planning left on a graph's nodes."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +28,9 @@ def _is_planned(spec: Any) -> bool:
     return spec.mem_id is not None and spec.mem_offset is not None and None not in spec.lifetime
 
 
-def _describe(module: Any, node: Any, index: int, spec: Any) -> PlannedTensor:
+def _describe(
+    module: Any, buffers: Container[str], node: Any, index: int, spec: Any
+) -> PlannedTensor:
     maker = node
     if is_delegate_call(node):
         inner = attribute_of(module, node.args[0]).original_module.graph
@@ -37,6 +39,8 @@ def _describe(module: Any, node: Any, index: int, spec: Any) -> PlannedTensor:
     if maker.op == "call_function" and target_name(maker.target) == "getitem":
         maker = maker.args[0]
     op = node_op(maker) or ("input" if maker.op == "placeholder" else "delegate")
+    if maker.op == "placeholder" and maker.target in buffers:
+        op = "state"
     return PlannedTensor(
         place=replace(line_of(maker), op=op, node=node.name),
         nbytes=spec.allocated_memory,
@@ -49,8 +53,13 @@ def _describe(module: Any, node: Any, index: int, spec: Any) -> PlannedTensor:
     )
 
 
-def memory_plan(method: str, module: Any, arenas: Sequence[int]) -> MemoryPlanned:
-    """The peak, the largest tensors live at it, and the bytes live over time."""
+def memory_plan(
+    method: str, module: Any, arenas: Sequence[int], buffers: Container[str] = ()
+) -> MemoryPlanned:
+    """The peak, the largest tensors live at it, and the bytes live over time.
+
+    `buffers` has the placeholders that are state, and no inputs.
+    """
     nodes = list(module.graph.nodes)
     planned: dict[int, tuple[Any, int, Any]] = {}
     # An op shares its spec with an alloc and with getitems, and makes the better owner.
@@ -85,5 +94,5 @@ def memory_plan(method: str, module: Any, arenas: Sequence[int]) -> MemoryPlanne
         peak_step=totals.index(peak),
         steps=len(totals),
         live_bytes=[max(totals[start:end]) for start, end in itertools.pairwise(edges)],
-        tensors=[_describe(module, *entry) for entry in at_peak[:MAX_TENSORS]],
+        tensors=[_describe(module, buffers, *entry) for entry in at_peak[:MAX_TENSORS]],
     )

@@ -15,4 +15,11 @@ class MemoryPlans(Observer):
         if isinstance(step, SerializeStep) and step.program and self.tracing.wants("ops"):
             for name, planned in step.emit.programs.items():
                 arenas = step.program.methods[name].arenas
-                self.recorder.emit(memory_plan(name, planned.graph_module, arenas))
+                self.recorder.emit(
+                    memory_plan(
+                        name,
+                        planned.graph_module,
+                        arenas,
+                        planned.graph_signature.inputs_to_buffers,
+                    )
+                )

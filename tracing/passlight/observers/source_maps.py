@@ -112,6 +112,8 @@ class SourceMaps(Observer):
             self.recorder.context.program,
             {name: dynamic_sizes(each, names) for name, each in step.emit.programs.items()},
             _demands(step),
+            step.weights,
+            step.anatomy.parts if step.anatomy else (),
         )
         path = source_map.path(folder)
         if path.exists() and _model_lines(sourcemap.load(path)) != _model_lines(source_map):

@@ -5,6 +5,7 @@ from passlight.observers.counts import OpCounts
 from passlight.observers.crashes import Crashes
 from passlight.observers.delegate_dumps import DelegateDumps
 from passlight.observers.dumps import GraphDumps
+from passlight.observers.duplicates import DuplicateWeights
 from passlight.observers.failures import Failures
 from passlight.observers.fallbacks import Fallbacks
 from passlight.observers.foresight import Foresight
@@ -29,6 +30,7 @@ OBSERVERS: tuple[type[Observer], ...] = (
     MemoryPlans,
     DynamicSizes,
     Foresight,
+    DuplicateWeights,
     SourceMaps,
     RuntimeGaps,
     InputChecks,

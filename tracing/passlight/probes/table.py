@@ -11,6 +11,7 @@ from passlight.probes.compile import (
     stacks,
     stages,
     verifiers,
+    weights,
 )
 from passlight.probes.core.calls import Patch
 from passlight.probes.runtime import endings, executions, faults, generation, loading
@@ -26,6 +27,7 @@ _PROBES = (
     checks,
     delegates,
     emit,
+    weights,
     loading,
     executions,
     generation,

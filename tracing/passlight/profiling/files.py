@@ -13,7 +13,7 @@ from passlight.profiling import logs
 from passlight.profiling.etdumps import ETDumpProfile, KnownProgram
 from passlight.profiling.kernels import LogFormat
 from passlight.profiling.methods import MethodProfile
-from passlight.readers import bundles, etdump, pte
+from passlight.readers import containers, etdump
 from passlight.recorder.core import Recorder
 
 MAX_BYTES = 2 << 30
@@ -80,9 +80,9 @@ def open_capture(
         if not found.profiles:
             raise InputError(f"{path} holds no execution: write the ETDump after running a method")
         return Capture(found.profiles, found.record, found.warnings)
-    if head[4:8] == pte.MAGIC or bundles.is_bundle(head):
+    if containers.is_known(head):
         raise InputError(
-            f"{path} is a .pte program, not a profile; pass it as --pte beside an ETDump"
+            f"{path} is a .pte program, not a profile; add --run to execute it, or pass it as --pte"
         )
     log = logs.read_log(path, [*log_formats, logs.ONEDNN], progress)
     return Capture([logs.profile_of(log)], functools.partial(logs.record_log, log), log.warnings)

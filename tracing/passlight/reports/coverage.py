@@ -56,7 +56,12 @@ def probes_off(run: Run, what: str) -> Missing | None:
 
 def has_compiled(run: Run) -> bool:
     """Whether any of compiling began in this run."""
-    return any(span.kind in ("stage", "partition") for span in run.spans)
+    return not is_program(run) and any(span.kind in ("stage", "partition") for span in run.spans)
+
+
+def is_program(run: Run) -> bool:
+    """Whether the run was made of a `.pte` alone."""
+    return run.root is not None and run.root.ingested == "program"
 
 
 def is_kernel_log(run: Run) -> bool:
@@ -67,6 +72,8 @@ def is_kernel_log(run: Run) -> bool:
 
 def is_ingested(run: Run) -> bool:
     """Whether the run was made of a device's file. A script's own calls are never rebased."""
+    if run.root is not None and run.root.ingested is not None:
+        return True
     calls = (span for span in run.spans if span.kind in ("load", "execute"))
     return any(span.rebased for span in calls) or is_kernel_log(run)
 
@@ -75,10 +82,12 @@ def compiled_elsewhere(run: Run, what: str) -> Missing | None:
     """For records of compiling, where the run only used a finished program. Otherwise None."""
     if has_compiled(run):
         return None
-    if is_kernel_log(run):
+    if is_program(run):
+        subject = "a .pte"
+    elif is_kernel_log(run):
         subject = "a kernel log"
     elif is_ingested(run):
-        subject = "an ETDump"
+        subject = "an ETDump" if run.events(OpTiming) else "this log"
     elif run.events(MethodTiming) or any(span.kind == "load" for span in run.spans):
         subject = "a run that compiled nothing"
     else:
@@ -110,6 +119,8 @@ def from_filtered(run: Run, what: str, word: str) -> Missing:
 
 def from_executing(run: Run, what: str, word: str) -> Missing:
     """Why the run lacks records that `word` makes when a method is executed."""
+    if is_program(run):
+        return cannot_tell(f"a .pte holds no {what}. passlight profile FILE --run measures them")
     if is_ingested(run):
         return cannot_tell(f"this device's file holds no {what}")
     # `runtime` timed methods before `latency` was a word.

@@ -14,7 +14,7 @@ from passlight.events import (
     RunWarning,
     codec,
 )
-from passlight.reports import ops
+from passlight.reports import coverage, ops
 from passlight.reports.fallback_answer import FallbackAnswer
 from passlight.reports.fallbacks import FallbackGroup
 from passlight.reports.gates import Threshold
@@ -22,6 +22,7 @@ from passlight.reports.latency_changes import MIN_CALLS, pair_up, slower_lines
 from passlight.reports.numerics import Accuracy, decibels
 from passlight.reports.passes import model_passes
 from passlight.reports.runtime import RunTime
+from passlight.reports.size import Size, grown_weights
 from passlight.reports.stops import stops
 from passlight.reports.summary import time_by_stage
 from passlight.reports.tables import Row, Table
@@ -85,7 +86,8 @@ def _recorded_fallbacks(run: Run) -> list[Fallback] | None:
 
 
 def _totals(run: Run) -> dict[str, int | None]:
-    lowered, plans = ops.counted(run, "lowered"), run.events(MemoryPlanned)
+    lowered = ops.counted(run, "lowered") or ops.counted(run, "final")
+    plans = run.events(MemoryPlanned)
     sizes = [s.size_bytes for s in run.spans if s.name == "serialize" and s.size_bytes is not None]
     return {
         "partitions": ops.total(each.delegates for each in lowered).total() if lowered else None,
@@ -115,6 +117,7 @@ class Diff:
             *self._latency(),
             *self._fallbacks(),
             *self._sizes(),
+            *self._weights(),
         ]
         rows += [*self._ops(), *self._passes(), *self._stages()]
         self.rows = sorted(rows, key=lambda row: _ORDER.index(row["status"]))
@@ -177,7 +180,7 @@ class Diff:
         yield from self._dropped_partitioners()
         before, after = _recorded_fallbacks(self._old), _recorded_fallbacks(self._new)
         if before is None or after is None:
-            return
+            return (yield from self._kernels())
         self._compared.add("fallback")
         resolved, added = _unmatched(before, after)
         worse = self._status("fallback", len(before), len(before) + len(added))
@@ -185,6 +188,23 @@ class Diff:
             yield group.row() | _row("fallback", group.place.op or "", 0, len(group), worse)
         for group in _by_op_and_line(resolved):
             yield group.row() | _row("fallback", group.place.op or "", len(group), 0, "better")
+
+    def _kernels(self) -> Iterator[Row]:
+        """A `.pte` has no reasons, but each call of a kernel in it is an op that fell back."""
+        counted = [ops.counted(run, "final") for run in (self._old, self._new)]
+        if all(counted) and any(map(coverage.is_program, (self._old, self._new))):
+            self._compared.add("fallback")
+            old, new = (ops.total(each.counts for each in events) for events in counted)
+            status = self._status("fallback", old.total(), old.total() + (new - old).total())
+            for op in new - old:
+                yield _row("fallback", op, old[op], new[op], status) | {"op": op}
+
+    def _weights(self) -> Iterator[Row]:
+        old, new = Size.of(self._old), Size.of(self._new)
+        if old.parts and new.parts and old.programs == new.programs == 1:
+            for name, before, after, part in grown_weights(old, new):
+                status = "worse" if after > before else "better"
+                yield asdict(part.place) | _row("weight", name, before, after, status)
 
     def _sizes(self) -> Iterator[Row]:
         names = {"partitions": "delegate calls", "size": ".pte", "memory": "planned arenas"}
@@ -253,6 +273,7 @@ class Diff:
             return f"{differences}, and no regression{scope}."
         worse = dict.fromkeys(row["metric"] for row in self.rows if row["status"] == "worse")
         worse.pop("line time", None)
+        worse.pop("weight", None)
         return f"Worse: {', '.join(worse)}. {differences}." if worse else f"{differences}."
 
     @property
@@ -279,4 +300,4 @@ def _amount(row: Row, side: str) -> str:
         return decibels(row[side])
     if row["metric"] in ("latency", "line time", "time"):
         return text.duration(row[side])
-    return f"{row[side]:,} B" if row["metric"] in ("size", "memory") else str(row[side])
+    return f"{row[side]:,} B" if row["metric"] in ("size", "memory", "weight") else str(row[side])

@@ -110,7 +110,9 @@ def _dot(nodes: list[Json]) -> str:
 
 
 def _node_line(node: Json) -> str:
-    call = f"%{node['name']} = {node['op']}({', '.join('%' + each for each in node['inputs'])})"
+    kind = f": {node['type']}" if node.get("type") and node["op"] != "output" else ""
+    inputs = ", ".join(f"%{each}" for each in node["inputs"])
+    call = f"%{node['name']}{kind} = {node.get('backend') or node['op']}({inputs})"
     if where := text.place(node):
         return f"{call}  # {where} {node.get('module', '')}".rstrip()
     return call

@@ -81,6 +81,13 @@ def _slowest_rows(time: RunTime) -> list[str]:
     ]
 
 
+def _size_rows(run: Run) -> list[str]:
+    sizes = [
+        s.size_bytes for s in run.spans if s.name == "serialize" and s.size_bytes and not s.internal
+    ]
+    return [f".pte of {text.some(map(text.size, sizes), 4)}"] if sizes else []
+
+
 def _mismatch_row(mismatch: Mismatch) -> str:
     return f"{text.model_line(mismatch.place) or mismatch.source}: {mismatch.reason}"
 
@@ -122,6 +129,7 @@ def _sections(found: Findings) -> dict[str, list[str]]:
         "stages": _timed(time_by_stage(run).most_common(6)),
         "passes": _timed(passes),
         "delegated": [str(answer.delegation)] if answer.delegation else [],
+        "size": _size_rows(run),
         "fallbacks": _fallback_rows(answer),
         "custom": [text.counted(answer.custom.ops, 3)] if answer.custom else [],
         "executed": found.time.lines(4),
@@ -141,6 +149,8 @@ def _next_commands(found: Findings, has_passes: bool) -> list[str]:
     commands = []
     if found.failures or found.answer.fallbacks or found.accuracy.mismatches:
         commands.append("why")
+    if any(getattr(each.first, "code", None) == "duplicate_weight" for each in found.warnings):
+        commands.append("size")
     if found.accuracy.compared:
         commands.append("numerics")
     if any(each.timing.place.model_line for each in found.time.ops):

@@ -15,6 +15,7 @@ from passlight.events.common import NOWHERE, JsonObject
 from passlight.graphs.sizes import DynamicSize
 from passlight.store.demands import Demands
 from passlight.store.layout import MAPS
+from passlight.store.parts import FilePart, WeightName
 
 VERSION = 1
 MAX_BYTES = 256 << 20
@@ -60,6 +61,10 @@ class SourceMap:
     """
     demands: Mapping[str, Demands] = field(default_factory=dict)
     """By method. Older maps have none, and know no dynamic sizes either."""
+    weights: Mapping[str, WeightName] = field(default_factory=dict)
+    """By the key that the file has for each."""
+    parts: Sequence[FilePart] = ()
+    """What fills the file, if the run recorded `ops`."""
 
     def link(self) -> CompileLink:
         """The fields by which a span points to the trace that compiled the program."""
@@ -78,6 +83,8 @@ class SourceMap:
         partial = path.with_suffix(f".{self.span_id}.part")
         demands = {name: each.as_json() for name, each in self.demands.items()}
         saved = {**vars(self), "methods": methods, "demands": demands, "v": VERSION}
+        saved["weights"] = {key: fields_of(each) for key, each in self.weights.items()}
+        saved["parts"] = list(map(fields_of, self.parts))
         partial.write_bytes(orjson.dumps(saved))
         partial.replace(path)
 
@@ -112,6 +119,26 @@ def _dynamic_size(saved: Mapping[str, Any]) -> DynamicSize:
     return DynamicSize(name=str(saved["name"]), high=high, **numbers)
 
 
+def _source_map(saved: Mapping[str, Any]) -> SourceMap:
+    return SourceMap(
+        fingerprint=str(saved["fingerprint"]),
+        methods={name: list(map(_from_json, each)) for name, each in saved["methods"].items()},
+        trace_id=f"{int(saved['trace_id'], 16):032x}",
+        span_id=f"{int(saved['span_id'], 16):016x}",
+        run=str(saved["run"]),
+        program=saved["program"],
+        dynamic_sizes={
+            name: list(map(_dynamic_size, each))
+            for name, each in saved.get("dynamic_sizes", {}).items()
+        },
+        demands={name: Demands.from_json(each) for name, each in saved.get("demands", {}).items()},
+        weights={
+            key: read_part(WeightName, each) for key, each in saved.get("weights", {}).items()
+        },
+        parts=[read_part(FilePart, each) for each in saved.get("parts", ())],
+    )
+
+
 def load(path: Path) -> SourceMap:
     """Reads a saved map. Raises InputError for any other file."""
     require_file(path)
@@ -119,19 +146,8 @@ def load(path: Path) -> SourceMap:
         raise InputError(f"{path} is larger than {text.size(MAX_BYTES)}, so it is no source map")
     try:
         saved = orjson.loads(path.read_text("utf-8-sig"))
-        version = int(saved["v"])
-        if version <= VERSION:
-            methods = {
-                name: list(map(_from_json, steps)) for name, steps in saved["methods"].items()
-            }
-            ids = f"{int(saved['trace_id'], 16):032x}", f"{int(saved['span_id'], 16):016x}"
-            sizes = {
-                name: list(map(_dynamic_size, listed))
-                for name, listed in saved.get("dynamic_sizes", {}).items()
-            }
-            run, program = str(saved["run"]), saved["program"]
-            demands = {k: Demands.from_json(v) for k, v in saved.get("demands", {}).items()}
-            return SourceMap(str(saved["fingerprint"]), methods, *ids, run, program, sizes, demands)
+        if (version := int(saved["v"])) <= VERSION:
+            return _source_map(saved)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         hint = f"one is a UTF-8 JSON file in a run's {MAPS}/ folder"
         raise InputError(f"{path} is not a source map; {hint}") from error

@@ -1,7 +1,7 @@
 """Vulkan, the GPU backend."""
 
 from passlight.backends.base import Backend, Target
-from passlight.backends.vulkan import graph, querypool, refusals, shaders
+from passlight.backends.vulkan import graph, querypool, refusals, shaders, weights
 
 BACKEND = Backend(
     name="vulkan",
@@ -16,6 +16,8 @@ BACKEND = Backend(
     ),
     node_builder=graph.NODE_BUILDER,
     dump=graph.DUMP,
+    read_blob=weights.read_blob,
+    weight_writer=weights.WRITER,
     device_events=shaders.DEVICE_EVENTS,
     logs=(querypool.LOG_FORMAT,),
 )

@@ -1,7 +1,7 @@
 """XNNPACK, the CPU backend."""
 
 from passlight.backends.base import Backend
-from passlight.backends.xnnpack import graph, kernels, refusals
+from passlight.backends.xnnpack import graph, kernels, refusals, weights
 
 BACKEND = Backend(
     name="xnnpack",
@@ -14,5 +14,7 @@ BACKEND = Backend(
     logged_trait=graph.logged_trait,
     node_builder=graph.NODE_BUILDER,
     dump=graph.DUMP,
+    read_blob=weights.read_blob,
+    weight_writer=weights.WRITER,
     device_events=kernels.DEVICE_EVENTS,
 )

@@ -76,6 +76,13 @@ HINTS = (
         "Reshape to (-1, 1, 1, n) for a mean of the last n values, and take mean((2, 3), True).",
         "mean",
     ),
+    hint_for_code(
+        "shared_weight",
+        "A .ptd file holds equal weights once. Before lowering, call "
+        "delegate_external_constants_pass_unlifted(module := exported.module(), lambda _: "
+        "'weights') and export that module; then pass ExecutorchBackendConfig(external_constants="
+        "lambda _: 'weights').",
+    ),
     hint_for_code("keepdim", "Pass keepdim=True, then flatten."),
     hint_for_code(
         "softmax_dim", "Transpose that dimension to the end, take softmax(-1), and transpose back."

@@ -8,6 +8,7 @@ from passlight.backends.base import NodeBuilder
 from passlight.backends.registry import BACKENDS
 from passlight.events import Context, SpanDetails
 from passlight.graphs.replacements import Replacements
+from passlight.graphs.weights import weight_paths
 from passlight.probes.compile.steps import (
     BackendStep,
     Delegate,
@@ -64,7 +65,10 @@ def _watch_preprocess(tracing: Tracing, call: Call) -> Watch:
     )
     step.graph = step.snapshot(program)
     if step.graph is not None:
-        step.place_of = Replacements(step.graph).node_place
+        step.place_of, step.weight_paths = (
+            Replacements(step.graph).node_place,
+            weight_paths(program),
+        )
     with tracing.running(step):
         yield
         blob = getattr(call.result, "processed_bytes", None)

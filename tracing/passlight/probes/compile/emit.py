@@ -7,6 +7,7 @@ instruction is appended, by the instruction's identity, since control flow moves
 import weakref
 from typing import Any
 
+from passlight.backends.registry import BLOB_READERS
 from passlight.events import Context, SpanDetails
 from passlight.probes.compile.delegates import Delegates
 from passlight.probes.compile.stages import is_on_the_model
@@ -21,6 +22,8 @@ from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.readers import pte
+from passlight.readers.anatomy import dissect
+from passlight.readers.containers import Chunks
 
 
 class _LoneEmits(SessionState):
@@ -37,7 +40,12 @@ class _LoneEmits(SessionState):
         """
         call = Call(step.name, step.call.function, (), {})
         self.by_program_id[id(program)] = EmitStep(
-            step.name, step.kind, call, programs=step.programs, instructions=step.instructions
+            step.name,
+            step.kind,
+            call,
+            programs=step.programs,
+            instructions=step.instructions,
+            weights=step.weights,
         )
         weakref.finalize(program, self.by_program_id.pop, id(program), None)
 
@@ -86,6 +94,7 @@ def _watch_emit(tracing: Tracing, call: Call) -> Watch:
                 seen = (step.seen.get(id(each)) for each in plan.chains[0].instructions)
                 step.instructions[plan.name] = [found[1] if found else None for found in seen]
         step.seen.clear()
+        step.weight_paths.clear()
         if isinstance(step.parent, ToExecutorchStep):
             step.parent.emit = step
     if step.parent is None:
@@ -117,9 +126,11 @@ def _serializing(tracing: Tracing, call: Call, emit: EmitStep) -> Watch:
         yield
         if call.error is None:
             file = call.result[0] if isinstance(call.result, tuple) else call.result
-            chunks = pte.Chunks()
+            chunks = Chunks()
             file.write_to_file(chunks)
             program = step.program = pte.decode(chunks)
+            if tracing.wants("ops"):
+                step.anatomy = dissect(chunks, name, BLOB_READERS, lambda _: step.weights, True)
             details = SpanDetails(size_bytes=program.size, fingerprint=program.fingerprint)
             tracing.span_for(step).add(details)
 

@@ -17,6 +17,8 @@ from passlight.probes.compile.check_log import CheckLog
 from passlight.probes.compile.lowerings import LoweringState, Round
 from passlight.probes.core.steps import Step
 from passlight.readers import pte
+from passlight.readers.anatomy import Anatomy
+from passlight.store.parts import WeightName
 from passlight.store.sourcemap import DelegateNode
 
 Programs = Mapping[str, Any]
@@ -126,6 +128,8 @@ class Delegate:
     backend: str
     nodes: list[DelegateNode] = field(default_factory=list)
     """The nodes of the backend's own graph, where the backend lets us see them."""
+    weights: dict[str, WeightName] = field(default_factory=dict)
+    """By the key that it has stored each under."""
 
 
 @dataclass(frozen=True)
@@ -156,6 +160,9 @@ class PreprocessStep(BackendStep):
     """Gives the op and the model line of a node of the backend's finished fx graph."""
     backend_graph: Any = None
     """The backend's own graph, once it has been serialized."""
+    weight_paths: dict[str, str] = field(default_factory=dict)
+    stored_node: Any = None
+    """The node whose weight the backend is storing now."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -185,6 +192,10 @@ class EmitStep(Step):
     """By method. None stands for a move or a jump."""
     seen: dict[int, tuple[Any, Emitted]] = field(default_factory=dict)
     """Each instruction so far, by its id. Holding it keeps the id its own."""
+    weights: dict[str, WeightName] = field(default_factory=dict)
+    """The kernels' weights and the buffers, by their key."""
+    weight_paths: dict[int, tuple[Any, dict[str, str]]] = field(default_factory=dict)
+    """For each method's emitter, by its id."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -193,3 +204,13 @@ class SerializeStep(Step):
 
     emit: EmitStep
     program: pte.Program | None = None
+    anatomy: Anatomy | None = None
+    """All of the file, where the verbosity asks for sizes."""
+
+    @property
+    def weights(self) -> dict[str, WeightName]:
+        """The names of all of the program's weights, by their key."""
+        emitted = (each for method in self.emit.instructions.values() for each in method if each)
+        delegates = [each.delegate for each in emitted if each.delegate is not None]
+        stored = {key: name for each in reversed(delegates) for key, name in each.weights.items()}
+        return stored | self.emit.weights

@@ -1,0 +1,60 @@
+"""What the model calls a weight, and which op reads it.
+
+Quantizing and fusing replace a parameter with a tensor of a made-up name, such as `_frozen_param3`.
+That one is named after the module and the argument of the op that reads it, and marked as derived.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from passlight.compat.pytorch import schema_of
+from passlight.events import Place
+from passlight.graphs.ops import is_quantize_op, node_op
+
+_MADE_UP = re.compile(
+    r"(^|\.)(_frozen_param|_lifted_tensor|_prop_tensor|_tensor_constant|_scale_|_zero_point_|lifted_tensor_)"
+)
+_PARAMETRIZED = re.compile(r"parametrizations\.(\w+)\.original\d*")
+_PASSES_IT_ON = re.compile(
+    "prepack|view|permute|transpose|squeeze|expand|clone|to_copy|dim_order|\\.t_copy"
+)
+_REACH = 6
+
+
+def weight_paths(program: Any) -> dict[str, str]:
+    """Each of a program's parameters, buffers and constants: its path, by its placeholder."""
+    specs = program.graph_signature.input_specs
+    return {spec.arg.name: spec.target for spec in specs if spec.target}
+
+
+def _reader(node: Any) -> tuple[Any, str]:
+    """The op that does something with this weight, and the name of that argument."""
+    role = ""
+    for _ in range(_REACH):
+        user = next((each for each in node.users if each.op == "call_function"), None)
+        if user is None:
+            break
+        names = (each.name for each in getattr(schema_of(user.target), "arguments", ()))
+        taken = next((name for name, arg in zip(names, user.args, strict=False) if arg is node), "")
+        op = node_op(user)
+        if op and not is_quantize_op(op) and not _PASSES_IT_ON.search(op):
+            return user, f"{taken}.{role}" if role else taken
+        role = role or (taken if taken.startswith(("scale", "zero")) else "")
+        node = user
+    return node, role
+
+
+def describe_weight(
+    node: Any, paths: dict[str, str], place_of: Callable[[Any], Place]
+) -> tuple[str | None, bool, Place]:
+    """Its name, whether that is derived, and the place of its reader. `node` may dequantize it."""
+    while node.op == "call_function" and node.all_input_nodes:
+        node = node.all_input_nodes[0]
+    reader, argument = _reader(node)
+    place, path = place_of(reader), paths.get(node.name)
+    if path is not None and not _MADE_UP.search(path):
+        return _PARAMETRIZED.sub(r"\1", path), False, place
+    if place.module is None or not re.match("weight|bias|mat2", argument):
+        return path, False, place
+    return f"{place.module}.{argument.replace('mat2', 'weight')}", True, place

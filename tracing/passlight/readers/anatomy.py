@@ -1,0 +1,77 @@
+"""All that a program's file says of itself, read once and kept as plain data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from passlight.readers import containers, plans, pte, storage
+from passlight.readers.containers import Source
+from passlight.readers.plans import BlobReader, Plan
+from passlight.store.parts import FilePart, WeightName
+
+NamesFor = Callable[[pte.Program | None], Mapping[str, WeightName]]
+"""Gives the names of a program's weights by their keys, as far as anyone knows them."""
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """A `.pte`, a `.bpte` or a `.ptd` file."""
+
+    size: int
+    program: pte.Program | None
+    """None for a file of weights."""
+    plans: Sequence[Plan]
+    parts: Sequence[FilePart]
+    names: Mapping[str, WeightName]
+    external: Mapping[str, int]
+    """The bytes of each weight that must come from a `.ptd` file, by its key."""
+    keys: Sequence[str]
+    """The keys of the named data that the file holds."""
+    constants: Mapping[str, Sequence[object]]
+    """What each method returns that takes nothing and computes nothing."""
+    test_cases: Mapping[str, int]
+    """How many a bundle has for each method."""
+
+
+def _returned(file: containers.Container, plan: Plan) -> list[object]:
+    values = [plan.values[index] for index in plan.outputs]
+    return [
+        plans.small_constant(file, each) or each if isinstance(each, pte.Tensor) else each
+        for each in values
+    ]
+
+
+def dissect(
+    source: Source,
+    name: str,
+    readers: Mapping[str, BlobReader],
+    names_for: NamesFor,
+    find_duplicates: bool,
+) -> Anatomy:
+    """Raises InputError, which calls the file `name`. Only finding duplicates reads weights."""
+    with containers.corruption_in(name):
+        file = containers.open_container(source, name, allow_weights=True)
+        program = pte.program_in(file) if file.is_program else None
+        found = plans.plans_in(file, readers) if file.is_program else []
+        names = names_for(program)
+        extents = storage.extents_of(file, found, names)
+        parts = (
+            storage.with_duplicates(source, extents)
+            if find_duplicates
+            else [e.part for e in extents]
+        )
+        suites = file.bundle["method_test_suites"] if file.bundle else ()
+        return Anatomy(
+            len(source),
+            program,
+            found,
+            parts,
+            names,
+            storage.external_weights(file, found),
+            [each["key"] for each in file.root["named_data"]],
+            {
+                plan.name: _returned(file, plan)
+                for plan in found
+                if not plan.steps and not plan.inputs
+            },
+            {suite["method_name"]: len(suite["test_cases"]) for suite in suites},
+        )

@@ -1,0 +1,193 @@
+"""A method's values, and which instruction reads and writes each: all that `pte` leaves unread."""
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from passlight.readers import pte, schemas
+from passlight.readers.containers import Container
+from passlight.readers.flatbuffers import Corrupt, Table
+from passlight.readers.pte import Tensor
+
+Value = Tensor | int | float | bool | str | tuple[object, ...] | None
+_SCALAR_FIELDS = {
+    "Int": "int_val",
+    "Bool": "bool_val",
+    "Double": "double_val",
+    "String": "string_val",
+}
+_TENSOR_LISTS = ("TensorList", "OptionalTensorList")
+_ELEMENT_CODES = {"int64": "q", "int32": "i", "float32": "f", "float64": "d", "bool": "?"}
+_MOST_ELEMENTS = 16
+
+
+@dataclass(frozen=True)
+class BlobWeight:
+    """A weight that a delegate's graph refers to: by its key, or by its place in the blob."""
+
+    key: str
+    offset: int
+    size: int
+    dtype: str | None = None
+    sizes: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Blob:
+    """What a backend can tell of one of its delegates from the bytes alone."""
+
+    weights: Sequence[BlobWeight] = ()
+    outputs: int = 1
+
+
+BlobReader = Callable[[Callable[[int, int], bytes]], Blob]
+"""Is given a function that reads so many bytes at an offset in the blob. Raises Corrupt."""
+
+
+@dataclass(frozen=True)
+class DelegateBlob:
+    """One of a method's delegates, and where its bytes lie in the file."""
+
+    backend: str
+    start: int
+    size: int
+    contents: Blob
+
+
+@dataclass(frozen=True)
+class Step:
+    """The tensors, by their index among the values, that one instruction reads and writes."""
+
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One method in full."""
+
+    name: str
+    values: Sequence[Value]
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+    steps: Sequence[Step]
+    delegates: Sequence[DelegateBlob]
+
+    @property
+    def tensors(self) -> dict[int, Tensor]:
+        """The values that are tensors, by index."""
+        return {index: each for index, each in enumerate(self.values) if isinstance(each, Tensor)}
+
+    @property
+    def state(self) -> dict[int, Tensor]:
+        """The buffers that outlast a call. Emit lists them ahead of the inputs."""
+        first_input = min(self.inputs, default=0)
+        return {
+            index: each
+            for index, each in self.tensors.items()
+            if each.planned_at and index not in self.inputs
+            if index < first_input or each.name or each.buffer
+        }
+
+
+def _value(member: Table | None, members: Sequence[Table | None]) -> Value:
+    if member is None or member.kind == "Null":
+        return None
+    if member.kind == "Tensor":
+        return pte.tensor_in(member)
+    if member.kind in _SCALAR_FIELDS:
+        scalar: Value = member[_SCALAR_FIELDS[member.kind]]
+        return bool(scalar) if member.kind == "Bool" else scalar
+    if member.kind == "IntList":
+        # Its items are the indexes of other values.
+        items = (members[index] for index in member["items"])
+        return tuple(each["int_val"] if each and each.kind == "Int" else None for each in items)
+    return tuple(member["items"])
+
+
+def _delegate(file: Container, entry: Table, readers: Mapping[str, BlobReader]) -> DelegateBlob:
+    backend, reference = entry["id"], entry["processed"]
+    if reference["location"] == schemas.IN_SEGMENT:
+        start, size = file.segments[reference["index"]]
+    else:
+        start, size = file.root["backend_delegate_data"][reference["index"]].span("data")
+
+    def read(offset: int, count: int) -> bytes:
+        if offset + count > size:
+            raise Corrupt(f"a delegate of {backend} is shorter than it says")
+        return file.source[start + offset : start + offset + count]
+
+    return DelegateBlob(
+        backend, start, size, readers[backend](read) if backend in readers else Blob()
+    )
+
+
+def _step(
+    call: Table | None, members: Sequence[Table | None], delegates: Sequence[DelegateBlob]
+) -> Step:
+    def tensors(indexes: Sequence[int]) -> tuple[int, ...]:
+        found: list[int] = []
+        for index, member in ((index, members[index]) for index in indexes):
+            if member is not None and member.kind in _TENSOR_LISTS:
+                found += [item for item in member["items"] if 0 <= item < len(members)]
+            elif member is not None and member.kind == "Tensor":
+                found.append(index)
+        return tuple(dict.fromkeys(found))
+
+    if call is not None and call.kind == "MoveCall":
+        return Step(tensors([call["move_from"]]), tensors([call["move_to"]]))
+    if call is None or call.kind not in ("KernelCall", "DelegateCall"):
+        return Step((), ())
+    # A kernel's last argument is what it returns, which repeats its outputs.
+    args, count = call["args"], 1
+    if call.kind == "DelegateCall":
+        count = delegates[call["delegate_index"]].contents.outputs
+    writes = tensors(args[len(args) - count :])
+    return Step(tuple(each for each in tensors(args) if each not in writes), writes)
+
+
+def plans_in(file: Container, readers: Mapping[str, BlobReader]) -> list[Plan]:
+    """Every method. `readers` are by backend. Call it under `corruption_in`."""
+    plans = []
+    for plan in file.root["execution_plan"]:
+        members = [each["val"] for each in plan["values"]]
+        delegates = [_delegate(file, entry, readers) for entry in plan["delegates"]]
+        inputs, outputs = plan["inputs"], plan["outputs"]
+        if not all(0 <= index < len(members) for index in (*inputs, *outputs)):
+            raise Corrupt("an index leads nowhere")
+        steps = [_step(call, members, delegates) for call in pte.calls_in(plan)]
+        values = [_value(member, members) for member in members]
+        plans.append(Plan(plan["name"], values, inputs, outputs, steps, delegates))
+    return plans
+
+
+def stored_at(file: Container, tensor: Tensor) -> int | None:
+    """Where a constant's values, or a buffer's first ones, lie in the file."""
+    if not tensor.buffer or tensor.is_external:
+        return None
+    if tensor.planned_at is not None:
+        table = file.root["mutable_data_segments"][tensor.mutable_segment]
+    else:
+        table = file.root["constant_segment"]
+    start, count = table.span("offsets") if table is not None else (0, 0)
+    if not count:
+        return int(file.root["constant_buffer"][tensor.buffer].span("storage")[0])
+    if tensor.buffer >= count:
+        raise Corrupt("an index leads nowhere")
+    offset = table.buffer.number("ulong", start + 8 * tensor.buffer)
+    segment_start, size = file.segments[table["segment_index"]]
+    if offset + tensor.nbytes > size:
+        raise Corrupt("a weight runs past the end of its segment")
+    return int(segment_start + offset)
+
+
+def small_constant(file: Container, tensor: Tensor) -> list[object] | None:
+    """The elements of a stored tensor that has only a few."""
+    code, at = _ELEMENT_CODES.get(tensor.dtype or ""), stored_at(file, tensor)
+    if (
+        code is None
+        or at is None
+        or (count := tensor.nbytes // struct.calcsize(code)) > _MOST_ELEMENTS
+    ):
+        return None
+    return list(struct.unpack(f"<{count}{code}", file.source[at : at + tensor.nbytes]))

@@ -1,0 +1,185 @@
+"""Accounts for every byte of a program's file, and finds the weights that it holds twice.
+
+The parts nest: a weight may lie in a delegate's blob, and that in the flatbuffer. So each claims
+its bytes in turn, the innermost first, and gets those that are still free. What nobody claims is
+padding. The rows therefore add up to the file's size, whatever the file says of itself.
+"""
+
+import bisect
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from passlight.readers import schemas
+from passlight.readers.containers import Container, Source
+from passlight.readers.plans import Plan, stored_at
+from passlight.store.parts import FilePart, WeightName, state_key
+
+_LEAST_DUPLICATE = 1024
+_SAMPLE, _BLOCK = 64, 1 << 22
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A part, and where it begins."""
+
+    start: int
+    part: FilePart
+
+
+class _Claims:
+    """The bytes that are taken, as sorted edges of stretches that do not touch."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._edges: list[int] = []
+
+    def take(self, start: int, count: int) -> int:
+        """Claims these bytes, and says how many of them were free."""
+        start, end = min(start, self._size), min(start + count, self._size)
+        if start >= end:
+            return 0
+        low, high = bisect.bisect_left(self._edges, start), bisect.bisect_right(self._edges, end)
+        # An odd index lies inside a stretch, which then supplies that edge.
+        inside, edges = self._edges[low:high], []
+        if low % 2:
+            inside.insert(0, start)
+        else:
+            edges.append(start)
+        (inside if high % 2 else edges).append(end)
+        self._edges[low:high] = edges
+        return end - start - (sum(inside[1::2]) - sum(inside[::2]))
+
+
+def _named_segments(file: Container) -> dict[str, tuple[int, int]]:
+    return {each["key"]: file.segments[each["segment_index"]] for each in file.root["named_data"]}
+
+
+def _kernels_weights(file: Container, plan: Plan) -> Iterator[Extent]:
+    # A view of a weight has the weight's buffer, and never more of it.
+    for tensor in sorted(plan.tensors.values(), key=lambda each: -each.nbytes):
+        if (start := stored_at(file, tensor)) is not None:
+            planned = tensor.planned_at
+            part = FilePart(
+                kind="state" if planned else "weight",
+                bytes=tensor.nbytes,
+                key=state_key(plan.name, planned) if planned else f"constant {tensor.buffer}",
+                name=tensor.name or None,
+                dtype=tensor.dtype,
+                sizes=tensor.sizes,
+                method=plan.name,
+            )
+            yield Extent(start, part)
+
+
+def _delegates_weights(plan: Plan, named: Mapping[str, tuple[int, int]]) -> Iterator[Extent]:
+    for index, delegate in enumerate(plan.delegates):
+        for weight in delegate.contents.weights:
+            if weight.key and weight.key not in named:
+                continue
+            start, size = (
+                named[weight.key] if weight.key else (delegate.start + weight.offset, weight.size)
+            )
+            part = FilePart(
+                kind="weight",
+                bytes=size,
+                key=weight.key or f"{plan.name} delegate {index} offset {weight.offset}",
+                dtype=weight.dtype,
+                sizes=weight.sizes,
+                method=plan.name,
+                backend=delegate.backend,
+                delegate_index=index,
+            )
+            yield Extent(start, part)
+
+
+def _named_data(file: Container) -> Iterator[Extent]:
+    for entry in file.root["named_data"]:
+        start, size = file.segments[entry["segment_index"]]
+        part = FilePart(kind="weight", bytes=size, key=entry["key"])
+        if not file.is_program and (layout := entry["tensor_layout"]) is not None:
+            dtype = schemas.DTYPES.get(layout["scalar_type"], (None, 0))[0]
+            part = replace(part, name=entry["key"], dtype=dtype, sizes=layout["sizes"])
+        yield Extent(start, part)
+
+
+def _claimants(file: Container, plans: Sequence[Plan]) -> Iterator[Extent]:
+    named, buffer = _named_segments(file), file.root.buffer
+    for plan in plans:
+        yield from _kernels_weights(file, plan)
+    for plan in plans:
+        yield from _delegates_weights(plan, named)
+    yield from _named_data(file)
+    for plan in plans:
+        for index, each in enumerate(plan.delegates):
+            name = f"{plan.name} delegate {index}"
+            part = FilePart(kind="delegate", bytes=each.size, name=name, method=plan.name)
+            yield Extent(each.start, replace(part, backend=each.backend, delegate_index=index))
+    yield Extent(buffer.start, FilePart(kind="instructions", bytes=buffer.end - buffer.start))
+    yield Extent(buffer.start, FilePart(kind="padding", bytes=file.end - buffer.start))
+    yield Extent(0, FilePart(kind="tests", bytes=len(file.source)))
+
+
+def extents_of(
+    file: Container, plans: Sequence[Plan], names: Mapping[str, WeightName]
+) -> list[Extent]:
+    """Every part that has bytes of its own. Call it under `corruption_in`."""
+    claims, found = _Claims(len(file.source)), []
+    for extent in _claimants(file, plans):
+        if own := claims.take(extent.start, extent.part.bytes):
+            part = replace(extent.part, bytes=own)
+            if (known := names.get(part.key or "")) is not None:
+                part = replace(
+                    part, name=known.name or part.name, name_from=known.name_from, place=known.place
+                )
+            found.append(Extent(extent.start, part))
+    return found
+
+
+def external_weights(file: Container, plans: Sequence[Plan]) -> dict[str, int]:
+    """The bytes of each weight that the program leaves to a `.ptd` file, by its key."""
+    named, found = _named_segments(file), dict[str, int]()
+    for plan in plans:
+        found |= {each.name: each.nbytes for each in plan.tensors.values() if each.is_external}
+        weights = (weight for each in plan.delegates for weight in each.contents.weights)
+        found |= {each.key: each.size for each in weights if each.key and each.key not in named}
+    return found
+
+
+def _sample(source: Source, extent: Extent) -> bytes:
+    starts = (extent.start + (extent.part.bytes - _SAMPLE) * third // 2 for third in range(3))
+    return b"".join(source[start : start + _SAMPLE] for start in starts)
+
+
+def _digest(source: Source, extent: Extent) -> bytes:
+    digest, end = hashlib.sha256(), extent.start + extent.part.bytes
+    for start in range(extent.start, end, _BLOCK):
+        digest.update(source[start : min(end, start + _BLOCK)])
+    return digest.digest()
+
+
+def with_duplicates(source: Source, extents: Sequence[Extent]) -> list[FilePart]:
+    """The parts, where each later copy of a weight names the first.
+
+    Only weights whose size and samples agree are read whole. A parameter that a backend has laid
+    out in another order is known by its name.
+    """
+    alike = defaultdict(list)
+    for index, extent in enumerate(extents):
+        if extent.part.kind == "weight" and extent.part.bytes >= _LEAST_DUPLICATE:
+            alike[extent.part.bytes, _sample(source, extent)].append(index)
+    parts = [extent.part for extent in extents]
+    firsts: dict[object, int] = {}
+    compared = {index for indexes in alike.values() if len(indexes) > 1 for index in indexes}
+    for index in sorted(index for indexes in alike.values() for index in indexes):
+        part, identities = parts[index], list[object]()
+        if index in compared:
+            identities.append(_digest(source, extents[index]))
+        if part.name and not part.name_from and part.sizes:
+            identities.append((part.name, part.bytes, tuple(sorted(part.sizes))))
+        if (
+            first := min((firsts.setdefault(each, index) for each in identities), default=index)
+        ) < index:
+            parts[index] = replace(part, duplicate_of=parts[first].label)
+    return parts

@@ -1,0 +1,208 @@
+"""One screen on a program's file: what it takes and gives, and what a runtime needs for it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from passlight import text
+from passlight.backends.registry import backend_named
+from passlight.graphs.sizes import DynamicSize
+from passlight.graphs.tensors import layout_name
+from passlight.readers.anatomy import Anatomy
+from passlight.readers.plans import Plan
+from passlight.readers.pte import Program, Tensor
+from passlight.reports.page import line
+from passlight.reports.size import Size
+from passlight.reports.tables import Row, Table
+from passlight.store.parts import state_key
+from passlight.store.sourcemap import SourceMap
+
+_BUILT_IN = "built into every runtime"
+_PORTABLE = "portable_ops_lib, if ExecuTorch has a kernel for each"
+_LIBRARIES = {
+    "executorch_prim": _BUILT_IN,
+    "aten": _PORTABLE,
+    "dim_order_ops": _PORTABLE,
+    "quantized_decomposed": "quantized_ops_lib, -DEXECUTORCH_BUILD_KERNELS_QUANTIZED=ON",
+    "llama": "custom_ops, -DEXECUTORCH_BUILD_KERNELS_LLM=ON",
+    "torchao": "torchao's kernels, -DEXECUTORCH_BUILD_KERNELS_TORCHAO=ON",
+}
+_PRIMITIVES = ("aten::sym_", "aten::_local_scalar_dense")
+_COLUMNS = [
+    "section",
+    "method",
+    "name",
+    "value",
+    "dtype",
+    "sizes",
+    "dynamic",
+    "layout",
+    "bytes",
+    "needs",
+]
+_MOST = {"input": 6, "output": 4, "state": 2, "weight": 4, "constant": 12, "kernel": 12}
+"""How many rows of each section fit the screen, for each method or library."""
+
+
+def library_of(operator: str) -> str:
+    """What brings a kernel into a runtime."""
+    if operator.startswith(_PRIMITIVES):
+        return _BUILT_IN
+    return _LIBRARIES.get(operator.partition("::")[0], "a library of your own")
+
+
+def operators(program: Program, method: str | None = None) -> list[str]:
+    """The kernels that the program calls, as `EXECUTORCH_SELECT_OPS_LIST` names them."""
+    methods = (each for name, each in program.methods.items() if method in (None, name))
+    return sorted({operator for each in methods for operator in each.operators})
+
+
+def _described(value: object, sizes: Sequence[DynamicSize] = ()) -> Row:
+    if not isinstance(value, Tensor):
+        return {"value": repr(value)}
+    known = {each.dim: each for each in sizes}
+    dims = [
+        f"{each.low * each.scale + each.offset}..{size}" if (each := known.get(dim)) else str(size)
+        for dim, size in enumerate(value.sizes)
+    ]
+    layout, words = layout_name(value.dim_order), f"{value.dtype}[{', '.join(dims)}]"
+    if value.dynamic and not known:
+        words += " at most"
+    return {
+        "value": words if layout == "contiguous" else f"{words} {layout}",
+        "dtype": value.dtype,
+        "sizes": list(value.sizes),
+        "dynamic": value.dynamic,
+        "layout": layout,
+        "bytes": value.nbytes,
+    }
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A file, with what its source map and its neighbours add."""
+
+    name: str
+    anatomy: Anatomy
+    source_map: SourceMap | None
+    data_files: Mapping[str, int]
+    """The `.ptd` files beside it, each with how many of its external weights that one has."""
+
+    def _method_rows(self, plan: Plan, arenas: Sequence[int]) -> Iterator[Row]:
+        sizes = self.source_map.dynamic_sizes.get(plan.name, ()) if self.source_map else ()
+        for position, index in enumerate(plan.inputs):
+            own = [each for each in sizes if each.input == position]
+            yield {"section": "input", "name": str(position), **_described(plan.values[index], own)}
+        for position, index in enumerate(plan.outputs):
+            yield {"section": "output", "name": str(position), **_described(plan.values[index])}
+        for number, size in enumerate(arenas, 1):
+            yield {"section": "arena", "name": str(number), "value": text.size(size), "bytes": size}
+        for tensor in sorted(plan.state.values(), key=lambda each: -each.nbytes):
+            known = self.anatomy.names.get(state_key(plan.name, tensor.planned_at or (0, 0)))
+            name = tensor.name or (known.name if known else None)
+            yield {"section": "state", "name": name, **_described(tensor)}
+
+    def _program_rows(self, program: Program) -> Iterator[Row]:
+        for plan in self.anatomy.plans:
+            if (values := self.anatomy.constants.get(plan.name)) is not None:
+                words = ", ".join(_described(each)["value"] for each in values)
+                yield {
+                    "section": "constant",
+                    "method": plan.name,
+                    "name": plan.name,
+                    "value": words,
+                }
+            else:
+                rows = self._method_rows(plan, program.methods[plan.name].arenas)
+                yield from (row | {"method": plan.name} for row in rows)
+        calls = sum((each.delegates() for each in program.methods.values()), Counter[str]())
+        for backend, count in calls.items():
+            option = backend_named(backend).build_option
+            needs = f"-D{option}=ON" if option else "its own library"
+            yield {
+                "section": "backend",
+                "name": backend,
+                "value": text.plural(count, "call"),
+                "needs": needs,
+            }
+        for operator in operators(program):
+            yield {"section": "kernel", "name": operator, "needs": library_of(operator)}
+
+    def _data_row(self) -> Row:
+        external = self.anatomy.external
+        written = (
+            [name for each in self.source_map.demands.values() for name in each.data_files]
+            if self.source_map
+            else []
+        )
+        files = list(self.data_files) or list(dict.fromkeys(written))
+        lacking = len(external) - sum(self.data_files.values())
+        words = f"{text.plural(len(external), 'weight')} ({text.size(sum(external.values()))})"
+        if lacking > 0:
+            words += f"; {lacking} are in no file beside it"
+        name = text.some(files, 3) or "a .ptd file"
+        return {
+            "section": "data",
+            "name": name,
+            "value": words,
+            "bytes": sum(external.values()),
+            "needs": "data_path",
+        }
+
+    def rows(self) -> list[Row]:
+        """Every fact, one a row."""
+        anatomy = self.anatomy
+        rows = list(self._program_rows(anatomy.program)) if anatomy.program else []
+        if anatomy.external:
+            rows.append(self._data_row())
+        for method, count in anatomy.test_cases.items():
+            rows.append({"section": "tests", "name": method, "value": text.plural(count, "case")})
+        weights = (each for each in anatomy.parts if each.kind == "weight")
+        for part in sorted(weights, key=lambda each: -each.bytes):
+            shape = f" {part.dtype}{list(part.sizes)}" if part.sizes is not None else ""
+            row = {"section": "weight", "name": part.name, "value": text.size(part.bytes) + shape}
+            rows.append(row | {"dtype": part.dtype, "sizes": part.sizes, "bytes": part.bytes})
+        return rows
+
+    def table(self) -> Table:
+        """The rows, for programs."""
+        return Table(_COLUMNS, self.rows(), ["section", "method", "name", "value", "needs"])
+
+    def lines(self, everything: bool) -> list[Text]:
+        """The screen. Each section shows its first few rows, unless `everything` is asked for."""
+        groups = defaultdict(list)
+        for row in self.rows():
+            is_methods = row["section"] in ("input", "output", "arena", "state")
+            groups[row["method"] if is_methods else None, row["section"], row.get("needs")].append(
+                row
+            )
+        lines = [line((self.name, "bold"), f"  {Size(self.anatomy.parts).headline}", width=None)]
+        last_method = None
+        for (method, section, needs), rows in groups.items():
+            if method not in (None, last_method):
+                lines.append(line((method, "bold")))
+            last_method, indent = method, "  " if method is not None else ""
+            most = len(rows) if everything else _MOST.get(section, len(rows))
+            for index, words in enumerate(_worded(section, rows, most, needs)):
+                label = "" if index else section
+                lines.append(line((f"{indent}{label}".ljust(10), "dim"), words, width=None))
+        return lines
+
+
+def _worded(section: str, rows: Sequence[Row], most: int, needs: str | None) -> list[str]:
+    if section == "kernel":
+        return [f"{needs}: {text.some((row['name'] for row in rows), most)}"]
+    if section == "constant":
+        return [
+            text.some((f"{row['name']} = {text.shorten(row['value'], 40)}" for row in rows), most)
+        ]
+    if section == "arena":
+        return [" + ".join(row["value"] for row in rows)]
+    cells = ((row.get("name"), row["value"], needs) for row in rows[:most])
+    worded = ["  ".join(filter(None, each)) for each in cells]
+    if len(rows) > most:
+        rest = text.size(sum(row.get("bytes", 0) for row in rows[most:]))
+        worded.append(f"and {len(rows) - most:,} more, of {rest}")
+    return worded
