@@ -31,7 +31,7 @@ for _command in (
         compiling.memory,
     ),
     *(profiling.profile, profiling.ingest, sharing.send, sharing.diff, sharing.report),
-    *(programs.inspect, programs.size),
+    *(programs.inspect, programs.size, profiling.annotate),
     housekeeping.runs,
     launching.doctor,
 ):

@@ -11,6 +11,7 @@ from passlight.cli.options import (
     Everything,
     Map,
     Method,
+    RunPath,
     TableFormat,
     load_settings,
     open_run,
@@ -19,7 +20,7 @@ from passlight.cli.options import (
 from passlight.errors import InputError
 from passlight.events import OpTiming
 from passlight.readers import pte
-from passlight.reports import tables
+from passlight.reports import page, tables
 from passlight.reports.tables import Format
 from passlight.store import sourcemap
 from passlight.store.runs import Run
@@ -158,3 +159,26 @@ def ingest(
     delivered = session.close()
     print(text.path(folder))
     raise typer.Exit(0 if delivered else 1)
+
+
+def annotate(
+    run: RunPath = None,
+    method: Method = None,
+    shape: Annotated[
+        str | None, typer.Option(help="Only calls of this input shape, as 1x256.")
+    ] = None,
+    form: TableFormat = Format.TABLE,
+    everything: Everything = False,
+) -> None:
+    """The model's source, with time, fallbacks, bytes and errors beside each line."""
+    from passlight.reports.annotations import Annotations
+    from passlight.reports.listings import annotated_page, annotated_table
+    from passlight.reports.why import Findings
+
+    found = Findings.about(open_run(run), method)
+    if shape is not None:
+        found = dataclasses.replace(found, time=found.time.only_shape(shape))
+    if form is Format.TABLE:
+        page.show(annotated_page(Annotations.of(found), everything))
+    else:
+        tables.write(annotated_table(Annotations.of(found)), form)

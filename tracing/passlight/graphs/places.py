@@ -10,6 +10,7 @@ from passlight.events import Place
 from passlight.graphs.ops import is_quantize_op, is_wrapper, node_op, target_name
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (.*)(?:\n {2,}(?!\s*File ")(.+))?')
+_STACK_ENTRY = re.compile(r"(.+):(\d{1,9}) in (.*)")
 _MOVES_DATA = re.compile("view|copy|clone|getitem")
 _MOST_FRAMES = 12
 # Matched by shape, not against this machine's folders: a program may be exported elsewhere.
@@ -82,6 +83,17 @@ def innermost(frames: Iterable[Frame]) -> Place:
         model_code=(own[-1].code or "").strip() or None,
         model_stack=stack if len(stack) > 1 else None,
     )
+
+
+def frames_of(place: Place) -> list[Frame]:
+    """The frames that led to a place, outermost first. The last is its own line, if it has one."""
+    if place.model_file is None or place.model_line is None:
+        return []
+    found = filter(None, map(_STACK_ENTRY.fullmatch, place.model_stack or ()))
+    frames = [Frame(each[1], int(each[2]), each[3], None) for each in found]
+    is_listed = frames and frames[-1][:2] == (place.model_file, place.model_line)
+    function = frames.pop().function if is_listed else ""
+    return [*frames, Frame(place.model_file, place.model_line, function, place.model_code)]
 
 
 def _frames_in(text: str) -> list[Frame]:

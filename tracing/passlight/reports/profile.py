@@ -10,7 +10,7 @@ from passlight.errors import InputError, nearest
 from passlight.events import Durations, OpTiming
 from passlight.reports import coverage
 from passlight.reports.blocks import caller_notes
-from passlight.reports.runtime import OpTime, RunTime, merged, method_id
+from passlight.reports.runtime import OpTime, RunTime, merged
 from passlight.reports.tables import Row, Table
 from passlight.store.runs import Run
 
@@ -66,12 +66,10 @@ def _figures(ops: list[OpTime], time: RunTime, run_ns: int) -> Row:
         row = _spread(merged([each.timing for each in ops]))
     elif not any(each.shape and each.timing.shape_ns for each in ops):
         row = {"calls": sum(each.timing.calls for each in ops)}
-    ran_in = {(method_id(each.timing), each.shape) for each in ops}
-    calls = sum(each.timed_calls for each in time.methods if (each.id, each.shape) in ran_in)
     return row | {
         "total_ns": total,
         "share": total / run_ns if run_ns else 0.0,
-        "per_call_ns": round(total / calls) if calls else None,
+        "per_call_ns": time.per_call_ns(ops),
     }
 
 

@@ -160,6 +160,12 @@ class RunTime:
         """The time of all ops, with nothing counted twice. Shares of run time are of this."""
         return sum(each.ns for each in self.ops)
 
+    def per_call_ns(self, ops: Sequence[OpTime]) -> int | None:
+        """The mean time of these ops in one call of the methods that they ran in."""
+        ran_in = {(method_id(each.timing), each.shape) for each in ops}
+        calls = sum(each.timed_calls for each in self.methods if (each.id, each.shape) in ran_in)
+        return round(sum(each.ns for each in ops) / calls) if calls else None
+
     @property
     def latencies(self) -> list[Latency]:
         """Each method, or each of its shapes where it has several: no median is of a mixture."""

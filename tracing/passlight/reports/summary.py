@@ -154,7 +154,7 @@ def _next_commands(found: Findings, has_passes: bool) -> list[str]:
     if found.accuracy.compared:
         commands.append("numerics")
     if any(each.timing.place.model_line for each in found.time.ops):
-        commands.append("profile --by line")
+        commands.append("annotate")
     elif found.time.ops or found.time.methods:
         commands.append("profile")
     elif has_passes:

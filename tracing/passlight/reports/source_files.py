@@ -1,0 +1,98 @@
+"""The model's source files, as they are now, and whether they are still what a run saw.
+
+A run records the text of each line that made an op, and the function of each line that called one.
+A file is only shown if all of those still hold, since figures beside the wrong code would mislead.
+"""
+
+import ast
+import os
+import tokenize
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from passlight import text
+from passlight.graphs.places import Frame
+
+MAX_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function of the model. `first` is its `def` line, and is 0 where the file is not shown."""
+
+    name: str
+    first: int = 0
+    last: int = 0
+
+
+def _functions(node: ast.AST, prefix: str = "") -> Iterator[Function]:
+    """Outer functions come before the ones inside them."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield Function(prefix + child.name, child.lineno, child.end_lineno or child.lineno)
+        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield from _functions(child, f"{prefix}{child.name}.")
+        elif isinstance(child, ast.stmt | ast.excepthandler | ast.match_case):
+            yield from _functions(child, prefix)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A file's lines and functions. It has neither if it cannot be shown, and `note` says why."""
+
+    lines: Sequence[str] = ()
+    functions: Sequence[Function] = ()
+    note: str | None = None
+
+    @classmethod
+    def read(cls, path: str, recorded: Iterable[Frame], recorded_at: float) -> "SourceFile":
+        """Reads the file, and checks it against the frames that a run recorded by that time."""
+        name = os.path.basename(path)
+        if not os.path.isfile(path):
+            return cls._withheld(name, "is not on this machine")
+        try:
+            found = cls._parsed(path)
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            return cls(
+                note=f"{name} cannot be read as Python, so only its recorded lines are shown."
+            )
+        frames = list(recorded)
+        if not all(map(found._still_has, frames)):
+            return cls(
+                note=f"{name} has changed since the run, so only its recorded lines are shown."
+            )
+        if os.path.getmtime(path) > recorded_at and not all(frame.code for frame in frames):
+            note = f"{name} was saved after the run, so lines that only call others may have moved."
+            return cls(found.lines, found.functions, note)
+        return found
+
+    @classmethod
+    def _withheld(cls, name: str, why: str) -> "SourceFile":
+        return cls(note=f"{name} {why}, so only its recorded lines are shown.")
+
+    @classmethod
+    def _parsed(cls, path: str) -> "SourceFile":
+        if os.path.getsize(path) > MAX_BYTES:
+            raise ValueError(f"larger than {text.size(MAX_BYTES)}")
+        with tokenize.open(path) as file, warnings.catch_warnings(action="ignore"):
+            source = file.read()
+            return cls(source.split("\n"), list(_functions(ast.parse(source))))
+
+    def _still_has(self, frame: Frame) -> bool:
+        if frame.line is None or not 0 < frame.line <= len(self.lines):
+            return False
+        if frame.code:
+            recorded, now = frame.code.split("\n")[0].strip(), self.lines[frame.line - 1].strip()
+            return now.startswith(recorded[:-1]) if recorded.endswith("…") else now == recorded
+        # A lambda or a comprehension has a frame of its own, inside some function.
+        if not frame.function.isidentifier():
+            return True
+        return self.function_at(frame).name.rpartition(".")[2] == frame.function
+
+    def function_at(self, frame: Frame) -> Function:
+        """The innermost function that holds the frame's line."""
+        if not self.lines:
+            return Function(frame.function)
+        holding = [each for each in self.functions if each.first <= (frame.line or 0) <= each.last]
+        return holding[-1] if holding else Function("<module>", 0, len(self.lines))
