@@ -12,7 +12,7 @@ from passlight.graphs.ops import is_quantize_op, is_wrapper, node_op, target_nam
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (.*)(?:\n {2,}(?!\s*File ")(.+))?')
 _STACK_ENTRY = re.compile(r"(.+):(\d{1,9}) in (.*)")
 _MOVES_DATA = re.compile("view|copy|clone|getitem")
-_MOST_FRAMES = 12
+_MOST_FRAMES = 40
 # Matched by shape, not against this machine's folders: a program may be exported elsewhere.
 _FRAMEWORK = re.compile(
     r"^<eval_with_key|^<frozen "

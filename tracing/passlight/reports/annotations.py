@@ -49,6 +49,11 @@ class LineFacts:
         return sum(each.ns for each in self.own_ops)
 
     @property
+    def is_own(self) -> bool:
+        """Whether the line makes an op itself, and does not only call others."""
+        return bool(self.runs_in or self.own_bytes or self.mismatches or self.sites)
+
+    @property
     def sqnr_db(self) -> float | None:
         """How close the output stays under its worst mismatch or quantization site."""
         figures = [each.sqnr_db for each in self.mismatches]

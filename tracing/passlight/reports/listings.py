@@ -54,6 +54,9 @@ def _matters(view: Annotations, facts: LineFacts) -> bool:
 
 
 def _key_lines(view: Annotations, function: AnnotatedFunction) -> list[LineFacts]:
+    """None of a function that only hands its call on, as decorators do."""
+    if len(function.lines) == 1 and not function.lines[0].is_own:
+        return []
     lines = [each for each in function.lines if _matters(view, each)]
     lines.sort(key=lambda f: (len(f.mismatches), f.ns, len(f.fallbacks), f.bytes), reverse=True)
     return lines[:_MOST_LINES]

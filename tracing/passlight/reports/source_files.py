@@ -54,14 +54,10 @@ class SourceFile:
         try:
             found = cls._parsed(path)
         except (OSError, SyntaxError, ValueError, RecursionError):
-            return cls(
-                note=f"{name} cannot be read as Python, so only its recorded lines are shown."
-            )
+            return cls._withheld(name, "cannot be read as Python")
         frames = list(recorded)
         if not all(map(found._still_has, frames)):
-            return cls(
-                note=f"{name} has changed since the run, so only its recorded lines are shown."
-            )
+            return cls._withheld(name, "has changed since the run")
         if os.path.getmtime(path) > recorded_at and not all(frame.code for frame in frames):
             note = f"{name} was saved after the run, so lines that only call others may have moved."
             return cls(found.lines, found.functions, note)
