@@ -45,7 +45,11 @@ REMEDIES = {
         "depthwise(features.contiguous())",
     ),
     "batch_from_len": ("len()", "len(features)", "features.shape[0]"),
-    "no_boxes_kept": ("sym_max", "max(1, len(boxes))", "torch.sym_max(1, boxes.shape[0])"),
+    "no_boxes_kept": (
+        "clamp",
+        "max(1, len(boxes))",
+        "torch.full((1,), boxes.shape[0]).clamp(min=1)",
+    ),
 }
 
 

@@ -159,7 +159,7 @@ def test_a_complaint_about_outputs_names_the_buffer_and_its_line():
     edge_program = to_edge(program)
     edge_program.exported_program().graph_signature.output_specs[0].target = "gone"
     with tracing("error") as run, pytest.raises(Exception, match="gone"):
-        edge_program.to_executorch()
+        edge_program.transform([lambda module: PassResult(module, True)])
     record = run.one("failure")
     assert "changes gone" in record["reason"] and record["model_line"] == line_of(Counts, "add_")
 

@@ -11,7 +11,6 @@ import yaml
 from executorch.codegen.tools.gen_oplist import gen_oplist
 from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir._serialize._program import deserialize_pte_binary
-from executorch.exir.passes.external_constants_pass import delegate_external_constants_pass_unlifted
 from executorch.runtime import Runtime
 from hypothesis import given
 from hypothesis import strategies as st
@@ -152,10 +151,11 @@ def test_a_ptd_file_holds_a_tied_weight_once():
     model[1].weight = model[0].weight
     with tracing("1") as run:
         models.compiled(model, programs.TOKENS)
-    assert ".ptd" in run.one("warning", code="duplicate_weight")["hint"]
+    hint = run.one("warning", code="duplicate_weight")["hint"]
+    assert "= {'delegate_constant_tag': 'weights'} on" in hint
     exported = models.exported(model, programs.TOKENS)
-    delegate_external_constants_pass_unlifted(module := exported.module(), lambda _: "weights")
-    exported = torch.export.export(module, programs.TOKENS)
+    for node in exported.graph.find_nodes(op="placeholder"):
+        node.meta["custom"] = {"delegate_constant_tag": "weights"}
     lowered = to_edge_transform_and_lower(exported, partitioner=[models.XnnpackPartitioner()])
     program = lowered.to_executorch(ExecutorchBackendConfig(external_constants=lambda _: "weights"))
     Path("model.pte").write_bytes(program.buffer)

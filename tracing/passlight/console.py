@@ -105,7 +105,7 @@ class Console:
             _print(title, {**(check.values or {}), **known})
 
     def _span_ended(self, span: Span) -> None:
-        took = f"{span.name} took {text.duration(span.duration_ns)}"
+        took = f"{span.name} took {text.duration(span.duration_ns - (span.own_ns or 0))}"
         is_main_stage = span.kind == "stage" and span.name in summary.MAIN_STAGES
         is_progress = is_main_stage or span.kind in ("load", "user")
         if span.kind == "pass" and self._filtered and self._has_room("pass"):

@@ -22,7 +22,7 @@ from passlight.delivery import courier, destinations
 from passlight.delivery.answers import Result
 from passlight.events import OpTiming
 from passlight.probes import table
-from passlight.probes.runtime.registry import installed_registry
+from passlight.probes.runtime.registry import loaded_registry
 from passlight.store import finding
 from passlight.store.runs import Run
 
@@ -99,8 +99,7 @@ def _tracing(found: settings.Settings, folder: str) -> list[Row]:
         return [*rows, _row("runtime", "failed", f"a small model did not run: {error}")]
     finally:
         session.stop()
-    registry, timed = installed_registry(), Run(finding.find(Path(folder))).events(OpTiming)
-    assert registry is not None
+    registry, timed = loaded_registry(), Run(finding.find(Path(folder))).events(OpTiming)
     has = f"{len(registry.kernels)} kernels; backends: {', '.join(sorted(registry.backends))}"
     lacks = "this runtime has no event tracer; executorch 1.5 and later have one"
     timing = ("ok", "the runtime has an event tracer") if timed else ("unavailable", lacks)

@@ -19,10 +19,8 @@ from passlight.cli.options import (
 )
 from passlight.errors import InputError
 from passlight.events import OpTiming
-from passlight.readers import pte
 from passlight.reports import page, tables
 from passlight.reports.tables import Format
-from passlight.store import sourcemap
 from passlight.store.runs import Run
 
 if TYPE_CHECKING:
@@ -46,6 +44,8 @@ def _capture(
     from passlight.backends.registry import DEVICES, LOG_FORMATS
     from passlight.profiling.etdumps import KnownProgram
     from passlight.profiling.files import open_capture, parse_tick
+    from passlight.readers import pte
+    from passlight.store import sourcemap
 
     program = pte.read(program_path) if program_path else None
     source_map = None
@@ -62,8 +62,10 @@ def _saved_time(
     run: Run, program: Path | None, map_path: Path | None, method: str | None
 ) -> "RunTime":
     """A run's times, narrowed to a program and a method, with the places of a named map."""
+    from passlight.readers import pte
     from passlight.reports.mapped_timings import with_map
     from passlight.reports.runtime import RunTime, timings_of
+    from passlight.store import sourcemap
 
     timings, ops = timings_of(run), run.events(OpTiming)
     if program is not None:

@@ -1,5 +1,6 @@
 """The private names of ExecuTorch that passlight reads, other than the targets that it patches."""
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -13,6 +14,7 @@ from passlight.compat.contracts import PrivateName
 PROGRAM_MODULE = "executorch.exir.program._program"
 BINDINGS = "executorch.extension.pybindings.portable_lib"
 LLM_BINDINGS = "executorch.extension.llm.runner._llm_runner"
+_LIBRARIES = ("_C", "_portable_lib")
 _METHOD_VARIABLE = "name"
 _CATCHING_VERIFIER = "is_valid"
 _KEPT_WHOLE = "EDGE_DO_NOT_DECOMP"
@@ -59,10 +61,18 @@ def is_view_spec(spec: Any) -> bool:
     return type(spec).__name__ == _VIEW_SPEC
 
 
-def registered_names() -> tuple[list[str], list[str]]:
+def registered_names(module: str = BINDINGS) -> tuple[list[str], list[str]]:
     """The operators and the backends of the runtime. This loads it, if the script has not."""
-    bindings = importlib.import_module(BINDINGS)
+    bindings = importlib.import_module(module)
     return bindings._get_operator_names(), bindings._get_registered_backend_names()
+
+
+def registered_names_quickly() -> tuple[list[str], list[str]]:
+    """The same from the bindings' own library, which spares a new process the import of torch."""
+    for library in _LIBRARIES:
+        with contextlib.suppress(ImportError):
+            return registered_names(f"{BINDINGS.rpartition('.')[0]}.{library}")
+    return registered_names()
 
 
 def load_methods(program: bytes, data: Sequence[bytes]) -> Callable[[str, list[Any]], Any]:

@@ -9,20 +9,17 @@ import contextlib
 import json
 import os
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
-from passlight import text
+from passlight import detached, text
 from passlight.delivery.outcome import failed, report_outcome
-from passlight.settings import Settings, untraced_environment
+from passlight.settings import Settings
 from passlight.store import deliveries, layout, live
 from passlight.store.deliveries import DeliveryState
 
 FORWARDS = frozenset(("otlp", "zipkin", "otlp-file"))
 _WORKER = "from passlight.delivery.worker import main; main()"
-_IN_THE_BACKGROUND = '"$@" >/dev/null & echo $!'
 _SILENCE = 15.0
 """The seconds after which a courier that reports nothing at all is taken for stuck."""
 _PROGRESS_EVERY = 2.0
@@ -49,19 +46,7 @@ def start(folder: Path, settings: Settings, owner: int) -> None:
 def _spawn(folder: Path, settings: Settings, owner: int) -> int:
     order = [str(folder), sorted(settings.export), settings.export_chosen, settings.exit_timeout]
     order += [owner, live.process_start(owner) or 0]
-    python = [sys.executable, "-P", "-c", _WORKER, json.dumps(order)]
-    # Through a shell that ends at once, so that the courier is no child of the script. A server's
-    # master waits for all of its children, and would wait for this one for ever.
-    shell = subprocess.run(
-        ["/bin/sh", "-c", _IN_THE_BACKGROUND, "passlight", *python],
-        env=untraced_environment(),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=None if settings.strict else subprocess.DEVNULL,
-        # Ctrl-C is for the script. The courier then delivers what led up to it.
-        start_new_session=True,
-    )
-    return int(shell.stdout)
+    return detached.start(_WORKER, json.dumps(order), show_errors=settings.strict)
 
 
 def order_to_finish(folder: Path) -> None:

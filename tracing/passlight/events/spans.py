@@ -21,6 +21,8 @@ Kind = Literal[
     "user",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+STAGE_KINDS: tuple[Kind, ...] = ("stage", "partition", "preprocess", "load")
+"""The kinds whose time the summary ranks. Their spans say how much of it was ours."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +87,9 @@ class SpanDetails:
     pid: Annotated[int | None, "The process that owns the run"] = None
     process_start: Annotated[int | None, "When that process began, in Unix seconds"] = None
     verbose: Annotated[Sequence[str] | None, "The words that the run recorded"] = None
-    own_ns: Annotated[int | None, "Time that passlight itself spent in the traced process"] = None
+    own_ns: Annotated[
+        int | None, "Time that passlight itself spent in the run, or in the stage"
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,6 +59,11 @@ def initialize_hint(buffers: Iterable[str]) -> str:
     )
 
 
+def is_recurrent_layer(op: str) -> bool:
+    """Whether the op runs a whole sequence, and not one cell's step."""
+    return op.startswith(("aten.lstm", "aten.gru", "aten.rnn")) and "_cell" not in op
+
+
 HINTS = (
     hint_for_code("alpha", "Multiply first: a + b * alpha."),
     hint_for_code("literal", "Write {literal}.0 in place of {literal}."),
@@ -102,8 +107,8 @@ HINTS = (
     ),
     hint_for_code(
         "plain_number",
-        "Keep the size symbolic there: x.shape[0] in place of len(x), torch.sym_max in place of "
-        "max, and no int().",
+        "Keep the size symbolic there: x.shape[0] in place of len(x), and no int(). In place of "
+        "max or min, put it in a tensor and clamp that.",
     ),
     hint_for_code(
         "while_loop",
@@ -115,7 +120,12 @@ HINTS = (
         "A recurrent layer is unrolled for the example's length. Export one step, with its state "
         "as inputs and outputs, and loop in the app.",
         "size_fixed",
-        when=lambda problem: problem.op.startswith(("aten.lstm", "aten.gru", "aten.rnn")),
+        when=lambda problem: is_recurrent_layer(problem.op),
+    ),
+    hint_for_code(
+        "fixed_by_decomposition",
+        "torch fixes it as it decomposes this call. Write the call out in simpler ops, such as "
+        "linear, chunk and sigmoid for a recurrent cell.",
     ),
     hint_for_code(
         "size_fixed",

@@ -9,7 +9,7 @@ from passlight.backends.registry import hint_for
 from passlight.compat.pytorch import first_symbol_of, leaves_of
 from passlight.events import Place, RunWarning
 from passlight.explain.guards import portable_guards
-from passlight.explain.hints import Problem
+from passlight.explain.hints import Problem, is_recurrent_layer
 from passlight.graphs.asserts import input_asserts
 from passlight.graphs.sizes import FixedSize, symbolic_dims, user_inputs
 from passlight.graphs.tensors import is_symbolic, is_tensor, plain_size
@@ -103,10 +103,10 @@ class DynamicSizes(Observer):
             place = self._known.fixed_by(dynamic[index, dim], size) if size > 1 else Place()
             if size > 1:
                 who = "this line fixes it" if place.model_file else "is fixed"
-                reason, problem = (
-                    f"{what} {who} at {size}",
-                    Problem("size_fixed", op=place.op or ""),
-                )
+                reason, op = f"{what} {who} at {size}", place.op or ""
+                # After export, none of the user's Python runs any more.
+                is_torchs = method is not None and not is_recurrent_layer(op)
+                problem = Problem("fixed_by_decomposition" if is_torchs else "size_fixed", op=op)
             else:
                 reason = f"{what} is fixed at {size}, since export fixes every example of 0 or 1"
                 problem = Problem("example_of_one")

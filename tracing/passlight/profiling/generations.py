@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from passlight.events import GenerationTiming, Kind, SpanDetails
+from passlight.profiling.ranks import percentile
 from passlight.recorder.core import Recorder
 from passlight.recorder.spans import OpenSpan
 
@@ -104,7 +105,6 @@ class GenerationTotals:
     def timing(self, name: str, fingerprint: str | None) -> GenerationTiming:
         """The event that says them."""
         # Imported here, because numpy must not load ahead of a script's own set-up.
-        from passlight.profiling.statistics import percentile
 
         waits = self.times_to_first_token
         return GenerationTiming(

@@ -5,15 +5,14 @@ executions is then counted with a few numpy calls, however many ops it has. Once
 calls its durations are rounded, which bounds how many distinct keys there can be.
 """
 
-import bisect
-import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from passlight.events import Durations
+from passlight.profiling.ranks import percentiles
 from passlight.readers.etdump import Ints
 
 L = TypeVar("L")
@@ -23,25 +22,6 @@ EXACT_CALLS = 32
 _VALUE_BITS = 42
 _LONGEST = (1 << _VALUE_BITS) - 1
 _BUCKET_BITS, _DROPPED_BITS = 12, 19
-
-
-def _ranked(durations: Mapping[int, int], *percents: int) -> list[int]:
-    if not durations:
-        return [0] * len(percents)
-    values = sorted(durations)
-    reached = list(itertools.accumulate(map(durations.__getitem__, values)))
-    return [values[bisect.bisect_left(reached, reached[-1] * each / 100)] for each in percents]
-
-
-def percentile(durations: Mapping[int, int], percent: int) -> int:
-    """By nearest rank, so the answer is a duration that was counted."""
-    return _ranked(durations, percent)[0]
-
-
-def percentiles(durations: Mapping[int, int], longest: int) -> dict[str, int]:
-    """The fields `p50_ns` to `max_ns`. Rounding never lifts one above the exact longest."""
-    p50, p90, p99 = (min(longest, value) for value in _ranked(durations, 50, 90, 99))
-    return {"p50_ns": p50, "p90_ns": p90, "p99_ns": p99, "max_ns": longest}
 
 
 def _buckets(values: Ints) -> NDArray[np.int32]:

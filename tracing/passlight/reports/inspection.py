@@ -59,14 +59,16 @@ def operators(program: Program, method: str | None = None) -> list[str]:
     return sorted({operator for each in methods for operator in each.operators})
 
 
+def _range(size: DynamicSize, high: int) -> str:
+    """Export records 2 as the least of a size that has no lower bound, and 1 works too."""
+    return f"{size.low * size.scale + size.offset}..{high}" if size.low > 2 else f"..{high}"
+
+
 def _described(value: object, sizes: Sequence[DynamicSize] = ()) -> Row:
     if not isinstance(value, Tensor):
         return {"value": repr(value)}
     known = {each.dim: each for each in sizes}
-    dims = [
-        f"{each.low * each.scale + each.offset}..{size}" if (each := known.get(dim)) else str(size)
-        for dim, size in enumerate(value.sizes)
-    ]
+    dims = [_range(known[dim], n) if dim in known else str(n) for dim, n in enumerate(value.sizes)]
     layout, words = layout_name(value.dim_order), f"{value.dtype}[{', '.join(dims)}]"
     if value.dynamic and not known:
         words += " at most"

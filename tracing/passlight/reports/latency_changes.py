@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from passlight.events import Place
-from passlight.profiling.statistics import percentile
+from passlight.profiling.ranks import percentile
 from passlight.reports.runtime import Latency, OpTime, RunTime
 
 MIN_CALLS = 5

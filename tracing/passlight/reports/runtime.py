@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from passlight import text
 from passlight.errors import InputError
 from passlight.events import Durations, MethodTiming, OpTiming, ShapeTiming
-from passlight.profiling.statistics import percentiles
+from passlight.profiling.ranks import percentiles
 from passlight.store.runs import Run
 
 MethodId = tuple[str | None, str | None]

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from passlight import text
 from passlight.events import CheckFailure, Mismatch, Span
+from passlight.events.spans import STAGE_KINDS
 from passlight.reports import blocks, coverage
 from passlight.reports.fallback_answer import FallbackAnswer
 from passlight.reports.generations import generation_rows
@@ -37,14 +38,15 @@ NOT_NEEDED = (*OP_KINDS, "execute", "user", CheckFailure.NAME)
 
 
 def time_by_stage(run: Run) -> Counter[str]:
-    """Each stage's time outside the stages within it, so that the figures add up."""
+    """Each stage's time outside the stages within it, and without passlight's own."""
     times = Counter[str]()
     for span in run.spans:
-        if span.kind in ("stage", "partition", "preprocess", "load") and not span.internal:
+        if span.kind in STAGE_KINDS and not span.internal:
             outer = [s for s in run.ancestry(span)[:-1] if s.kind not in ("run", "user", "pass")]
-            times[span.name] += span.duration_ns
+            took = span.duration_ns - (span.own_ns or 0)
+            times[span.name] += took
             if outer:
-                times[outer[-1].name] -= span.duration_ns
+                times[outer[-1].name] -= took
     return +times
 
 

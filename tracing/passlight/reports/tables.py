@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
-import rich.table
 from rich.console import RenderableType
 from rich.text import Text
 
@@ -126,6 +125,8 @@ def _markdown(table: Table) -> str:
 
 
 def _aligned(table: Table, everything: bool) -> list[RenderableType]:
+    import rich.table
+
     grid = rich.table.Table(box=None, pad_edge=False, header_style="bold")
     columns, rows = table.shown_columns, table.rows if everything else table.rows[:SHOWN_ROWS]
     for column in columns:

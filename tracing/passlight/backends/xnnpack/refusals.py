@@ -78,10 +78,9 @@ HINTS = (
     ),
     hint_for_code(
         "shared_weight",
-        "A .ptd file holds equal weights once. Before lowering, call "
-        "delegate_external_constants_pass_unlifted(module := exported.module(), lambda _: "
-        "'weights') and export that module; then pass ExecutorchBackendConfig(external_constants="
-        "lambda _: 'weights').",
+        "A .ptd file holds equal weights once. Before lowering, set node.meta['custom'] = "
+        "{'delegate_constant_tag': 'weights'} on exported.graph's placeholders; then pass "
+        "ExecutorchBackendConfig(external_constants=lambda _: 'weights') to to_executorch.",
     ),
     hint_for_code("keepdim", "Pass keepdim=True, then flatten."),
     hint_for_code(

@@ -6,11 +6,14 @@ is reported once, and leaves the rest running.
 """
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
+from passlight.events import SpanDetails
+from passlight.events.spans import STAGE_KINDS
 from passlight.probes.core.steps import Step, running_step
 from passlight.recorder.core import Recorder
 from passlight.recorder.spans import OpenSpan
@@ -57,6 +60,16 @@ class Observer(SessionState):
         """The call has raised. An enclosing step's own code may yet catch the exception."""
 
 
+class _OwnClock(threading.local):
+    """How long one thread has spent in our own code."""
+
+    spent = 0
+    entered: int | None = None
+
+    def now(self) -> int:
+        return self.spent + (time.perf_counter_ns() - self.entered if self.entered else 0)
+
+
 class Tracing:
     """What the probes and observers of one process share."""
 
@@ -65,6 +78,7 @@ class Tracing:
         self.wants = recorder.wants
         self.own_ns = 0
         """The time spent in our own code."""
+        self._own_clock = _OwnClock()
         self.off: set[str] = set()
         """The probes and observers that have met a fault."""
         self.unavailable: dict[str, str] = {}
@@ -79,7 +93,9 @@ class Tracing:
 
     def guarded(self, probe: str, work: Callable[[A], R], argument: A) -> R | None:
         """Calls `work` as part of a probe, and counts its time as our own. None after a fault."""
-        began = time.perf_counter_ns()
+        began, clock = time.perf_counter_ns(), self._own_clock
+        if is_outermost := clock.entered is None:
+            clock.entered = began
         try:
             return work(argument)
         except Exception as error:
@@ -88,7 +104,10 @@ class Tracing:
             self._turn_off(probe, error)
             return None
         finally:
-            self.own_ns += time.perf_counter_ns() - began
+            if is_outermost:
+                spent = time.perf_counter_ns() - began
+                clock.entered, clock.spent = None, clock.spent + spent
+                self.own_ns += spent
 
     def _turn_off(self, name: str, error: Exception) -> None:
         self.recorder.fault(name, error)
@@ -123,7 +142,7 @@ class Tracing:
     @contextlib.contextmanager
     def running(self, step: Step, recorded: bool = True) -> Iterator[None]:
         """Makes `step` current around a watcher's `yield`. If `recorded`, it gets a span."""
-        step.began = time.time_ns()
+        step.began, own_before = time.time_ns(), self._own_clock.now()
         context = replace(step.context, internal=True) if step.internal else step.context
         with self.recorder.inside(context=context):
             span = self.span_for(step) if recorded else None
@@ -139,6 +158,10 @@ class Tracing:
             finally:
                 running_step.set(step.parent)
                 if step.span is not None:
+                    if step.kind in STAGE_KINDS:
+                        overrun = time.time_ns() - step.ended if step.ended else 0
+                        own = self._own_clock.now() - own_before - overrun
+                        step.span.add(SpanDetails(own_ns=max(0, own)))
                     step.span.end(step.ended)
 
     def _tell_observers(self, tell: Callable[[Observer], None]) -> None:

@@ -1,22 +1,28 @@
-"""Which kernels and backends the installed runtime has."""
+"""Which kernels and backends the installed runtime has.
+
+Loading the runtime registers kernels, and that is the script's decision. So unless it has, another
+process is asked, in the background. Its answer is a file, kept for each build of the runtime.
+"""
 
 import contextlib
-import functools
 import hashlib
 import importlib.util
 import json
-import subprocess
+import os
 import sys
 from pathlib import Path
 
+from passlight import detached
 from passlight.compat.executorch import BINDINGS, registered_names
 from passlight.explain.runtime_errors import Registry
-from passlight.settings import untraced_environment
 
-_ASK = (
-    "import json, passlight.compat.executorch as upstream\n"
-    "print(json.dumps(upstream.registered_names()))"
-)
+_ANSWER = """
+import json, os, pathlib, sys
+from passlight.compat.executorch import registered_names_quickly
+partial = pathlib.Path(f"{sys.argv[1]}.{os.getpid()}")
+partial.write_text(json.dumps(registered_names_quickly()))
+partial.replace(sys.argv[1])
+"""
 
 
 def loaded_registry() -> Registry:
@@ -24,37 +30,41 @@ def loaded_registry() -> Registry:
     return Registry.of(*registered_names())
 
 
-@functools.cache
-def _registry_elsewhere() -> Registry | None:
-    """Loading the runtime registers kernels, and that is the script's decision. So ask another
-    process, once for each build of the runtime."""
-    import platformdirs
-
+def _answer_name() -> str:
     package = importlib.util.find_spec("executorch")
     roots = package.submodule_search_locations or () if package else ()
     libraries = [path for root in roots for path in Path(root, "extension/pybindings").glob("_*.*")]
     stamps = sorted((str(path), path.stat().st_mtime_ns) for path in libraries if path.is_file())
-    name = hashlib.blake2b(repr(stamps).encode(), digest_size=8).hexdigest()
-    cache = platformdirs.user_cache_path("passlight") / f"runtime-{name}.json"
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        return Registry.of(*json.loads(cache.read_bytes()))
-    try:
-        answer = subprocess.run(
-            [sys.executable, "-P", "-c", _ASK],
-            env=untraced_environment(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=120,
-            check=True,
-        ).stdout.splitlines()[-1]
-    except (OSError, subprocess.SubprocessError):
-        return None
+    return f"runtime-{hashlib.blake2b(repr(stamps).encode(), digest_size=8).hexdigest()}.json"
+
+
+def _cache_folder() -> Path | None:
+    import platformdirs
+
     with contextlib.suppress(OSError):
-        cache.parent.mkdir(parents=True, exist_ok=True)
-        cache.write_bytes(answer)
-    return Registry.of(*json.loads(answer))
+        folder = platformdirs.user_cache_path("passlight", ensure_exists=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    return None
 
 
-def installed_registry() -> Registry | None:
-    """None where no runtime can be loaded."""
-    return loaded_registry() if BINDINGS in sys.modules else _registry_elsewhere()
+class RegistryQuery:
+    """Asks as it is made, if the answer is not at hand. It never waits."""
+
+    def __init__(self, run_folder: Path) -> None:
+        """The answer goes to the user's cache, or to the run's folder where there is none."""
+        self._path: Path | None = None
+        if BINDINGS in sys.modules:
+            return
+        self._path = (_cache_folder() or run_folder) / _answer_name()
+        if self.answer() is None:
+            with contextlib.suppress(OSError, ValueError):
+                detached.start(_ANSWER, str(self._path))
+
+    def answer(self) -> Registry | None:
+        """None until the other process has answered, and where no runtime can be loaded."""
+        if self._path is None or BINDINGS in sys.modules:
+            return loaded_registry()
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            return Registry.of(*json.loads(self._path.read_bytes()))
+        return None
