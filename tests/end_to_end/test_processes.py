@@ -25,7 +25,7 @@ from tests.support.runs import (
 )
 
 MODULES = "import sys; print(*sys.modules)"
-DEPENDENCIES = {"opentelemetry", "structlog", "wrapt", "orjson", "numpy", "rich", "typer", "torch"}
+DEPENDENCIES = {"opentelemetry", "structlog", "wrapt", "orjson", "numpy", "rich", "click", "torch"}
 
 
 def packages(done):

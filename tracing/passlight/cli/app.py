@@ -2,54 +2,47 @@
 
 import os
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from passlight import __version__, settings, text
 from passlight.cli import compiling, housekeeping, launching, profiling, programs, sharing
 from passlight.cli.options import load_settings
 from passlight.errors import InputError
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.command()(launching.demo)
-app.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})(
-    launching.run
-)
-for _command in (
-    *(
-        compiling.why,
-        compiling.numerics,
-        compiling.ops,
-        compiling.passes,
-        compiling.graph,
-        compiling.memory,
-    ),
-    *(profiling.profile, profiling.ingest, sharing.send, sharing.diff, sharing.report),
-    *(programs.inspect, programs.size, profiling.annotate),
+COMMANDS = (
+    launching.demo,
+    launching.run,
+    compiling.why,
+    profiling.annotate,
+    compiling.numerics,
+    profiling.profile,
+    programs.size,
+    programs.inspect,
+    compiling.ops,
+    compiling.passes,
+    compiling.graph,
+    compiling.memory,
+    sharing.report,
+    sharing.diff,
+    profiling.ingest,
+    sharing.send,
     housekeeping.runs,
     launching.doctor,
-):
-    app.command()(_command)
+)
+_INTERRUPTED = 130
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"passlight {__version__}")
-        raise typer.Exit
+class _InOrder(click.Group):
+    """Lists its commands as they are given, and not by the alphabet."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
 
 
-@app.callback()
-def _before_any(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
+@click.group(cls=_InOrder, commands=COMMANDS, context_settings={"max_content_width": 120})
+@click.version_option(__version__, message="passlight %(version)s")
+def app() -> None:
     """The tracer for ExecuTorch. Record a run with PASSLIGHT_VERBOSE=1, then ask it questions."""
     if load_settings().verbose.help:
         text.say_block(settings.help_text())
@@ -59,7 +52,12 @@ def main() -> None:
     """Runs a command. Bad input ends it with one message and the status 2."""
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="passlight")
+        app.main(prog_name="passlight", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(_INTERRUPTED)
     except InputError as error:
         text.say(str(error))
         sys.exit(2)

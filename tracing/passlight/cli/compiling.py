@@ -2,12 +2,19 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from passlight import text
-from passlight.cli.options import Everything, Method, RunPath, TableFormat, names_a_file, open_run
+from passlight.cli.options import (
+    ABOUT_RUN,
+    all_option,
+    format_option,
+    method_option,
+    names_a_file,
+    open_run,
+    run_argument,
+)
 from passlight.errors import InputError
 from passlight.reports import page, tables
 from passlight.reports.tables import Format
@@ -18,13 +25,13 @@ from passlight_exporters.terminal import printable
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def why(
-    run: RunPath = None,
-    form: TableFormat = Format.TABLE,
-    method: Method = None,
-    everything: Everything = False,
-) -> None:
-    """Fallbacks and failures, grouped, and ranked by run time where it is known."""
+@click.command(epilog=ABOUT_RUN)
+@run_argument
+@method_option
+@format_option
+@all_option
+def why(run: Path | None, method: str | None, form: Format, everything: bool) -> None:
+    """Why it failed, and why ops fell back. They are ranked by run time where that is known."""
     from passlight.reports.why import Findings, why_page, why_table
 
     found = Findings.about(open_run(run), method)
@@ -34,17 +41,18 @@ def why(
         tables.write(why_table(found), form)
 
 
+@click.command(epilog=ABOUT_RUN)
+@run_argument
+@method_option
+@click.option("--program", type=int, help="Only this lowering, from 1.")
+@click.option(
+    "--selective-build", is_flag=True, help="A .pte's value for EXECUTORCH_SELECT_OPS_LIST."
+)
+@format_option
 def ops(
-    run: RunPath = None,
-    form: TableFormat = Format.TABLE,
-    method: Method = None,
-    program: Annotated[int | None, typer.Option(help="Only this lowering, from 1.")] = None,
-    selective_build: Annotated[
-        bool,
-        typer.Option("--selective-build", help="A .pte's value for EXECUTORCH_SELECT_OPS_LIST."),
-    ] = False,
+    run: Path | None, method: str | None, program: int | None, selective_build: bool, form: Format
 ) -> None:
-    """Op counts by overload across the stages of a run, or in a .pte file."""
+    """Op counts at each stage of a run, or in a .pte."""
     from passlight.readers import pte
     from passlight.reports.inspection import operators
     from passlight.reports.ops import ops_table, program_table
@@ -60,19 +68,15 @@ def ops(
         tables.write(table, form, everything=True)
 
 
+@click.command(epilog=ABOUT_RUN)
+@run_argument
+@click.option("--op", help="Which steps brought this op in and took it out.")
+@click.option("--diff", metavar="NAME", help="What this pass changed.")
+@click.option("--each", is_flag=True, help="One row a run of a pass, in order.")
+@format_option
+@all_option
 def passes(
-    run: RunPath = None,
-    form: TableFormat = Format.TABLE,
-    op: Annotated[
-        str | None, typer.Option(help="Which steps brought this op in and took it out.")
-    ] = None,
-    diff: Annotated[
-        str | None, typer.Option(metavar="NAME", help="What this pass changed.")
-    ] = None,
-    each: Annotated[
-        bool, typer.Option("--each", help="One row a run of a pass, in order.")
-    ] = False,
-    everything: Everything = False,
+    run: Path | None, op: str | None, diff: str | None, each: bool, form: Format, everything: bool
 ) -> None:
     """Pass times and changes, the slowest first."""
     from passlight.reports.graphs import pass_diff
@@ -107,18 +111,13 @@ def _print_method(run: Run, method: str | None, form: str) -> None:
     sys.stdout.write(graphs.show(run, paths[method], form))
 
 
-def graph(
-    run: RunPath = None,
-    name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="A step, or part of a dump's path.")
-    ] = None,
-    form: Annotated[
-        str | None,
-        typer.Option(
-            "--format", "-f", help="text, json or dot for a dump; a table format for the list."
-        ),
-    ] = None,
-) -> None:
+@click.command(epilog=f"{ABOUT_RUN} NAME is a step, or part of a dump's path.")
+@run_argument
+@click.argument("name", required=False)
+@click.option(
+    "--format", "-f", "form", help="text, json or dot for a dump; a table format for the list."
+)
+def graph(run: Path | None, name: str | None, form: str | None) -> None:
     """Lists a run's graph dumps, or prints one. For a .pte, prints a method's instructions."""
     from passlight.reports import graphs
 
@@ -138,19 +137,23 @@ def graph(
         tables.write(graphs.dumps_table(open_run(run)), Format(form), everything=True)
 
 
-def memory(
-    run: RunPath = None, form: TableFormat = Format.TABLE, everything: Everything = False
-) -> None:
-    """The memory plan: arenas, the peak, and the largest tensors live at it."""
+@click.command(epilog=ABOUT_RUN)
+@run_argument
+@format_option
+@all_option
+def memory(run: Path | None, form: Format, everything: bool) -> None:
+    """The memory plan: arenas, the peak, and the tensors live at it."""
     from passlight.reports.memory import memory_table
 
     tables.write(memory_table(open_run(run)), form, everything)
 
 
-def numerics(
-    run: RunPath = None, form: TableFormat = Format.TABLE, everything: Everything = False
-) -> None:
-    """Each boundary's error, the mismatches, and the quantization sites by their effect."""
+@click.command(epilog=ABOUT_RUN)
+@run_argument
+@format_option
+@all_option
+def numerics(run: Path | None, form: Format, everything: bool) -> None:
+    """Where the numbers go wrong. Shows each boundary's error, and the quantization sites."""
     from passlight.reports import numerics as views
 
     accuracy = views.Accuracy.of(open_run(run))

@@ -2,12 +2,16 @@
 
 import shutil
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from passlight import text
-from passlight.cli.options import Everything, TableFormat, load_settings
+from passlight.cli.options import (
+    PATH,
+    all_option,
+    format_option,
+    load_settings,
+)
 from passlight.errors import InputError
 from passlight.reports import tables
 from passlight.reports.tables import Format
@@ -15,24 +19,32 @@ from passlight.reports.tables import Format
 _DAY = 86400
 
 
+@click.command(epilog="FOLDER is a folder of runs. Default: PASSLIGHT_DIR.")
+@click.argument("folder", type=PATH, required=False)
+@click.option("--prune", is_flag=True, help="Remove the runs that have ended and been delivered.")
+@click.option(
+    "--keep", type=click.IntRange(min=0), default=0, help="With --prune: keep the newest N."
+)
+@click.option(
+    "--older-than",
+    type=click.FloatRange(min=0),
+    default=0,
+    metavar="DAYS",
+    help="With --prune: only runs this old.",
+)
+@click.option("--force", is_flag=True, help="With --prune: running and undelivered ones too.")
+@format_option
+@all_option
 def runs(
-    folder: Annotated[
-        Path | None, typer.Argument(help="A folder of runs. Default: PASSLIGHT_DIR.")
-    ] = None,
-    prune: Annotated[
-        bool, typer.Option("--prune", help="Remove the runs that have ended and been delivered.")
-    ] = False,
-    keep: Annotated[int, typer.Option(min=0, help="With --prune: keep the newest N.")] = 0,
-    older_than: Annotated[
-        float, typer.Option(min=0, metavar="DAYS", help="With --prune: only runs this old.")
-    ] = 0,
-    force: Annotated[
-        bool, typer.Option("--force", help="With --prune: running and undelivered ones too.")
-    ] = False,
-    form: TableFormat = Format.TABLE,
-    everything: Everything = False,
+    folder: Path | None,
+    prune: bool,
+    keep: int,
+    older_than: float,
+    force: bool,
+    form: Format,
+    everything: bool,
 ) -> None:
-    """Lists runs with their state, age, size and headline; removes old ones on request."""
+    """Lists runs, or removes old ones. Shows each one's state, age, size and headline."""
     from passlight.reports.run_list import list_runs, runs_table
 
     if not prune and (keep or older_than or force):

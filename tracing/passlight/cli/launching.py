@@ -3,12 +3,12 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
+import click
 
 from passlight import settings, text
-from passlight.cli.options import TableFormat, load_settings
+from passlight.cli.options import format_option, load_settings
 from passlight.errors import InputError
 from passlight.reports import tables
 from passlight.reports.tables import Format
@@ -22,28 +22,28 @@ def _run_python(arguments: list[str], words: str = "1") -> NoReturn:
     supervise([sys.executable, *arguments], environment, Path(found.dir))
 
 
-def run(
-    arguments: Annotated[
-        list[str],
-        typer.Argument(metavar="SCRIPT [ARGS] | -m MODULE [ARGS]", help="What python would get."),
-    ],
-) -> None:
-    """Runs a script under tracing: as with PASSLIGHT_VERBOSE=1, and notes a signal that ends it."""
+@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.argument("arguments", metavar="SCRIPT [ARGS] | -m MODULE [ARGS]", nargs=-1, required=True)
+def run(arguments: tuple[str, ...]) -> None:
+    """Runs a script traced. Unlike the variable alone, it sees a signal that ends the script."""
     if not arguments[0].startswith("-") and not os.path.exists(arguments[0]):
         raise InputError(f"{arguments[0]} does not exist")
-    _run_python(arguments)
+    _run_python(list(arguments))
 
 
+@click.command()
 def demo() -> None:
     """Compiles and runs two built-in models under tracing. It downloads nothing."""
     text.say("importing torch and ExecuTorch, which takes a few seconds …")
     _run_python(["-P", "-m", "passlight.demo"], "1,numerics")
 
 
-def doctor(form: TableFormat = Format.TABLE) -> None:
-    """Versions, each probe's state, whether ops can be timed, and whether the collector answers."""
+@click.command()
+@format_option
+def doctor(form: Format) -> None:
+    """Checks the set-up. Shows versions, probes, op timing, and whether the collector answers."""
     from passlight.doctor import examine
 
     rows = examine(load_settings())
     tables.write(tables.Table(["check", "status", "detail"], rows), form, everything=True)
-    raise typer.Exit(any(row["status"] == "failed" for row in rows))
+    sys.exit(1 if any(row["status"] == "failed" for row in rows) else 0)

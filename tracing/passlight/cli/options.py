@@ -5,9 +5,8 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from passlight import settings, text
 from passlight.errors import InputError
@@ -15,19 +14,26 @@ from passlight.reports.tables import Format
 from passlight.store import finding
 from passlight.store.runs import OP_KINDS, Run
 
-RunPath = Annotated[
-    Path | None,
-    typer.Argument(
-        metavar="[RUN]",
-        help="A run, a folder of runs (the newest), or a .pte. Default: PASSLIGHT_DIR.",
-    ),
-]
-TableFormat = Annotated[
-    Format, typer.Option("--format", "-f", case_sensitive=False, help="The output's form.")
-]
-Map = Annotated[Path | None, typer.Option("--map", help="A source map, or the run that holds it.")]
-Everything = Annotated[bool, typer.Option("--all", help="Show every row, not one screen.")]
-Method = Annotated[str | None, typer.Option(help="Only this method.")]
+PATH = click.Path(path_type=Path, readable=False)
+"""A path that is not checked here, so that each reader can say what is wrong with it."""
+
+run_argument = click.argument("run", type=PATH, required=False)
+format_option = click.option(
+    "--format",
+    "-f",
+    "form",
+    type=click.Choice(Format, case_sensitive=False),
+    default=Format.TABLE,
+    help="The output's form.",
+)
+map_option = click.option(
+    "--map", "source_map", type=PATH, help="A source map, or the run that holds it."
+)
+all_option = click.option(
+    "--all", "everything", is_flag=True, help="Show every row, not one screen."
+)
+method_option = click.option("--method", help="Only this method.")
+ABOUT_RUN = "RUN is a run, a folder of runs (the newest), or a .pte. Default: PASSLIGHT_DIR."
 
 
 def load_settings(verbose: str | None = None) -> settings.Settings:

@@ -1,21 +1,24 @@
 """The commands that read run times, from a run or from a device's file."""
 
 import dataclasses
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from passlight import text
 from passlight.cli.options import (
-    Everything,
-    Map,
-    Method,
-    RunPath,
-    TableFormat,
+    ABOUT_RUN,
+    PATH,
+    all_option,
+    format_option,
     load_settings,
+    map_option,
+    method_option,
     open_run,
     progress_bar,
+    run_argument,
 )
 from passlight.errors import InputError
 from passlight.events import OpTiming
@@ -27,15 +30,15 @@ if TYPE_CHECKING:
     from passlight.profiling.files import Capture
     from passlight.reports.runtime import RunTime
 
-Pte = Annotated[
-    Path | None, typer.Option("--pte", help="The program, for op names and its source map.")
-]
-Tick = Annotated[
-    str,
-    typer.Option(
-        "--tick-unit", help="An ETDump's tick: ns, us, ms, s, 2.5ns, or a rate like 600MHz."
-    ),
-]
+_pte_option = click.option(
+    "--pte", "program", type=PATH, help="The program, for op names and its source map."
+)
+_tick_option = click.option(
+    "--tick-unit",
+    default="ns",
+    show_default=True,
+    help="An ETDump's tick: ns, us, ms, s, 2.5ns, or a rate like 600MHz.",
+)
 
 
 def _capture(
@@ -86,38 +89,44 @@ def _saved_time(
     return RunTime.from_timings(timings)
 
 
+@click.command(epilog="It takes a run, an ETDump, or a backend's or oneDNN's log.")
+@click.argument("source", metavar="[RUN or FILE]", type=PATH, required=False)
+@click.option(
+    "--by", help="op (the default), line, module, instruction or shape; or several, with commas."
+)
+@click.option(
+    "--shape", help="Only calls of this input shape, as 1x256. With --run, the shapes, as 1x9,1."
+)
+@_pte_option
+@map_option
+@method_option
+@_tick_option
+@click.option(
+    "--run", "execute", is_flag=True, help="Execute FILE, a .pte or .bpte, on generated inputs."
+)
+@click.option(
+    "--calls",
+    type=click.IntRange(min=1),
+    default=10,
+    show_default=True,
+    help="With --run: how many calls.",
+)
+@click.option("--data", type=PATH, help="With --run: its .ptd file, unless that is beside it.")
+@format_option
+@all_option
 def profile(
-    source: Annotated[
-        Path | None,
-        typer.Argument(
-            metavar="[RUN or FILE]", help="A run, an ETDump, or a backend's or oneDNN's log."
-        ),
-    ] = None,
-    by: Annotated[
-        str | None,
-        typer.Option(
-            help="op (the default), line, module, instruction or shape; or several, with commas."
-        ),
-    ] = None,
-    shape: Annotated[
-        str | None,
-        typer.Option(
-            help="Only calls of this input shape, as 1x256. With --run, the shapes, as 1x9,1."
-        ),
-    ] = None,
-    program: Pte = None,
-    source_map: Map = None,
-    method: Method = None,
-    tick_unit: Tick = "ns",
-    execute: Annotated[
-        bool, typer.Option("--run", help="Execute FILE, a .pte or .bpte, on generated inputs.")
-    ] = False,
-    calls: Annotated[int, typer.Option(min=1, help="With --run: how many calls.")] = 10,
-    data: Annotated[
-        Path | None, typer.Option(help="With --run: its .ptd file, unless that is beside it.")
-    ] = None,
-    form: TableFormat = Format.TABLE,
-    everything: Everything = False,
+    source: Path | None,
+    by: str | None,
+    shape: str | None,
+    program: Path | None,
+    source_map: Path | None,
+    method: str | None,
+    tick_unit: str,
+    execute: bool,
+    calls: int,
+    data: Path | None,
+    form: Format,
+    everything: bool,
 ) -> None:
     """Where the run time goes: calls, total, share and percentiles."""
     from passlight.reports.profile import profile_answer
@@ -141,12 +150,14 @@ def profile(
     tables.write(profile_answer(time, by, run), form, everything)
 
 
+@click.command(epilog="FILE is an ETDump, or a backend's or oneDNN's log.")
+@click.argument("file", type=PATH)
+@_pte_option
+@map_option
+@method_option
+@_tick_option
 def ingest(
-    file: Annotated[Path, typer.Argument(help="An ETDump, or a backend's or oneDNN's log.")],
-    program: Pte = None,
-    source_map: Map = None,
-    method: Method = None,
-    tick_unit: Tick = "ns",
+    file: Path, program: Path | None, source_map: Path | None, method: str | None, tick_unit: str
 ) -> None:
     """Makes a run of a device's file, and exports it like any other. Prints the run's folder."""
     from passlight.session import Session
@@ -160,19 +171,19 @@ def ingest(
     folder = session.recorder.folder
     delivered = session.close()
     print(text.path(folder))
-    raise typer.Exit(0 if delivered else 1)
+    sys.exit(0 if delivered else 1)
 
 
+@click.command(epilog=ABOUT_RUN)
+@run_argument
+@method_option
+@click.option("--shape", help="Only calls of this input shape, as 1x256.")
+@format_option
+@all_option
 def annotate(
-    run: RunPath = None,
-    method: Method = None,
-    shape: Annotated[
-        str | None, typer.Option(help="Only calls of this input shape, as 1x256.")
-    ] = None,
-    form: TableFormat = Format.TABLE,
-    everything: Everything = False,
+    run: Path | None, method: str | None, shape: str | None, form: Format, everything: bool
 ) -> None:
-    """The model's source, with time, fallbacks, bytes and errors beside each line."""
+    """The model's source, with time, fallbacks, bytes and errors."""
     from passlight.reports.annotations import Annotations
     from passlight.reports.listings import annotated_page, annotated_table
     from passlight.reports.why import Findings

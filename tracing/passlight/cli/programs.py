@@ -9,16 +9,17 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from passlight import text
 from passlight.cli.options import (
-    Everything,
-    Map,
-    TableFormat,
+    PATH,
+    all_option,
+    format_option,
     load_settings,
+    map_option,
     names_a_file,
     open_run,
 )
@@ -81,13 +82,13 @@ def run_of_program(path: Path) -> Path:
     return folder
 
 
-def inspect(
-    file: Annotated[Path, typer.Argument(help="A .pte, .bpte or .ptd file.")],
-    source_map: Map = None,
-    form: TableFormat = Format.TABLE,
-    everything: Everything = False,
-) -> None:
-    """One screen on a .pte: methods, inputs and outputs, backends, kernels, memory, size."""
+@click.command(epilog="FILE is a .pte, .bpte or .ptd.")
+@click.argument("file", type=PATH)
+@map_option
+@format_option
+@all_option
+def inspect(file: Path, source_map: Path | None, form: Format, everything: bool) -> None:
+    """One screen on a .pte. Shows methods, inputs and outputs, backends, kernels and memory."""
     from passlight.reports.inspection import Inspection
 
     anatomy, known = _read(file, source_map, find_duplicates=False)
@@ -99,21 +100,22 @@ def inspect(
         tables.write(found.table(), form)
 
 
+@click.command(epilog="It takes a run, or a .pte, .bpte or .ptd.")
+@click.argument("source", metavar="[RUN or FILE]", type=PATH, required=False)
+@click.option("--by", help="kind, dtype, parameter, module, line, delegate, backend or method.")
+@map_option
+@click.option("--program", type=int, help="A run's lowering, from 1.")
+@format_option
+@all_option
 def size(
-    source: Annotated[
-        Path | None,
-        typer.Argument(metavar="[RUN or FILE]", help="A run, or a .pte, .bpte or .ptd."),
-    ] = None,
-    by: Annotated[
-        str | None,
-        typer.Option(help="kind, dtype, parameter, module, line, delegate, backend or method."),
-    ] = None,
-    source_map: Map = None,
-    program: Annotated[int | None, typer.Option(help="A run's lowering, from 1.")] = None,
-    form: TableFormat = Format.TABLE,
-    everything: Everything = False,
+    source: Path | None,
+    by: str | None,
+    source_map: Path | None,
+    program: int | None,
+    form: Format,
+    everything: bool,
 ) -> None:
-    """Where every byte of a program goes, and which weights it holds twice."""
+    """Where every byte of a program goes, and what it holds twice."""
     from passlight.reports.fallbacks import compile_run
     from passlight.reports.size import Size, size_table
 
@@ -159,6 +161,6 @@ def run_program(
         raise InputError(f"{path} could not be run: {said}")
     if child.returncode:
         page.show(why_page(Findings.about(open_run(folder))), to_stderr=True)
-        raise typer.Exit(1)
+        sys.exit(1)
     text.say(f"recorded in {text.path(folder)}")
     return folder

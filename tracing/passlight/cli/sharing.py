@@ -3,35 +3,38 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from passlight import settings, text
 from passlight.cli.options import (
-    Everything,
-    RunPath,
-    TableFormat,
+    ABOUT_RUN,
+    PATH,
+    all_option,
     find_run,
+    format_option,
     load_settings,
     open_run,
     progress_bar,
+    run_argument,
 )
 from passlight.errors import InputError
 from passlight.reports import tables
 from passlight.reports.tables import Format
-from passlight.store import deliveries, live
 from passlight.store.records import count_records
 
 _SEND_PATIENCE = 10.0
 
 
-def send(run: RunPath = None) -> None:
-    """Sends a saved run to the configured collector, with its ids and times unchanged."""
+@click.command()
+@run_argument
+def send(run: Path | None) -> None:
+    """Sends a saved run to the collector. Its ids and times stay as they are."""
     import logging
 
     from passlight.delivery import courier, destinations, lanes
     from passlight.delivery.outcome import report_outcome
+    from passlight.store import deliveries, live
 
     folder, found = find_run(run), load_settings()
     exports = found.export & courier.FORWARDS or settings.default_exports(os.environ)
@@ -55,7 +58,7 @@ def send(run: RunPath = None) -> None:
             patience, patience, lambda sent: progress(sent, total)
         )
     if not report_outcome(outcome, folder):
-        raise typer.Exit(1)
+        sys.exit(1)
     if deliveries.load(folder) is not None and not live.is_being_written(folder):
         deliveries.save(folder, outcome)
     where = " and ".join(dict.fromkeys(route.destination for route in routes))
@@ -68,39 +71,43 @@ def send(run: RunPath = None) -> None:
     print(f"Sent {' and '.join(sent) or 'metrics'} to {where}.")
 
 
-def diff(
-    old: Annotated[Path, typer.Argument(help="The run to compare against.")],
-    new: Annotated[Path, typer.Argument(help="The run to judge.")],
-    fail_on: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="Exit 1 if any of fallback, partitions, size, memory, latency or accuracy "
-            "regressed. Each may have a threshold: size=5%, latency=2ms, accuracy=1dB."
-        ),
-    ] = None,
-    form: TableFormat = Format.TABLE,
-    everything: Everything = False,
-) -> None:
+@click.command(epilog="NEW is judged against OLD. Each is a run or a .pte.")
+@click.argument("old", type=PATH)
+@click.argument("new", type=PATH)
+@click.option(
+    "--fail-on",
+    multiple=True,
+    help="Exit 1 if any of fallback, partitions, size, memory, latency or accuracy "
+    "regressed. Each may have a threshold: size=5%, latency=2ms, accuracy=1dB.",
+)
+@format_option
+@all_option
+def diff(old: Path, new: Path, fail_on: tuple[str, ...], form: Format, everything: bool) -> None:
     """What changed between two runs; a gate for CI."""
     from passlight.reports.diff import Diff
     from passlight.reports.gates import parse_gates
 
-    gates = parse_gates(",".join(fail_on or ()))
+    gates = parse_gates(",".join(fail_on))
     found = Diff(open_run(old), open_run(new), gates)
     tables.write(found.table(), form, everything)
     # On a terminal, the table's first lines have just said this.
     if form is not Format.TABLE or not sys.stdout.isatty():
         for gap in found.gaps:
             text.say(f"warning: {gap}")
-    raise typer.Exit(1 if found.regressions else 0)
+    sys.exit(1 if found.regressions else 0)
 
 
-def report(
-    run: RunPath = None,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="An .html page, or a .json trace for Perfetto.")
-    ] = Path("report.html"),
-) -> None:
+@click.command(epilog=ABOUT_RUN)
+@run_argument
+@click.option(
+    "--output",
+    "-o",
+    type=PATH,
+    default="report.html",
+    show_default=True,
+    help="An .html page, or a .json trace for Perfetto.",
+)
+def report(run: Path | None, output: Path) -> None:
     """Writes one offline page, or a trace for Perfetto."""
     suffix = output.suffix.lower()
     if suffix == ".json":
