@@ -1,10 +1,21 @@
 """python -m benchmarks [--rounds N] [NAME ...]"""
 
 import argparse
+import compileall
 import contextlib
 import tempfile
 
-from benchmarks import compiling, delivering, numerics, reading, servers, serving
+from benchmarks import (
+    compiling,
+    delivering,
+    numerics,
+    programs,
+    reading,
+    servers,
+    serving,
+    starting,
+)
+from benchmarks.measure import ROOT
 
 GROUPS = {
     "minilm": compiling.minilm,
@@ -14,6 +25,8 @@ GROUPS = {
     "serving": serving.serving,
     "servers": servers.servers,
     "reading": reading.reading,
+    "programs": programs.programs,
+    "starting": starting.starting,
     "delivering": delivering.delivering,
 }
 
@@ -25,6 +38,9 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(GROUPS):
         parser.error(f"unknown: {', '.join(unknown)}")
+    # As installing does. An editable install may otherwise compile its source at every start.
+    for package in ("tracing", "exporters"):
+        compileall.compile_dir(ROOT / package, quiet=1)
     print("| Figure | Baseline | passlight | Result | Target |\n|---|---:|---:|---:|---|")
     for name in options.names or GROUPS:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

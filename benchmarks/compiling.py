@@ -27,6 +27,17 @@ exec(imports)
 print(time.process_time())
 exec(compile("\\n" * imports.count("\\n") + mark + rest, sys.argv[1], "exec"))
 """
+# Counts the nodes for which XNNPACK's partitioner logs a reason, at its most verbose.
+_LOGGED_REASONS = """
+import logging, runpy, sys
+from executorch.exir.backend.utils import WhyNoPartition
+logging.getLogger("executorch").setLevel(logging.DEBUG)
+nodes, handler = set(), logging.Handler()
+handler.emit = lambda log: isinstance(log.msg, WhyNoPartition) and nodes.add(log.msg.node.name)
+logging.getLogger("executorch").addHandler(handler)
+runpy.run_path(sys.argv[1])
+print(len(nodes))
+"""
 _DEEP = """
 import sys, torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
@@ -46,6 +57,7 @@ with passlight.trace("1") as run:
     build(int(sys.argv[1]))
 print('"%s"' % run.folder)
 """
+_TABLE_COMMANDS = ("why", "ops", "passes", "graph", "memory", "profile", "size", "annotate")
 
 
 def _compile_cpu(results: list[Finished]) -> list[float]:
@@ -60,13 +72,13 @@ def _compile(script: Path, verbose: str, number: int) -> Finished:
     return python(_COMPILE, script, cwd=f"{verbose}/{number}", PASSLIGHT_VERBOSE=verbose)
 
 
-def _model(title: str, script: Path, rounds: int, words: list[str]) -> Iterator[str]:
+def _model(title: str, script: Path, rounds: int, words: list[str], target: float) -> Iterator[str]:
     jobs = [functools.partial(_compile, script, verbose) for verbose in ["0", "1", *words]]
     plain, traced, *others = time_sliced(rounds, *jobs)
     if len({path.read_bytes() for path in Path().glob("*/*/*.pte")}) != 1:
         raise AssertionError("tracing changed the .pte")
     yield ratio(
-        f"{title}: CPU time to compile", _compile_cpu(plain), _compile_cpu(traced), "s", 1.03
+        f"{title}: CPU time to compile", _compile_cpu(plain), _compile_cpu(traced), "s", target
     )
     whole = [[each.cpu for each in results] for results in (plain, traced)]
     yield ratio(f"{title}: the same, with imports", *whole, "s", 1.03)
@@ -88,11 +100,16 @@ def _model(title: str, script: Path, rounds: int, words: list[str]) -> Iterator[
 
 
 def minilm(rounds: int) -> Iterator[str]:
-    yield from _model("MiniLM", WORKLOADS / "minilm.py", rounds, ["all"])
+    yield from _model("MiniLM", WORKLOADS / "minilm.py", rounds, ["all"], 1.025)
     folder = newest_run("whole")
+    fallbacks = [r for r in records(folder) if r["event"] == "op.fallback"]
+    explained = sum(r["cause"] != "unknown" and "model_line" in r for r in fallbacks)
+    logged = python(_LOGGED_REASONS, WORKLOADS / "minilm.py", cwd="logged").said
+    name = f"MiniLM: of {len(fallbacks)} fallbacks, those with a reason, against upstream's log"
+    yield ratio(name, [logged], [explained], "", None)
     disk = sum(path.stat().st_size for path in folder.rglob("*.*"))
     yield limit("MiniLM under `all`: disk", [disk / 1e6], "MB", 50)
-    commands = [[name, folder] for name in ("why", "ops", "passes", "graph", "memory", "profile")]
+    commands = [[name, folder] for name in _TABLE_COMMANDS]
     jobs = [
         functools.partial(run, PASSLIGHT, *words) for words in [*commands, ["diff", folder, folder]]
     ]
@@ -106,7 +123,7 @@ def minilm(rounds: int) -> Iterator[str]:
 
 
 def resnet50(rounds: int) -> Iterator[str]:
-    return _model("ResNet-50", WORKLOADS / "resnet50.py", rounds, [])
+    return _model("ResNet-50", WORKLOADS / "resnet50.py", rounds, [], 1.03)
 
 
 def depth(rounds: int) -> Iterator[str]:

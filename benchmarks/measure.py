@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-WORKLOADS = Path(__file__).parent / "workloads"
+ROOT = Path(__file__).absolute().parents[1]
+WORKLOADS = ROOT / "benchmarks" / "workloads"
 PASSLIGHT = str(Path(sys.executable).with_name("passlight"))
 _OURS = ("PASSLIGHT_", "OTEL_", "TRACEPARENT")
 

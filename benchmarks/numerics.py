@@ -3,9 +3,9 @@
 import functools
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from benchmarks.measure import (
+    ROOT,
     WORKLOADS,
     limit,
     newest_run,
@@ -59,7 +59,7 @@ def numerics(rounds: int) -> Iterator[str]:
         "The same: peak memory added; the target is its weights", more, "MB", _MINILM_WEIGHTS_MB
     )
 
-    whole = python(_PLANTED, cwd="planted", PYTHONPATH=Path(__file__).parents[1]).said
+    whole = python(_PLANTED, cwd="planted", PYTHONPATH=ROOT).said
     saved = records(newest_run("planted"))
     (found,) = (record for record in saved if record["event"] == "mismatch")
     if "stages.2.layers.3" not in found["module"]:
@@ -67,6 +67,6 @@ def numerics(rounds: int) -> Iterator[str]:
     stages = [
         r for r in saved if r["event"] == "span.end" and r["parent_span_id"] == saved[0]["span_id"]
     ]
-    compiling = sum(stage["duration_ns"] for stage in stages) / 1e9
+    compiling = sum(stage["duration_ns"] - stage.get("own_ns", 0) for stage in stages) / 1e9
     name = "Finding a fault in ResNet-50's delegate, against compiling it"
     yield ratio(name, [compiling], [whole - compiling], "s", 3)

@@ -1,5 +1,7 @@
 """Each private name of ExecuTorch and torch that we read still means what we take it to."""
 
+import sys
+
 import pytest
 import torch
 from executorch.exir import to_edge
@@ -7,7 +9,7 @@ from executorch.exir import to_edge
 from passlight.compat import executorch, pytorch
 from tests.support import models
 from tests.support.models import ROWS, Calls
-from tests.support.runs import tracing
+from tests.support.runs import command, tracing
 
 pytestmark = pytest.mark.compat
 
@@ -31,3 +33,10 @@ def test_a_views_spec_is_told_from_a_tensors():
     graph = to_edge(models.exported(model, ROWS)).to_executorch().exported_program().graph
     views = [node.name for node in graph.nodes if executorch.is_view_spec(node.meta.get("spec"))]
     assert views == ["aten_view_copy_default"]
+
+
+def test_the_runtime_answers_the_same_without_torch():
+    ask = "import sys; from passlight.compat import executorch as upstream\n"
+    ask += "print(upstream.registered_names_quickly()[0], 'torch' in sys.modules)"
+    names, has_torch = command(sys.executable, "-c", ask).stdout.rsplit(maxsplit=1)
+    assert "aten::relu.out" in names and has_torch == "False"
