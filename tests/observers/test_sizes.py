@@ -69,11 +69,11 @@ def test_an_example_of_one_is_fixed_and_a_larger_one_is_not():
 
 
 def gated_step(m, x, state):
-    cell = m.cell
-    reset, update, new = nn.functional.linear(x, cell.weight_ih, cell.bias_ih).chunk(3, 1)
-    kept = nn.functional.linear(state, cell.weight_hh, cell.bias_hh).chunk(3, 1)
-    new = (new + (reset + kept[0]).sigmoid() * kept[2]).tanh()
-    return new + (update + kept[1]).sigmoid() * (state - new)
+    given = nn.functional.linear(x, m.cell.weight_ih, m.cell.bias_ih)
+    kept = nn.functional.linear(state, m.cell.weight_hh, m.cell.bias_hh)
+    gates = (given + kept).sigmoid()
+    new = (given[:, 16:] + gates[:, :8] * kept[:, 16:]).tanh()
+    return new + gates[:, 8:16] * (state - new)
 
 
 def test_one_step_of_a_recurrent_layer_is_not_unrolled():
@@ -83,13 +83,13 @@ def test_one_step_of_a_recurrent_layer_is_not_unrolled():
     assert not run.events("warning", code="size_fixed") + run.events("warning", code="unrolled")
 
 
-def test_a_size_that_a_decomposition_fixes_stays_free_once_the_call_is_written_out():
+def test_a_size_that_lowering_fixes_stays_free_once_the_step_is_written_with_slices():
     cell, inputs = nn.GRUCell(8, 8), (ROWS[0], ROWS[0] + 1)
     shapes = (({0: Dim("rows", max=9)}, {0: Dim("rows", max=9)}),)
     with tracing("1") as run:
         model = Calls(lambda m, x, state: m.cell(x, state), cell=cell)
         models.lowered(model, inputs, dynamic_shapes=shapes)
-    assert "Write the call out" in run.events("warning", code="size_fixed")[0]["hint"]
+    assert "take slices" in run.events("warning", code="size_fixed")[0]["hint"]
     program = models.compiled(Calls(gated_step, cell=cell), inputs, [], dynamic_shapes=shapes)
     fewer = tuple(each[:3] for each in inputs)
     assert torch.allclose(models.execute(program, fewer)[0], cell(*fewer), atol=1e-5)

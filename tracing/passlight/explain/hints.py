@@ -123,9 +123,9 @@ HINTS = (
         when=lambda problem: is_recurrent_layer(problem.op),
     ),
     hint_for_code(
-        "fixed_by_decomposition",
-        "torch fixes it as it decomposes this call. Write the call out in simpler ops, such as "
-        "linear, chunk and sigmoid for a recurrent cell.",
+        "fixed_by_lowering",
+        "Lowering this op fixes it. Write the step with other ops: in place of chunk or split, "
+        "which recurrent cells use too, take slices such as x[:, :8].",
     ),
     hint_for_code(
         "size_fixed",

@@ -97,8 +97,8 @@ def _fixed_sizes(
             if fixed is None:
                 yield InputProblem("static_shape", reason)
             else:
-                code = "size_fixed" if exported > 1 else "example_of_one"
-                yield InputProblem(code, f"{reason}, though it was marked dynamic", fixed.place)
+                reason += ", though it was marked dynamic"
+                yield InputProblem(fixed.code, reason, fixed.place)
 
 
 def _formula(size: DynamicSize) -> str:

@@ -40,6 +40,8 @@ class FixedSize:
     size: int
     place: Place
     """The line that fixed it."""
+    code: str = "size_fixed"
+    """The problem's code, which chooses the hint."""
 
 
 @dataclass(frozen=True)

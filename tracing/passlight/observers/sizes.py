@@ -105,8 +105,8 @@ class DynamicSizes(Observer):
                 who = "this line fixes it" if place.model_file else "is fixed"
                 reason, op = f"{what} {who} at {size}", place.op or ""
                 # After export, none of the user's Python runs any more.
-                is_torchs = method is not None and not is_recurrent_layer(op)
-                problem = Problem("fixed_by_decomposition" if is_torchs else "size_fixed", op=op)
+                is_lowerings = method is not None and not is_recurrent_layer(op)
+                problem = Problem("fixed_by_lowering" if is_lowerings else "size_fixed", op=op)
             else:
                 reason = f"{what} is fixed at {size}, since export fixes every example of 0 or 1"
                 problem = Problem("example_of_one")
@@ -114,5 +114,5 @@ class DynamicSizes(Observer):
             self.recorder.warn(
                 RunWarning(method=method, code="size_fixed", reason=reason, hint=hint, place=place)
             )
-            found.append(FixedSize(index, dim, size, place))
+            found.append(FixedSize(index, dim, size, place, problem.code))
         return found

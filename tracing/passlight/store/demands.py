@@ -39,6 +39,7 @@ class Demands:
                 int(each["dim"]),
                 int(each["size"]),
                 read_part(Place, each["place"]),
+                str(each.get("code", "size_fixed")),
             )
             for each in saved["fixed"]
         ]
