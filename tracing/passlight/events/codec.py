@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from passlight.events.catalog import EVENTS
 from passlight.events.common import Event, Place, UserEvent
-from passlight.events.fields import ENVELOPE, PLACE, declared_fields
+from passlight.events.fields import ENVELOPE, PLACE, Field, declared_fields
 from passlight_exporters.lines import FORMAT_VERSION, parse_time
 
 R = TypeVar("R")
@@ -26,13 +26,18 @@ class InvalidRecord(ValueError):
     """A line does not hold what its event declares. The message names the field."""
 
 
+@functools.cache
+def _own_fields(record_class: type) -> list[Field]:
+    return [each for each in declared_fields(record_class).values() if each.key not in ENVELOPE]
+
+
 def fields_of(record: Any) -> dict[str, Any]:
     """The fields of an event, or of a part of one, as they stand on a line. None is left out."""
     fields = {}
-    for field in declared_fields(type(record)).values():
+    for field in _own_fields(record.__class__):
         value = getattr(record.place if field.in_place else record, field.attribute)
-        if value is not None and field.key not in ENVELOPE:
-            fields[field.key] = _written(value, field.type)
+        if value is not None:
+            fields[field.key] = value if type(value) is field.type else _written(value, field.type)
     return fields
 
 

@@ -129,17 +129,14 @@ def portable_guards(
 def _variable(inputs: Sequence[Any], index: int, kind: str, at: int) -> tuple[str, int | None]:
     """What to call it, and its value if the call has one."""
     given = inputs[index] if index < len(inputs) and is_tensor(inputs[index]) else None
+    name = f"input{index}.shape[{at}]" if kind == "dim" else f"input{index}[{at}]"
+    if given is None:
+        return name, None
     if kind == "dim":
-        is_known = given is not None and at < given.dim()
-        return f"input{index}.shape[{at}]", given.shape[
-            at
-        ] if given is not None and is_known else None
-    is_known = (
-        given is not None and not given.is_floating_point() and -given.numel() <= at < given.numel()
-    )
-    return f"input{index}[{at}]", int(
-        given.flatten()[at]
-    ) if given is not None and is_known else None
+        return name, given.shape[at] if at < given.dim() else None
+    if given.is_floating_point() or not -given.numel() <= at < given.numel():
+        return name, None
+    return name, int(given.flatten()[at])
 
 
 def broken_guard(guards: Sequence[SizeGuard], inputs: Sequence[Any]) -> tuple[str, Place] | None:

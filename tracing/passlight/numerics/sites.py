@@ -6,7 +6,7 @@ parameters, or by nothing. With all of them on, the output is that of `convert_p
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -129,11 +129,9 @@ class Simulation:
             return site.quantized(value) if site in on else value
 
         constants = self._graph.constants
-        paths = (
-            self._graph.buffers.keys() & constants.keys()
-            if self._mutated is None
-            else self._mutated
-        )
+        paths: Iterable[str] | None = self._mutated
+        if paths is None:
+            paths = self._graph.buffers.keys() & constants.keys()
         state = {path: cloned(constants[path]) for path in paths}
         outputs = self._graph.run(inputs, state, visit)
         if self._mutated is None:

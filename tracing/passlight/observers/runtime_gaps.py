@@ -35,9 +35,12 @@ class RuntimeGaps(Observer):
     def after(self, step: Step) -> None:
         if not isinstance(step, SerializeStep) or step.program is None:
             return
+        registry = self._query.answer() if self._query else None
         for name, instructions in step.emit.instructions.items():
-            sources = [source_of(each, {}) for each in instructions]
-            self._unchecked.append((self.recorder.context, step.program.methods[name], sources))
+            method = step.program.methods[name]
+            if registry is None or any(missing_from(registry, method, ())):
+                sources = [source_of(each, {}) for each in instructions]
+                self._unchecked.append((self.recorder.context, method, sources))
         self._check()
 
     def close(self, exiting: bool) -> None:

@@ -54,24 +54,20 @@ def dissect(
         found = plans.plans_in(file, readers) if file.is_program else []
         names = names_for(program)
         extents = storage.extents_of(file, found, names)
-        parts = (
-            storage.with_duplicates(source, extents)
-            if find_duplicates
-            else [e.part for e in extents]
-        )
+        if find_duplicates:
+            parts = storage.with_duplicates(source, extents)
+        else:
+            parts = [each.part for each in extents]
         suites = file.bundle["method_test_suites"] if file.bundle else ()
+        constant = (plan for plan in found if not plan.steps and not plan.inputs)
         return Anatomy(
-            len(source),
-            program,
-            found,
-            parts,
-            names,
-            storage.external_weights(file, found),
-            [each["key"] for each in file.root["named_data"]],
-            {
-                plan.name: _returned(file, plan)
-                for plan in found
-                if not plan.steps and not plan.inputs
-            },
-            {suite["method_name"]: len(suite["test_cases"]) for suite in suites},
+            size=len(source),
+            program=program,
+            plans=found,
+            parts=parts,
+            names=names,
+            external=storage.external_weights(file, found),
+            keys=[each["key"] for each in file.root["named_data"]],
+            constants={plan.name: _returned(file, plan) for plan in constant},
+            test_cases={suite["method_name"]: len(suite["test_cases"]) for suite in suites},
         )

@@ -140,9 +140,8 @@ def _gathered(found: Findings, size: Size) -> list[LineFacts]:
     lines = _Lines()
     for op in found.time.ops:
         lines.add_time(op)
-    for part in size.parts:
-        if part.kind == "weight":
-            lines.add_weight(part.place, part.bytes)
+    for part in size.weights:
+        lines.add_weight(part.place, part.bytes)
     for backend, place in _delegated_places(found.compiled):
         lines.own(place).runs_in.add(backend)
     by_line = found.answer.fallbacks.split(lambda f: (f.place.model_file, f.place.model_line))

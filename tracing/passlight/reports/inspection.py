@@ -134,11 +134,8 @@ class Inspection:
 
     def _data_row(self) -> Row:
         external = self.anatomy.external
-        written = (
-            [name for each in self.source_map.demands.values() for name in each.data_files]
-            if self.source_map
-            else []
-        )
+        demands = self.source_map.demands.values() if self.source_map else ()
+        written = [name for each in demands for name in each.data_files]
         files = list(self.data_files) or list(dict.fromkeys(written))
         lacking = len(external) - sum(self.data_files.values())
         words = f"{text.plural(len(external), 'weight')} ({text.size(sum(external.values()))})"

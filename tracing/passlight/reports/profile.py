@@ -6,12 +6,11 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from passlight import text
-from passlight.errors import InputError, nearest
 from passlight.events import Durations, OpTiming
 from passlight.reports import coverage
 from passlight.reports.blocks import caller_notes
 from passlight.reports.runtime import OpTime, RunTime, merged
-from passlight.reports.tables import Row, Table
+from passlight.reports.tables import Row, Table, grouping_keys
 from passlight.store.runs import Run
 
 _WORKGROUPS = ("global_workgroup", "local_workgroup")
@@ -73,16 +72,6 @@ def _figures(ops: list[OpTime], time: RunTime, run_ns: int) -> Row:
     }
 
 
-def _keys(by: str) -> list[str]:
-    words = [word.strip().lower() for word in by.split(",")]
-    for word in words:
-        if word not in _GROUPINGS:
-            raise InputError(
-                f"--by: unknown word {word!r}; did you mean {nearest(word, _GROUPINGS)!r}?"
-            )
-    return list(dict.fromkeys(key for word in words for key in _GROUPINGS[word]))
-
-
 def _rows(time: RunTime, keys: list[str]) -> list[Row]:
     groups = defaultdict(list)
     for op in time.ops:
@@ -134,7 +123,7 @@ def profile_table(time: RunTime, by: str = "op") -> Table:
     A row for a line or a module has no name of its own, so it shows its heaviest op or its code.
     It holds several kernels, whose median would say nothing, so people see its time a call.
     """
-    keys = _keys(by)
+    keys = grouping_keys(by, _GROUPINGS)
     if keys == list(_GROUPINGS["shape"]):
         return shapes_table(time)
     if "shape" in keys:
@@ -170,7 +159,7 @@ def profile_answer(time: RunTime, by: str | None, run: Run | None) -> Table:
 
     Without `by`, it is by op, or by shape where only whole calls were timed.
     """
-    is_whole_calls = by is not None and _keys(by) == list(_GROUPINGS["shape"])
+    is_whole_calls = by is not None and grouping_keys(by, _GROUPINGS) == list(_GROUPINGS["shape"])
     table = profile_table(time, by or ("shape" if time.methods and not time.ops else "op"))
     if time.methods if is_whole_calls else time.ops:
         return table

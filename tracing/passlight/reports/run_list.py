@@ -45,7 +45,9 @@ class ListedRun:
 def _state(run: Run) -> State:
     is_live = live.is_being_written(run.folder)
     if run.root is None or run.root.unfinished:
-        return "unended" if is_live is None else "running" if is_live else "died"
+        if is_live is None:
+            return "unended"
+        return "running" if is_live else "died"
     if is_live and live.has_live_children(run.folder):
         return "running"
     return "failed" if run.root.status == "error" or run.events(Failure) else "done"

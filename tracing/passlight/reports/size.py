@@ -3,29 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from passlight import text
-from passlight.errors import InputError, nearest
+from passlight.errors import InputError
 from passlight.events import codec
 from passlight.reports import coverage
 from passlight.reports.coverage import Missing
-from passlight.reports.tables import Row, Table
+from passlight.reports.tables import Row, Table, grouping_keys
 from passlight.store import layout, sourcemap
 from passlight.store.parts import FilePart
 from passlight.store.runs import Run
 
-_COLUMNS = [
-    "bytes",
-    "share",
-    "kind",
-    "name",
-    "dtype",
-    "sizes",
-    "module",
-    "model_file",
-    "model_line",
-]
-_COLUMNS += ["method", "backend", "delegate_index", "duplicate_of", "name_from", "key"]
+_COLUMNS = ["bytes", "share", "kind", "name", "dtype", "sizes", "module"]
+_COLUMNS += ["model_file", "model_line", "method", "backend", "delegate_index"]
+_COLUMNS += ["duplicate_of", "name_from", "key"]
 _GROUPINGS = {
     "kind": ("kind",),
     "dtype": ("kind", "dtype"),
@@ -40,6 +32,13 @@ _CELLS: dict[str, Callable[[Row], str]] = {
     "name": lambda row: row.get("name") or text.shorten(row.get("key") or "", 20),
     "backend": lambda row: row.get("backend") or "",
 }
+
+
+def _content(part: FilePart) -> str:
+    """What the headline counts a part under."""
+    if part.kind == "weight":
+        return f"{part.dtype} weights" if part.dtype else "weights"
+    return "delegates" if part.kind == "delegate" else part.kind
 
 
 @dataclass(frozen=True)
@@ -74,6 +73,11 @@ class Size:
         return sum(each.bytes for each in self.parts)
 
     @property
+    def weights(self) -> list[FilePart]:
+        """The parts that are weights."""
+        return [each for each in self.parts if each.kind == "weight"]
+
+    @property
     def duplicated(self) -> int:
         """The bytes that storing each weight once would save."""
         return sum(each.bytes for each in self.parts if each.duplicate_of)
@@ -83,28 +87,9 @@ class Size:
         """The size, and the largest kinds of content."""
         kinds = Counter[str]()
         for part in self.parts:
-            plural = (
-                "weights"
-                if part.kind == "weight"
-                else "delegates"
-                if part.kind == "delegate"
-                else part.kind
-            )
-            kinds[f"{part.dtype} {plural}" if part.dtype and part.kind == "weight" else plural] += (
-                part.bytes
-            )
+            kinds[_content(part)] += part.bytes
         largest = ", ".join(f"{text.size(count)} of {kind}" for kind, count in kinds.most_common(4))
         return f"{text.size(self.total)}: {largest}."
-
-
-def _keys(by: str) -> list[str]:
-    words = [word.strip().lower() for word in by.split(",")]
-    for word in words:
-        if word not in _GROUPINGS:
-            raise InputError(
-                f"--by: unknown word {word!r}; did you mean {nearest(word, _GROUPINGS)!r}?"
-            )
-    return list(dict.fromkeys(key for word in words for key in _GROUPINGS[word]))
 
 
 def _grouped(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
@@ -122,7 +107,7 @@ def size_table(size: Size, by: str | None = None) -> Table:
     rows = list(map(codec.fields_of, size.parts))
     shown = ["kind", "name", "dtype", "sizes", "backend", "line", "duplicate_of"]
     if by is not None:
-        rows = _grouped(rows, keys := _keys(by))
+        rows = _grouped(rows, keys := grouping_keys(by, _GROUPINGS))
         shown = ["line" if key == "model_file" else key for key in keys if key != "model_line"]
     if size.missing:
         return Table(_COLUMNS, [], missing=size.missing)
@@ -130,7 +115,7 @@ def size_table(size: Size, by: str | None = None) -> Table:
     lead, notes = [size.headline], []
     if size.duplicated:
         lead.append(f"{text.size(size.duplicated)} of that are copies of other weights.")
-    weights = [each for each in size.parts if each.kind == "weight"]
+    weights = size.weights
     if weights and not any(each.name for each in weights):
         notes.append(
             "Weights have no names: that needs the source map of a traced compile (--map)."
@@ -145,20 +130,24 @@ def size_table(size: Size, by: str | None = None) -> Table:
     return Table(_COLUMNS, rows, ["bytes", "share", *shown], lead, notes, _CELLS)
 
 
-def grown_weights(old: Size, new: Size) -> list[tuple[str, int, int, FilePart]]:
-    """Each weight whose bytes differ, with both figures. Nameless ones go by dtype and shape."""
-    are_named = all(
-        any(part.name for part in each.parts if part.kind == "weight") for each in (old, new)
-    )
-    totals, examples = (Counter[str](), Counter[str]()), {}
-    for total, size in zip(totals, (old, new), strict=True):
-        for part in (each for each in size.parts if each.kind == "weight"):
+class WeightChange(NamedTuple):
+    """A weight's bytes in two programs, and one of its parts, for its place."""
+
+    name: str
+    old: int
+    new: int
+    part: FilePart
+
+
+def grown_weights(old: Size, new: Size) -> list[WeightChange]:
+    """Each weight whose bytes differ, by growth. Nameless ones go by dtype and shape."""
+    are_named = all(any(part.name for part in each.weights) for each in (old, new))
+    before, after, examples = Counter[str](), Counter[str](), {}
+    for totals, size in ((before, old), (after, new)):
+        for part in size.weights:
             shape = f"{part.dtype or 'bytes'}{list(part.sizes or ())}"
-            total[name := part.name if are_named and part.name else shape] += part.bytes
+            name = part.name if are_named and part.name else shape
+            totals[name] += part.bytes
             examples[name] = part
-    changed = [
-        (n, totals[0][n], totals[1][n], p)
-        for n, p in examples.items()
-        if totals[0][n] != totals[1][n]
-    ]
-    return sorted(changed, key=lambda each: each[1] - each[2])
+    found = (WeightChange(name, before[name], after[name], part) for name, part in examples.items())
+    return sorted((each for each in found if each.old != each.new), key=lambda c: c.old - c.new)

@@ -123,6 +123,7 @@ def _sections(found: Findings) -> dict[str, list[str]]:
     failed_in = dict.fromkeys(failure.first.failed_in for failure in found.failures)
     passes = [(row["name"], row["self_ns"]) for row in passes_table(run).rows[:4]]
     has_program = answer.delegation or (found.time.methods and not coverage.is_ingested(run))
+    tells_of_numerics = accuracy.was_asked or (has_program and not failed_in)
     # The console said each warning as it first came, and could not know how often it would.
     repeated = [each for each in found.warnings if each.tally]
     return {
@@ -141,9 +142,7 @@ def _sections(found: Findings) -> dict[str, list[str]]:
         "repeated": [
             text.shorten(blocks.warning_text(each.first), 60) + each.tally for each in repeated[:1]
         ],
-        "numerics": accuracy.status()
-        if accuracy.was_asked or (has_program and not failed_in)
-        else [],
+        "numerics": accuracy.status() if tells_of_numerics else [],
     }
 
 

@@ -13,6 +13,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from passlight import text
+from passlight.errors import InputError, nearest
 from passlight.reports import page
 from passlight.reports.coverage import Missing
 from passlight_exporters.terminal import printable
@@ -79,6 +80,16 @@ class Table:
     def is_numeric(self, column: str) -> bool:
         """Whether the column is aligned to the right."""
         return any(type(row.get(column)) in (int, float) for row in self.rows)
+
+
+def grouping_keys(by: str, groupings: Mapping[str, Sequence[str]]) -> list[str]:
+    """The columns that the words of `--by` stand for. Raises InputError for an unknown word."""
+    words = [word.strip().lower() for word in by.split(",")]
+    for word in words:
+        if word not in groupings:
+            meant = nearest(word, groupings)
+            raise InputError(f"--by: unknown word {word!r}; did you mean {meant!r}?")
+    return list(dict.fromkeys(key for word in words for key in groupings[word]))
 
 
 def heading(column: str) -> str:

@@ -50,6 +50,11 @@ class Observer(SessionState):
     NAME: ClassVar[str]
     """What `probe.unavailable` calls it."""
 
+    @classmethod
+    def has(cls, hook: str) -> bool:
+        """Whether it acts at this hook. Those that do not are never called there."""
+        return getattr(cls, hook) is not getattr(Observer, hook)
+
     def before(self, step: Step) -> None:
         """The step's call is about to be made."""
 
@@ -84,7 +89,11 @@ class Tracing:
         self.unavailable: dict[str, str] = {}
         """Why each probe whose target is missing could not be installed."""
         self._states: dict[type, Any] = {}
-        self._observers = [self.state(observer) for observer in observers]
+        watching = [self.state(observer) for observer in observers]
+        self._hooks = {
+            hook: [(each.NAME, getattr(each, hook)) for each in watching if each.has(hook)]
+            for hook in ("before", "after", "failed")
+        }
 
     def state(self, kind: type[T]) -> T:
         """The session's one instance of `kind`, made when it is first asked for."""
@@ -149,12 +158,12 @@ class Tracing:
             running_step.set(step)
             try:
                 with self.recorder.inside(span):
-                    self._tell_observers(lambda observer: observer.before(step))
+                    self._tell_observers("before", step)
                     yield
                     if (error := step.call.error) is None:
-                        self._tell_observers(lambda observer: observer.after(step))
+                        self._tell_observers("after", step)
                     else:
-                        self._tell_observers(lambda observer: observer.failed(step, error))
+                        self._tell_observers("failed", step, error)
             finally:
                 running_step.set(step.parent)
                 if step.span is not None:
@@ -164,13 +173,13 @@ class Tracing:
                         step.span.add(SpanDetails(own_ns=max(0, own)))
                     step.span.end(step.ended)
 
-    def _tell_observers(self, tell: Callable[[Observer], None]) -> None:
-        for observer in self._observers:
-            if observer.NAME not in self.off:
+    def _tell_observers(self, hook: str, *arguments: object) -> None:
+        for name, tell in self._hooks[hook]:
+            if name not in self.off:
                 try:
-                    tell(observer)
+                    tell(*arguments)
                 except Exception as error:
-                    self._turn_off(observer.NAME, error)
+                    self._turn_off(name, error)
 
     def close(self, exiting: bool) -> None:
         """Lets each observer and each probe write what it has been holding back."""

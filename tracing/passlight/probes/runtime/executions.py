@@ -107,7 +107,9 @@ def _inputs(call: Call) -> Sequence[Any] | None:
     given = call.argument(2 if call.name == "run_method" else 1, "inputs")
     if isinstance(given, list | tuple):
         return given
-    return () if given is None else [given] if is_tensor(given) else None
+    if given is None:
+        return ()
+    return [given] if is_tensor(given) else None
 
 
 def _signature(inputs: Sequence[Any] | None) -> Hashable:

@@ -124,7 +124,9 @@ def _enable_etdump(call: Call, source: object, wanted: bool) -> EnabledBy:
     if call.argument(position, "enable_etdump"):
         return EnabledBy.SCRIPT
     # With a wrong type the call fails, and its message must not list arguments of ours.
-    expected = bytes if "buffer" in call.name else object if "_from_" in call.name else str
+    expected: type = object if "_from_" in call.name else str
+    if "buffer" in call.name:
+        expected = bytes
     if not wanted or not isinstance(source, expected):
         return EnabledBy.NOBODY
     replace_argument(call, position, "enable_etdump", True)
