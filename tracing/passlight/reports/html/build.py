@@ -1,154 +1,165 @@
-"""Gathers what the page shows, and fills the template."""
+"""Gathers what the page shows, and fills the templates."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import jinja2
 
 from passlight import text
-from passlight.events import (
-    Fallback,
-    GraphDumped,
-    MemoryPlanned,
-    Span,
-)
-from passlight.reports import blocks, coverage, graphs, memory, tables
-from passlight.reports.html import drawing
+from passlight.events import MemoryPlanned
+from passlight.reports import blocks, coverage, numerics, tables
+from passlight.reports.annotations import Annotations
+from passlight.reports.fallbacks import FallbackGroup
+from passlight.reports.generations import generation_rows
+from passlight.reports.html import charts, failures, links
+from passlight.reports.html.changes import MAX_CHANGES, Change, changes_of
+from passlight.reports.html.graph import drawings, layout
+from passlight.reports.html.source import Source
+from passlight.reports.html.timeline import Timeline
+from passlight.reports.memory import memory_table
 from passlight.reports.ops import ops_table
-from passlight.reports.passes import model_passes, pass_row, passes_table
-from passlight.reports.profile import profile_table
+from passlight.reports.passes import model_passes, passes_table
+from passlight.reports.profile import profile_answer, profile_table
+from passlight.reports.size import size_table
 from passlight.reports.tables import Row, Table
 from passlight.reports.why import Findings
-from passlight.store import layout
-from passlight.store.runs import Run, method_key
-from passlight.store.spans import start_ns
+from passlight.store.runs import Run
 
-MAX_SPANS = 8000
-MAX_CHANGES = 1000
-_DIFF_LINES, _DIFF_LINE_WIDTH, _DIFF_BUDGET = 120, 240, 2_000_000
+MAX_ROWS = 2000
+MAX_FAILURES = 20
 
 
-def _bar_style(span: Span) -> str:
-    if span.status == "error":
-        return "error"
-    return "internal" if span.internal else span.kind
+def _uncut(table: Table, row: Row) -> str:
+    """What a row's cells leave out, for the filter: they cut lists of ops, and code."""
+    words = []
+    for column in table.for_people or table.columns:
+        value = row.get(column)
+        if isinstance(value, dict):
+            words += list(value)
+        elif isinstance(value, str) and table.cell(row, column).endswith("…"):
+            words.append(value)
+    return " ".join(words)
 
 
-def _timeline(run: Run) -> Row:
-    """The longest spans, as [start ms, length ms, depth, name, style, details]."""
-    spans = sorted(run.spans, key=lambda span: -span.duration_ns)[:MAX_SPANS]
-    zero_ns, bars = min(map(start_ns, spans), default=0), []
-    for span in sorted(spans, key=start_ns):
-        style = _bar_style(span)
-        about = [span.place.op, span.method, text.model_line(span.place), span.exception_type]
-        times = [round(ns / 1e6, 4) for ns in (start_ns(span) - zero_ns, span.duration_ns)]
-        details = " · ".join(filter(None, [text.duration(span.duration_ns), style, *about]))
-        bars.append([*times, len(run.ancestry(span)) - 1, span.name, style, details])
-    return {"bars": bars, "left_out": len(run.spans) - len(bars)}
+def _by_line(group: FallbackGroup) -> list[FallbackGroup]:
+    return group.split(lambda each: (each.place.model_file, each.place.model_line))
 
 
-def _dumps_at_hand(run: Run) -> list[GraphDumped]:
-    """A run may have been shared without its dumps."""
-    return graphs.dumps(run) if (run.folder / layout.GRAPHS).is_dir() else []
+def _extra_partitions(group: FallbackGroup) -> int | None:
+    """The figure of `why`, which gives none for constant work: that has many origins."""
+    return None if group.is_constant else group.partitions(lambda each: each.origin_partitions)
 
 
-def _changes(run: Run) -> Iterator[Row]:
-    dumps = {dump.span_id: dump for dump in _dumps_at_hand(run) if dump.before}
-    budget = _DIFF_BUDGET
-    for span in [each for each in model_passes(run) if each.changed][:MAX_CHANGES]:
-        dump = dumps.get(span.span_id)
-        lines = graphs.diff_lines(run, dump)[2:] if dump and budget > 0 else []
-        shown = [text.shorten(each, _DIFF_LINE_WIDTH) for each in lines[:_DIFF_LINES]]
-        budget -= sum(len(each) + 40 for each in shown)
-        cut = dump is not None and (len(lines) > len(shown) or budget <= 0)
-        yield pass_row(run, [span]) | {
-            "diff": shown,
-            "more": dump.path if dump and cut else None,
-        }
-
-
-def _drawings(run: Run, fallbacks: list[Fallback]) -> Iterator[tuple[str, drawing.Drawing | None]]:
-    lowered = (d for d in _dumps_at_hand(run) if d.format == "fx-json" and d.name == "lowered")
-    for key, dump in {method_key(dump): dump for dump in lowered}.items():
-        reasons = {f.place.node or "": f.reason for f in fallbacks if method_key(f) == key}
-        yield dump.method or "", drawing.draw(graphs.as_data(run, dump)["nodes"], reasons)
-
-
-@dataclass(frozen=True)
-class _MemoryChart:
-    headline: str
-    steps: int | None
-    top: int
-    outline: str
-    """The SVG path of the live bytes over time, in a box of 1000 by 100."""
-
-
-def _memory_chart(plan: MemoryPlanned) -> _MemoryChart:
-    live, top = plan.live_bytes or [0], max(sum(plan.arenas), plan.peak_bytes, 1)
-    edges = (
-        f"V{100 - 100 * size / top:.1f}H{1000 * (i + 1) / len(live):.1f}"
-        for i, size in enumerate(live)
-    )
-    return _MemoryChart(memory.headline(plan), plan.steps, top, f"M0,100{''.join(edges)}V100Z")
-
-
-def _why_no_dump(run: Run, what: str) -> coverage.Missing:
-    if graphs.dumps(run) and not _dumps_at_hand(run):
-        return coverage.cannot_tell(f"{what} need the run's {layout.GRAPHS} folder, which is gone")
-    if not run.recorded("graph"):
-        return coverage.not_recorded(what, "graph")
-    return coverage.Missing("Not recorded", f"{what} of this step, though graph was on")
-
-
-def _why_no_drawing(run: Run) -> coverage.Missing:
-    what = "dumps of a lowered graph"
-    if any(dump.name == "lowered" for dump in graphs.dumps(run)):
-        return _why_no_dump(run, what)
-    return coverage.from_compiling(run, what, "graph", "lowering a program")
-
-
-def _without_line_note(table: Table) -> Table:
-    """The page says once, at its top, that lines may be callers'."""
-    return replace(table, notes=[note for note in table.notes if note != blocks.CALLERS_LINES])
-
-
-def render(run: Run) -> str:
-    """The whole page, with its style, scripts and data inline."""
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.filters |= {
-        "duration": text.duration,
-        "size": text.size,
+        "by_line": _by_line,
+        "caller": blocks.nearest_caller,
+        "caveat": text.caveat,
+        "counted": text.counted,
+        "extra_partitions": _extra_partitions,
+        "heading": tables.heading,
+        "mismatch_title": blocks.mismatch_title,
         "model_line": text.model_line,
+        "plural": text.plural,
+        "size": text.size,
+        "uncut": _uncut,
+        "warning": blocks.warning_text,
     }
-    environment.filters |= {"heading": tables.heading, "plural": text.plural}
-    environment.filters |= {"caveat": text.caveat, "counted": text.counted}
-    environment.filters |= {"caller": blocks.nearest_caller, "warning": blocks.warning_text}
-    environment.filters |= {"mismatch_title": blocks.mismatch_title}
+    return environment
+
+
+def _versions(run: Run) -> list[str]:
+    """A run that was made of a file has the versions of the host that read it, not the device's."""
+    resource = run.root.resource if run.root else None
+    if not resource or (coverage.is_ingested(run) and not coverage.has_compiled(run)):
+        return []
+    versions = {
+        name: resource.get(f"{name}.version") for name in ("executorch", "torch", "passlight")
+    }
+    return [f"{name} {version}" for name, version in versions.items() if version]
+
+
+def _profiles(found: Findings) -> dict[str, Table]:
+    """By title. A grouping that would be one nameless row is left out."""
+    time, places = found.time, [each.timing.place for each in found.time.ops]
+    has_lines = any(each.model_line for each in places)
+    wanted = {
+        "line": has_lines,
+        "shape,line": has_lines and any(len(each.shapes) > 1 for each in time.methods),
+        "module": any(each.module for each in places),
+    }
+    groupings = [by for by, is_wanted in wanted.items() if is_wanted]
+    profiles = {f"By {by.replace(',', ' and ')}": profile_table(time, by) for by in groupings}
+    return profiles | {"By op": profile_answer(time, "op", found.run)}
+
+
+def _tensors(run: Run) -> Table:
+    """The memory table without the arenas and the peak, which the page has beside its chart."""
+    table = memory_table(run)
+    rows = [row for row in table.rows if row["kind"] == "tensor"]
+    return replace(table, rows=rows, for_people=[c for c in table.for_people if c != "kind"])
+
+
+def _pass_ids(run: Run, changes: Sequence[Change], bars: Mapping[str, str]) -> dict[str, str]:
+    """A pass's name leads to its first diff, or else to a bar that says it changed nothing."""
+    longest_last = sorted(model_passes(run), key=lambda span: span.duration_ns)
+    ids = {span.name: bars[span.span_id] for span in longest_last if span.span_id in bars}
+    return ids | {change.span.name: change.id for change in reversed(changes)}
+
+
+def render(run: Run) -> str:
+    """The whole page, with its style, scripts and data inline."""
     found = Findings.about(run)
-    compiled, time, fallbacks = found.compiled, found.time, found.answer.fallbacks
-    groupings = ["shape"] if time.methods else []
-    groupings += ["line", "module", "op"] if time.ops else []
-    return environment.get_template("report.html").render(
+    compiled, view = found.compiled, Annotations.of(found)
+    timeline, changes = Timeline.of(run), changes_of(compiled)
+    graphs, fallbacks = drawings.method_graphs(found), found.answer.fallbacks.by_subject()
+    bar_ids = timeline.ids
+    targets = links.Links(
+        links.line_ids(view.functions),
+        links.card_ids(fallbacks),
+        drawings.node_ids(graphs),
+        _pass_ids(compiled, changes, bar_ids),
+    )
+    shown_failures = found.failures[-MAX_FAILURES:]
+    environment = _environment()
+    # Macros see only globals. The note on callers' lines is said once, at the top.
+    environment.globals |= {"links": targets, "said_once": blocks.CALLERS_LINES}
+    environment.globals |= {"max_rows": MAX_ROWS, "max_changes": MAX_CHANGES}
+    return environment.get_template("templates/report.html").render(
         run=run,
+        title=run.root.name if run.root else run.folder.name,
+        versions=_versions(run),
+        is_program=coverage.is_program(run),
         found=found,
         answer=found.answer,
-        fallbacks=fallbacks.by_origin_and_line(),
-        constant=fallbacks.where(lambda each: each.constant),
-        timeline=_timeline(run),
+        failures=[(each, failures.evidence_of(run, each.first)) for each in shown_failures],
+        error_bars=charts.error_bars(found),
+        boundaries=numerics.boundaries_table(found.accuracy),
+        sites=numerics.sites_table(found.accuracy),
+        fallbacks=fallbacks,
+        source=Source.of(view),
+        graphs=graphs,
+        no_graph=None if graphs else drawings.why_no_graph(compiled),
+        box_size=(layout.WIDTH, layout.HEIGHT),
+        generations=generation_rows(run),
+        shapes=profile_answer(found.time, "shape", run),
+        profiles=_profiles(found),
+        size=view.size,
+        sizes={by: size_table(view.size, by) for by in (None, "module", "delegate")},
+        plans=list(map(charts.MemoryChart.of, compiled.events(MemoryPlanned))),
+        tensors=_tensors(compiled),
+        timeline=timeline,
+        bars=timeline.bars(run, {each.span.span_id: each.id for each in changes}, targets),
+        bar_ids=bar_ids,
         passes=passes_table(compiled),
-        changes=list(_changes(compiled)),
+        changes=changes,
         ops=ops_table(compiled),
-        drawings=list(_drawings(compiled, fallbacks.fallbacks)),
-        no_diff=_why_no_dump(compiled, "diffs"),
-        no_drawing=_why_no_drawing(compiled),
-        box=(drawing.WIDTH, drawing.HEIGHT),
-        profiles={by: _without_line_note(profile_table(time, by)) for by in groupings},
-        no_profile=None if time.ops else coverage.from_executing(run, "op timings", "runtime"),
-        plans=list(map(_memory_chart, compiled.events(MemoryPlanned))),
-        memory=_without_line_note(memory.memory_table(compiled)),
     )

@@ -1,0 +1,108 @@
+"""The shapes of the page's two charts: error along the model, and live memory."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from passlight.events import MemoryPlanned, Mismatch, Place, QuantizationSite
+from passlight.reports import memory
+from passlight.reports.html.instructions import instructions_of
+from passlight.reports.numerics import decibels
+from passlight.reports.why import Findings
+
+_MOST_BARS = 24
+_NO_ERROR_DB = 120
+"""A bar is empty from here up, where float32 rounding begins, and full at 0 dB."""
+
+
+@dataclass(frozen=True)
+class ErrorBar:
+    """The worst mismatch or quantization site of one line in one module."""
+
+    place: Place
+    what: str
+    sqnr_db: float | None
+    is_wrong: bool
+
+    @property
+    def figure(self) -> str:
+        """A mismatch has no SQNR if its output is not finite."""
+        return decibels(self.sqnr_db) or "wrong"
+
+    @property
+    def length(self) -> float:
+        """From 0 to 1."""
+        return min(1.0, max(0.0, 1 - (self.sqnr_db or 0) / _NO_ERROR_DB))
+
+
+def _bar(event: Mismatch | QuantizationSite) -> ErrorBar:
+    if isinstance(event, Mismatch):
+        return ErrorBar(event.place, event.place.op or event.source, event.sqnr_db, True)
+    sqnr_db = event.sqnr_db if event.output_sqnr_db is None else event.output_sqnr_db
+    return ErrorBar(event.place, event.name, sqnr_db, False)
+
+
+def _spot(place: Place) -> Hashable:
+    return place.module, place.model_file, place.model_line
+
+
+def _running_order(found: Findings) -> dict[Hashable, int]:
+    order: dict[Hashable, int] = {}
+    for compared in {each.method: each for each in found.accuracy.compared}.values():
+        for instruction in instructions_of(found.compiled, compared, found.time):
+            source = instruction.source
+            for place in [each.place for each in source.nodes] or [source.place]:
+                order.setdefault(_spot(place), len(order))
+    return order
+
+
+def _severity(bar: ErrorBar) -> tuple[bool, float]:
+    return bar.is_wrong, bar.length
+
+
+def error_bars(found: Findings) -> list[ErrorBar]:
+    """The worst places in running order, and in the source's where the program does not tell."""
+    accuracy, by_spot = found.accuracy, defaultdict(list)
+    measured = [
+        site for site in accuracy.sites if (site.output_sqnr_db, site.sqnr_db) != (None,) * 2
+    ]
+    events: list[Mismatch | QuantizationSite] = [*accuracy.mismatches, *measured]
+    for event in events:
+        if event.place.model_file or event.place.module:
+            by_spot[_spot(event.place)].append(_bar(event))
+    bars = [max(each, key=_severity) for each in by_spot.values()]
+    worst, order = sorted(bars, key=_severity, reverse=True)[:_MOST_BARS], _running_order(found)
+
+    def position(bar: ErrorBar) -> tuple[int, str, int]:
+        place = bar.place
+        return order.get(_spot(place), len(order)), place.model_file or "", place.model_line or 0
+
+    return sorted(worst, key=position)
+
+
+@dataclass(frozen=True)
+class MemoryChart:
+    """One method's live bytes from its first node to its last, in a box of 1000 by 100."""
+
+    plan: MemoryPlanned
+    headline: str
+    top: int
+    outline: str
+    """An SVG path."""
+
+    @classmethod
+    def of(cls, plan: MemoryPlanned) -> "MemoryChart":
+        """The box is as high as the arenas are large."""
+        live: Sequence[int] = plan.live_bytes or [0]
+        top = max(sum(plan.arenas), plan.peak_bytes, 1)
+        edges = (
+            f"V{100 - 100 * size / top:.1f}H{1000 * (index + 1) / len(live):.1f}"
+            for index, size in enumerate(live)
+        )
+        return cls(plan, memory.headline(plan), top, f"M0,100{''.join(edges)}V100Z")
+
+    @property
+    def peak(self) -> float | None:
+        """How far along the peak lies, from 0 to 1."""
+        step, steps = self.plan.peak_step, self.plan.steps
+        return (step + 0.5) / steps if step is not None and steps else None

@@ -1,0 +1,1 @@
+"""The lowered graph: its nodes, their grouping by module, and the layout of each module."""

@@ -1,0 +1,185 @@
+"""Each method's graph as the page shows it: one drawing a group, with labelled boxes."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from passlight import text
+from passlight.errors import InputError
+from passlight.events import GraphDumped
+from passlight.reports import coverage, graphs
+from passlight.reports.html import dumps
+from passlight.reports.html.graph.groups import Group, grouped, nodes_in
+from passlight.reports.html.graph.layout import Layout, lay_out
+from passlight.reports.html.graph.nodes import Node, nodes_of
+from passlight.reports.html.links import fallback_key
+from passlight.reports.runtime import RunTime
+from passlight.reports.why import Findings
+from passlight.store.runs import Run, method_key
+
+MAX_NODES = 3000
+
+
+@dataclass(frozen=True)
+class Box:
+    """A node, or a group that is folded. `id` is what a click on it leads to."""
+
+    id: str
+    style: str
+    title: str
+    subtitle: str
+    cost: str
+    node: Node | None = None
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """The members of one group."""
+
+    id: str
+    path: Sequence[tuple[str, str]]
+    """The id and the name of each group from the method down to this one."""
+    boxes: Sequence[Box]
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class MethodGraph:
+    """All drawings of one method, the outermost first, or why it has none."""
+
+    method: str
+    drawings: Sequence[Drawing] = ()
+    boxes: Sequence[Box] = ()
+    """The box of each node, by its number."""
+    readers: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    note: str | None = None
+
+
+def _within(name: str, group: Group) -> str:
+    """A module's name without the part that the way to this group already gives."""
+    known, parts = group.name.removesuffix(" itself").split("."), name.split(".")
+    while known and len(parts) > 1 and known.pop(0) == parts[0]:
+        parts.pop(0)
+    short = ".".join(parts)
+    # A list's members are only numbers.
+    return ".".join(name.split(".")[-len(parts) - 1 :]) if short[:1].isdecimal() else short
+
+
+def _cost(nodes: Sequence[Node], time: RunTime) -> str:
+    times = [node.total_ns for node in nodes if node.total_ns is not None]
+    if not times or not time.op_ns:
+        return ""
+    share = f"{sum(times) / time.op_ns:.1%} of run time"
+    if len(nodes) == 1 and (per_call := time.per_call_ns(nodes[0].timings)):
+        return f"{text.duration(per_call)} a call · {share}"
+    return share
+
+
+def _node_box(node: Node, box_id: str, group: Group, time: RunTime) -> Box:
+    names = [each for each in node.modules if node.backend or each != group.name]
+    modules = text.some((_within(each, group) for each in names), 2)
+    cost = _cost([node], time)
+    if node.backend:
+        title = node.backend if node.index is None else f"{node.backend} #{node.index}"
+        count = text.plural(sum(node.inner_ops.values()), "op") if node.inner_ops else ""
+        title = " · ".join(filter(None, [title, count]))
+        return Box(box_id, "delegate", title, modules, cost, node)
+    is_fallback = node.fallback is not None and not node.fallback.first.custom
+    line = text.model_line(node.place) + text.caveat(node.place.line_from)
+    where = " ".join(filter(None, [line, modules]))
+    style = "fallback" if is_fallback else "portable"
+    return Box(box_id, style, node.place.op or "", where, cost, node)
+
+
+def _group_box(inner: Group, box_id: str, group: Group, time: RunTime) -> Box:
+    calls = sum(1 for node in inner.nodes if node.backend)
+    counts = {"delegate": calls, "portable op": len(inner.nodes) - calls}
+    held = ", ".join(text.plural(count, noun) for noun, count in counts.items() if count)
+    title = _within(inner.name, group)
+    if inner.repeats > 1:
+        return Box(
+            box_id, "module repeated", f"{title} ×{inner.repeats}", held, _cost(inner.nodes, time)
+        )
+    return Box(box_id, "module", title, held, _cost(inner.nodes, time))
+
+
+def _layout(group: Group) -> Layout:
+    members = list(map(nodes_in, group.members))
+    box_of = {node.number: box for box, nodes in enumerate(members) for node in nodes}
+    edges = {
+        (box_of[source], box_of[node.number])
+        for node in group.nodes
+        for source in node.inputs
+        if source in box_of and box_of[source] != box_of[node.number]
+    }
+    return lay_out(len(members), sorted(edges))
+
+
+def _drawn(number: int, method: str, nodes: Sequence[Node], time: RunTime) -> MethodGraph:
+    paths = list(grouped(method, nodes).walk())
+    ids = {path[-1]: f"module-{number}-{position}" for position, path in enumerate(paths)}
+    drawings = []
+    for path in paths:
+        group = path[-1]
+        boxes = [
+            _group_box(each, ids[each], group, time)
+            if isinstance(each, Group)
+            else _node_box(each, f"node-{number}-{each.number}", group, time)
+            for each in group.members
+        ]
+        names = [
+            method,
+            *(_within(inner.name, outer) for outer, inner in itertools.pairwise(path)),
+        ]
+        way = [(ids[each], name) for each, name in zip(path, names, strict=True)]
+        drawings.append(Drawing(ids[group], way, boxes, _layout(group)))
+    by_number = {box.node.number: box for each in drawings for box in each.boxes if box.node}
+    readers = defaultdict(list)
+    for node in nodes:
+        for source in node.inputs:
+            readers[source].append(node.number)
+    return MethodGraph(method, drawings, [by_number[node.number] for node in nodes], dict(readers))
+
+
+def _method_graph(found: Findings, number: int, dump: GraphDumped) -> MethodGraph:
+    method = dump.method or "the graph"
+    try:
+        nodes = nodes_of(found, dump)
+    except InputError as error:
+        return MethodGraph(method, note=dumps.unreadable(error))
+    if not nodes:
+        return MethodGraph(method, note="It has no op.")
+    if len(nodes) > MAX_NODES:
+        advice = f"Try passlight graph {dump.name} --format dot."
+        return MethodGraph(method, note=f"Its {len(nodes):,} nodes are too many to draw. {advice}")
+    return _drawn(number, method, nodes, found.time)
+
+
+def method_graphs(found: Findings) -> list[MethodGraph]:
+    """Of the last lowered graph of each method. A `.pte` has only its final one."""
+    name = "final" if coverage.is_program(found.compiled) else "lowered"
+    last = {
+        method_key(dump): dump
+        for dump in dumps.at_hand(found.compiled)
+        if dump.format == "fx-json" and dump.name == name
+    }
+    return [_method_graph(found, number, dump) for number, dump in enumerate(last.values())]
+
+
+def why_no_graph(run: Run) -> coverage.Missing:
+    """For a run of which `method_graphs` gives nothing."""
+    what = "dumps of a lowered graph"
+    if any(dump.name == "lowered" for dump in graphs.dumps(run)):
+        return dumps.why_absent(run, what)
+    return coverage.from_compiling(run, what, "graph", "lowering a program")
+
+
+def node_ids(drawn: Sequence[MethodGraph]) -> dict[Hashable, str]:
+    """The id of each fallback's box."""
+    return {
+        fallback_key(box.node.fallback.first): box.id
+        for graph in drawn
+        for box in graph.boxes
+        if box.node and box.node.fallback
+    }

@@ -1,0 +1,39 @@
+"""The instructions of a lowered method, from the source map of the program that it became."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from passlight.events import Event
+from passlight.reports.runtime import OpTime, RunTime
+from passlight.store import layout, sourcemap
+from passlight.store.runs import Run
+from passlight.store.sourcemap import InstructionSource
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """An instruction's source, and the times of it and of the kernels inside it."""
+
+    source: InstructionSource
+    ops: Sequence[OpTime]
+
+
+def instructions_of(compiled: Run, about: Event, time: RunTime) -> list[Instruction]:
+    """Those of the method that an event is about. Empty if it was never serialized."""
+    fingerprints = [
+        span.fingerprint
+        for span in compiled.spans
+        if span.name == "serialize"
+        and span.fingerprint
+        and (span.process, span.program) == (about.process, about.program)
+    ]
+    path = f"{layout.MAPS}/{fingerprints[-1]}.json" if fingerprints else None
+    if path is None or not (compiled.folder / path).exists():
+        return []
+    sources = sourcemap.load(compiled.file(path)).methods.get(about.method or "", ())
+    wanted = sourcemap.structure_of(fingerprints[-1]), about.method
+    times: dict[int | None, list[OpTime]] = {}
+    for op in time.ops:
+        if (sourcemap.structure_of(op.timing.fingerprint or ""), op.timing.method) == wanted:
+            times.setdefault(op.timing.instruction, []).append(op)
+    return [Instruction(source, times.get(index, ())) for index, source in enumerate(sources)]

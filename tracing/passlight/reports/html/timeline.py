@@ -1,0 +1,155 @@
+"""The timeline's bars, and the stretches of it that are worth a button."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from passlight import text
+from passlight.events import Span
+from passlight.reports import coverage
+from passlight.reports.html.links import Links
+from passlight.store.runs import Run
+from passlight.store.spans import start_ns
+
+MAX_SPANS = 8000
+LEGEND = {
+    "run": "script",
+    "stage": "stage",
+    "pass": "pass",
+    "partition": "partitioner",
+    "preprocess": "backend compiling",
+    "internal": "on a hidden graph",
+    "load": "loading",
+    "execute": "call",
+    "delegate": "delegate",
+    "kernel": "kernel in a delegate",
+    "op": "portable op",
+    "user": "your span",
+    "error": "failed",
+}
+"""What each style of bar stands for."""
+
+
+class Bar(NamedTuple):
+    """A span as `timeline.js` reads it. Times are in ns from the start of the axis."""
+
+    start: int
+    length: int
+    depth: int
+    name: str
+    style: str
+    details: str
+    change: str | None
+    """The id of its diff."""
+    line: str | None
+    """The id of its model line."""
+
+
+class Stretch(NamedTuple):
+    """A part of the axis."""
+
+    label: str
+    start: int
+    length: int
+
+
+def _style(span: Span) -> str:
+    if span.status == "error":
+        return "error"
+    return "internal" if span.internal else span.kind
+
+
+def _details(span: Span) -> str:
+    place = span.place
+    parts = [text.duration(span.duration_ns), LEGEND.get(_style(span)), span.method, span.shape]
+    parts.append(place.op if place.op != span.name else None)
+    if place.model_file:
+        parts.append(text.model_line(place) + text.caveat(place.line_from))
+    if span.changed is not None:
+        parts.append("changed the graph" if span.changed else "changed nothing")
+    parts.append("never ended" if span.unfinished else span.exception_type)
+    return " · ".join(filter(None, parts))
+
+
+def _stretch(label: str, spans: Sequence[Span], zero: int) -> Stretch:
+    start = min(map(start_ns, spans))
+    end = max(start_ns(span) + span.duration_ns for span in spans)
+    return Stretch(label, start - zero, end - start)
+
+
+def _stretches(run: Run, spans: Sequence[Span], zero: int) -> list[Stretch]:
+    calls = [span for span in spans if span.kind == "execute"]
+    parts = {
+        "Everything": spans,
+        "Compiling": [span for span in spans if span.kind == "stage"],
+        "Calls": calls,
+        "One call": [span for span in calls if run.children(span)][-1:],
+    }
+    found = [_stretch(label, part, zero) for label, part in parts.items() if part]
+    # The time that a device took to load a model would dwarf the calls that it was profiled for.
+    if coverage.is_ingested(run):
+        found.sort(key=lambda each: each.label != "Calls")
+    return found
+
+
+def _notes(run: Run, shown: Sequence[Span], left_out: int) -> list[str]:
+    if not shown:
+        subject = "a .pte" if coverage.is_program(run) else "this file"
+        return [str(coverage.cannot_tell(f"{subject} holds no times at which things began"))]
+    notes = [f"The shortest {left_out:,} spans are left out."] if left_out else []
+    if coverage.is_kernel_log(run):
+        notes.append("A log has no start times, so its kernels are laid end to end.")
+    elif any(span.rebased for span in shown):
+        notes.append("Inside a call, starts come from another clock; durations are exact.")
+    return notes
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The longest spans of a run, in order of their start."""
+
+    spans: Sequence[Span]
+    stretches: Sequence[Stretch]
+    """The first is the one that is shown at first."""
+    notes: Sequence[str]
+
+    @classmethod
+    def of(cls, run: Run) -> "Timeline":
+        """A run that was made of a file loses its root, which is the time spent reading that."""
+        spans = [] if coverage.is_program(run) else run.spans
+        if coverage.is_ingested(run) and not coverage.has_compiled(run):
+            spans = [span for span in spans if span.kind != "run"]
+        longest = sorted(spans, key=lambda span: -span.duration_ns)[:MAX_SPANS]
+        shown = sorted(longest, key=start_ns)
+        zero = start_ns(shown[0]) if shown else 0
+        return cls(shown, _stretches(run, shown, zero), _notes(run, shown, len(spans) - len(shown)))
+
+    @property
+    def legend(self) -> dict[str, str]:
+        """The part of `LEGEND` that occurs."""
+        styles = set(map(_style, self.spans))
+        return {style: words for style, words in LEGEND.items() if style in styles}
+
+    @property
+    def ids(self) -> dict[str, str]:
+        """Each bar's id, by its span's."""
+        return {span.span_id: f"span-{number}" for number, span in enumerate(self.spans)}
+
+    def bars(self, run: Run, changes: Mapping[str, str], links: Links) -> list[Bar]:
+        """`changes` has the id of each diff, by its span's."""
+        zero = min(map(start_ns, self.spans), default=0)
+        depths = [len(run.ancestry(span)) for span in self.spans]
+        top = min(depths, default=0)
+        return [
+            Bar(
+                start_ns(span) - zero,
+                span.duration_ns,
+                depth - top,
+                span.name,
+                _style(span),
+                _details(span),
+                changes.get(span.span_id),
+                links.line(span.place),
+            )
+            for span, depth in zip(self.spans, depths, strict=True)
+        ]
