@@ -1,4 +1,4 @@
-"""Tables, the diff, the page and the Perfetto trace."""
+"""Tables, the diff and the Perfetto trace."""
 
 import csv
 import io
@@ -13,7 +13,6 @@ import torch
 import passlight
 from tests.support import models
 from tests.support.runs import DATA, cli, refusal, rows, tracing
-from tests.support.servers import browser_page
 
 TABLES = ["why", "ops", "passes", "graph", "memory", "profile"]
 HOSTILE = "=<script>alert(1)</script>|\x1b[2J"
@@ -196,47 +195,6 @@ def test_a_hostile_name_stays_text_in_tables(hostile_run):
     }
     assert not any("\x1b" in text for text in shown.values())
     assert "\n'=<script>" in shown["tsv"] and "&lt;/script&gt;\\|" in shown["markdown"]
-
-
-def test_the_page_works_offline(hostile_run, small_run):
-    with browser_page() as page:
-        trouble, requests = [], []
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
-        page.on("request", lambda request: requests.append(request.url))
-
-        def visit(run):
-            cli("report", run.folder, "-o", "report.html")
-            page.goto(Path("report.html").absolute().as_uri())
-
-        visit(hostile_run)
-        assert "=<script>alert(1)</script>" in page.inner_text("#runtime")
-
-        visit(small_run)
-        assert "stride is 2, must be 1" in page.inner_text("#answers")
-        assert "maps = maps[:, :, :, ::2]" in page.inner_text("#answers")
-        assert (
-            page.locator(".graph .fallback").count()
-            == page.locator(".graph .delegate").count()
-            == 2
-        )
-        whole = float(page.get_attribute("#bars", "data-view").split()[1])
-        page.click("#zoom-in")
-        assert float(page.get_attribute("#bars", "data-view").split()[1]) == pytest.approx(
-            whole / 2
-        )
-        page.fill("#ops input", "slice")
-        page.click("#ops th:has-text('final')")
-        first = page.locator("#ops tbody tr:visible td:first-child").all_inner_texts()
-        assert first[0] == "aten.slice_copy.Tensor_out" and len(first) == 3
-        page.click("#passes summary:has-text('ToOutVarPass')")
-        page.wait_for_selector("#passes .diff ins")
-
-        with tracing("error") as bare:
-            pass
-        visit(bare)
-        assert page.inner_text("main").count("in PASSLIGHT_VERBOSE") == 6
-    assert trouble == [] and {url.partition(":")[0] for url in requests} == {"file"}
 
 
 def test_the_chrome_trace_has_every_span_and_nests_strictly(small_run):

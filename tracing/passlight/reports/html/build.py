@@ -157,7 +157,7 @@ def render(run: Run) -> str:
         plans=list(map(charts.MemoryChart.of, compiled.events(MemoryPlanned))),
         tensors=_tensors(compiled),
         timeline=timeline,
-        bars=timeline.bars(run, {each.span.span_id: each.id for each in changes}, targets),
+        bars=timeline.bars({each.span.span_id: each.id for each in changes}, targets),
         bar_ids=bar_ids,
         passes=passes_table(compiled),
         changes=changes,

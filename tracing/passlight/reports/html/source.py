@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from passlight.reports import listings
+from passlight.reports import coverage, listings
 from passlight.reports.annotations import AnnotatedFunction, Annotations, LineFacts
+from passlight.reports.why import Findings
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,12 @@ def _listing(view: Annotations, function: AnnotatedFunction) -> Listing:
     return Listing(function, listings.title(view, function), rows)
 
 
+def _why_empty(found: Findings) -> coverage.Missing:
+    if found.answer.missing is None:
+        return coverage.cannot_tell("no op of it has a model line")
+    return coverage.from_compiling(found.compiled, "model lines", "check", "partitioning")
+
+
 @dataclass(frozen=True)
 class Source:
     """What `passlight annotate --all` prints, with less context."""
@@ -63,4 +70,4 @@ class Source:
         headings = {k: v for k, v in listings.HEADINGS.items() if any(each[k] for each in cells)}
         if functions:
             return cls(functions, headings, listings.notes(view))
-        return cls((), {}, listings.annotated_table(view).footnotes)
+        return cls((), {}, [str(_why_empty(view.found))])

@@ -1,5 +1,6 @@
 """The timeline's bars, and the stretches of it that are worth a button."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from passlight.store.runs import Run
 from passlight.store.spans import start_ns
 
 MAX_SPANS = 8000
+_SLACK = 2
+"""The percentage by which a bar may overlap the one before it, since clocks are rounded."""
 LEGEND = {
     "run": "script",
     "stage": "stage",
@@ -35,7 +38,7 @@ class Bar(NamedTuple):
 
     start: int
     length: int
-    depth: int
+    row: int
     name: str
     style: str
     details: str
@@ -69,6 +72,17 @@ def _details(span: Span) -> str:
         parts.append("changed the graph" if span.changed else "changed nothing")
     parts.append("never ended" if span.unfinished else span.exception_type)
     return " · ".join(filter(None, parts))
+
+
+def _rows(spans: Sequence[Span]) -> list[int]:
+    """The first free row below each span's parent. Threads, and a GPU's kernels, overlap."""
+    rows, busy_until = dict[str | None, int](), defaultdict[int, int](int)
+    for span in spans:
+        start, row = start_ns(span), rows.get(span.parent_span_id, -1) + 1
+        while busy_until[row] > start + span.duration_ns * _SLACK // 100:
+            row += 1
+        rows[span.span_id], busy_until[row] = row, start + span.duration_ns
+    return [rows[span.span_id] for span in spans]
 
 
 def _stretch(label: str, spans: Sequence[Span], zero: int) -> Stretch:
@@ -120,7 +134,7 @@ class Timeline:
         if coverage.is_ingested(run) and not coverage.has_compiled(run):
             spans = [span for span in spans if span.kind != "run"]
         longest = sorted(spans, key=lambda span: -span.duration_ns)[:MAX_SPANS]
-        shown = sorted(longest, key=start_ns)
+        shown = sorted(longest, key=lambda span: (start_ns(span), len(run.ancestry(span))))
         zero = start_ns(shown[0]) if shown else 0
         return cls(shown, _stretches(run, shown, zero), _notes(run, shown, len(spans) - len(shown)))
 
@@ -135,21 +149,19 @@ class Timeline:
         """Each bar's id, by its span's."""
         return {span.span_id: f"span-{number}" for number, span in enumerate(self.spans)}
 
-    def bars(self, run: Run, changes: Mapping[str, str], links: Links) -> list[Bar]:
+    def bars(self, changes: Mapping[str, str], links: Links) -> list[Bar]:
         """`changes` has the id of each diff, by its span's."""
         zero = min(map(start_ns, self.spans), default=0)
-        depths = [len(run.ancestry(span)) for span in self.spans]
-        top = min(depths, default=0)
         return [
             Bar(
                 start_ns(span) - zero,
                 span.duration_ns,
-                depth - top,
+                row,
                 span.name,
                 _style(span),
                 _details(span),
                 changes.get(span.span_id),
                 links.line(span.place),
             )
-            for span, depth in zip(self.spans, depths, strict=True)
+            for span, row in zip(self.spans, _rows(self.spans), strict=True)
         ]

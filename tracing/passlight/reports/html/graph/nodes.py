@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from passlight.errors import InputError
 from passlight.events import Fallback, GraphDumped, Place, codec
-from passlight.graphs.ops import DELEGATE_CALL
+from passlight.graphs.ops import DELEGATE_CALL, is_wrapper
 from passlight.reports import graphs
 from passlight.reports.backend_dumps import Json
 from passlight.reports.fallbacks import FallbackGroup
@@ -78,9 +78,10 @@ def _is_drawn(saved: Json) -> bool:
 
 
 def _fallback_of(saved: Json, same_name: Sequence[FallbackGroup]) -> FallbackGroup | None:
-    """Branches may use one name twice. An op that mutates is an argument of a wrapper's node."""
-    ops = {saved["op"], str(saved.get("arguments")).partition(",")[0]}
-    return next((each for each in same_name if each.first.place.op in ops), None)
+    """Branches may use one name twice. The node of an op that mutates has a wrapper as its op."""
+    if is_wrapper(saved["op"]) and len(same_name) == 1:
+        return same_name[0]
+    return next((each for each in same_name if each.first.place.op == saved["op"]), None)
 
 
 def _read(saved_nodes: Sequence[Json], fallbacks: Sequence[FallbackGroup]) -> list[Node]:

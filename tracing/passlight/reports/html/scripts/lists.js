@@ -22,9 +22,7 @@ function searchText(element) {
 
 const matches = (element, words) => words.every((word) => searchText(element).includes(word));
 
-function matchCount(found, all) {
-  return found ? `${found} of ${all} match` : "No matches";
-}
+const matchCount = (found, all) => (found ? `${found} of ${all} match` : "No matches");
 
 function refreshList(list) {
   const input = list.querySelector("input");

@@ -11,14 +11,14 @@
   const SHORTEST_VIEW = 10;
   const UNITS = [["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]];
   const bars = JSON.parse(document.getElementById("timeline-data").textContent).map(
-    ([start, length, depth, name, style, details, change, line], number) => (
-      { start, length, depth, name, style, details, change, line, number, end: start + length }
+    ([start, length, row, name, style, details, change, line], number) => (
+      { start, length, row, name, style, details, change, line, number, end: start + length }
     ),
   );
   const total = bars.reduce((most, bar) => Math.max(most, bar.end), SHORTEST_VIEW);
   const view = { start: 0, length: total };
   let chosen = null;
-  holder.style.height = `${AXIS + ROW * bars.reduce((most, bar) => Math.max(most, bar.depth + 1), 1) + 4}px`;
+  holder.style.height = `${AXIS + ROW * bars.reduce((most, bar) => Math.max(most, bar.row + 1), 1) + 4}px`;
 
   function made(tag, className, words) {
     return Object.assign(document.createElement(tag), { className, textContent: words });
@@ -49,14 +49,14 @@
     for (const bar of bars) {
       const left = Math.max(0, (bar.start - view.start) * scale);
       const right = Math.min(width, (bar.end - view.start) * scale);
-      const pixel = `${bar.depth} ${Math.round(left)}`;
+      const pixel = `${bar.row} ${Math.round(left)}`;
       if (right < left || (right - left < 1 && taken.has(pixel) && bar !== chosen)) continue;
       taken.add(pixel);
       const element = made("div", `bar bar-${bar.style}`, right - left > 28 ? bar.name : "");
       element.classList.toggle("current", bar === chosen);
       element.title = bar.name;
       const size = Math.max(1, right - left - 1);
-      element.style.cssText = `left:${left}px;width:${size}px;top:${AXIS + bar.depth * ROW}px`;
+      element.style.cssText = `left:${left}px;width:${size}px;top:${AXIS + bar.row * ROW}px`;
       elements.push(element);
     }
     holder.replaceChildren(...elements);
@@ -101,11 +101,11 @@
 
   function neighbour(key) {
     if (!chosen) return bars.find((bar) => bar.end > view.start);
-    const row = (step) => bars.filter((bar) => bar.depth === chosen.depth + step);
+    const inRow = (step) => bars.filter((bar) => bar.row === chosen.row + step);
     const overlaps = (bar) => bar.start < chosen.end && bar.end > chosen.start;
-    if (key === "ArrowUp") return row(-1).find(overlaps);
-    if (key === "ArrowDown") return row(1).find(overlaps);
-    const level = row(0);
+    if (key === "ArrowUp") return inRow(-1).find(overlaps);
+    if (key === "ArrowDown") return inRow(1).find(overlaps);
+    const level = inRow(0);
     return level[level.indexOf(chosen) + (key === "ArrowRight" ? 1 : -1)];
   }
 
@@ -125,9 +125,9 @@
     const frame = holder.getBoundingClientRect();
     const pixel = view.length / holder.clientWidth;
     const at = view.start + (event.clientX - frame.left - holder.clientLeft) * pixel;
-    const depth = Math.floor((event.clientY - frame.top - AXIS) / ROW);
+    const row = Math.floor((event.clientY - frame.top - AXIS) / ROW);
     const distance = (bar) => Math.max(0, bar.start - at, at - bar.end);
-    const near = bars.filter((bar) => bar.depth === depth && distance(bar) <= 8 * pixel);
+    const near = bars.filter((bar) => bar.row === row && distance(bar) <= 8 * pixel);
     return near.sort((a, b) => distance(a) - distance(b))[0];
   }
 
