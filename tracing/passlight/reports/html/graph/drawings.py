@@ -142,8 +142,7 @@ def _drawn(number: int, method: str, nodes: Sequence[Node], time: RunTime) -> Me
     return MethodGraph(method, drawings, [by_number[node.number] for node in nodes], dict(readers))
 
 
-def _method_graph(found: Findings, number: int, dump: GraphDumped) -> MethodGraph:
-    method = dump.method or "the graph"
+def _method_graph(found: Findings, number: int, dump: GraphDumped, method: str) -> MethodGraph:
     try:
         nodes = nodes_of(found, dump)
     except InputError as error:
@@ -164,7 +163,14 @@ def method_graphs(found: Findings) -> list[MethodGraph]:
         for dump in dumps.at_hand(found.compiled)
         if dump.format == "fx-json" and dump.name == name
     }
-    return [_method_graph(found, number, dump) for number, dump in enumerate(last.values())]
+    has_programs = len({dump.program for dump in last.values()}) > 1
+    drawn = []
+    for number, dump in enumerate(last.values()):
+        method = (dump.method or "the graph") + (
+            f" of program {dump.program}" if has_programs else ""
+        )
+        drawn.append(_method_graph(found, number, dump, method))
+    return drawn
 
 
 def why_no_graph(run: Run) -> coverage.Missing:
