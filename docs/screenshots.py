@@ -1,31 +1,58 @@
-"""Takes the README's screenshots: the demo's run in a real Jaeger, and in the report."""
+"""Takes the manual's screenshots: the demo's run in a real Jaeger, and in the report.
+
+Run it from the repository's root, as `python -m docs.screenshots`.
+"""
 
 import contextlib
 import tempfile
 from pathlib import Path
 
-from tests.support.runs import cli, only_run
+from playwright.sync_api import Page
+
+from tests.support.runs import Saved, cli, only_run
 from tests.support.servers import Jaeger, browser_page
 
 IMAGES = Path(__file__).absolute().parent / "images"
 
 
+def jaeger_picture(page: Page, jaeger: Jaeger, run: Saved) -> None:
+    """The span that a fallback belongs to, opened down to that fallback's reason."""
+    fallback = run.events("op.fallback")[0]
+    (span,) = run.spans(span_id=fallback["span_id"])
+    jaeger.spans(span["trace_id"], len(run.spans()))
+    page.goto(f"{jaeger.url}/trace/{span['trace_id']}")
+    page.click(f".endpoint-name:text-is('{span['name']}')")
+    page.click(".AccordianLogs--header")
+    page.locator(".AccordianLogs .AccordianKeyValues--header", has_text="op.fallback").first.click()
+    reason = page.locator(".KeyValueTable").get_by_text(fallback["reason"]).first
+    reason.wait_for()
+    # Where the package is installed is of no use to a reader.
+    path = page.locator(".KeyValueTable").get_by_text(fallback["model_file"]).first
+    path.evaluate(
+        "span => span.innerText = span.innerText.replace(/[^\"]*(?=.passlight.demo)/, '…')"
+    )
+    page.screenshot(path=IMAGES / "jaeger.png")
+
+
+def report_pictures(page: Page, run: Saved) -> None:
+    """The first screen, and the graph with a fallback chosen."""
+    cli("report", run.folder, "-o", "report.html")
+    page.goto(Path("report.html").absolute().as_uri())
+    page.screenshot(path=IMAGES / "report.png")
+    page.click("text=show in the graph")
+    page.locator("#graph").screenshot(path=IMAGES / "report-graph.png")
+
+
 def main() -> None:
+    """Writes every picture in `images`."""
     IMAGES.mkdir(exist_ok=True)
-    with Jaeger() as jaeger, browser_page(1280, 860) as page:
+    with Jaeger() as jaeger, browser_page(1280, 900) as page:
         cli("demo", PASSLIGHT_VERBOSE="all,filter=Legalize|ToOutVar|Xnnpack", **jaeger.environment)
         run = only_run()
-        trace_id = run.records[0]["trace_id"]
-        jaeger.spans(trace_id, len(run.spans()))
-        page.goto(f"{jaeger.url}/trace/{trace_id}")
-        page.click(".endpoint-name:text-is('to_edge_transform_and_lower')")
-        page.click(".AccordianLogs--header")
-        page.screenshot(path=IMAGES / "jaeger.png")
-
-        cli("report", "-o", "report.html")
-        page.goto(Path("report.html").absolute().as_uri())
-        page.screenshot(path=IMAGES / "report.png")
+        jaeger_picture(page, jaeger, run)
+        report_pictures(page, run)
 
 
-with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-    main()
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        main()
