@@ -141,6 +141,7 @@ def test_a_users_pass_is_named_by_its_own_line_and_dump():
     shown, record = cli("why", run.folder).stdout, run.one("failure")
     assert f"test_failures.py:{line_of(breaks_midway, 'raise')}" in shown
     name = shown.partition("passlight graph ")[2].split()[0]
+    assert record["exception.stacktrace"].count(", in breaks_midway") == 1
     assert record["dump"].endswith(name) and "aten.sin" in cli("graph", run.folder, name).stdout
 
 

@@ -148,3 +148,10 @@ def test_wrong_numbers_stand_beside_their_line():
     (mismatch,) = (row for row in rows("numerics") if row["event"] == "mismatch")
     assert by_line(rows("annotate"))[mismatch["model_line"]]["sqnr_db"] == mismatch["sqnr_db"]
     assert "└ wrong numbers: hardtanh" in cli("annotate").stdout
+
+
+def test_a_failure_stands_beside_its_line():
+    with tracing("1"), pytest.raises(RuntimeError):
+        models.exported(models.Calls(lambda m, x: x @ x), models.ROWS)
+    before, _, after = cli("annotate").stdout.partition("└ failed in export")
+    assert "x @ x" in before.splitlines()[-2] and "Not reached" in after

@@ -36,6 +36,9 @@ class Failure(Event):
     hint: Hint = None
     exception_type: Annotated[str, "The class of the exception", Key("exception.type")]
     exception_message: Annotated[str, "Its text", Key("exception.message")]
+    stacktrace: Annotated[
+        str | None, "Its last frames, as Python prints them", Key("exception.stacktrace")
+    ] = None
     error_code: Annotated[str | None, "The name of the runtime's error code"] = None
     tensors: Tensors = None
     file: Annotated[str | None, "The file of your own pass that raised", Key("code.file.path")] = (

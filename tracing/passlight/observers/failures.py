@@ -5,6 +5,7 @@ its own. So those steps are only noted, until the outermost one fails too. The i
 model whose exception led to that one then gets the blame.
 """
 
+import traceback
 from collections import Counter
 from dataclasses import dataclass
 
@@ -24,12 +25,14 @@ from passlight.observers.dump_files import DumpFiles
 from passlight.probes.compile.steps import PreprocessStep, VerifierStep
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer, Tracing
+from passlight.probes.core.wrappers import is_wrapper_frame
 from passlight.probes.runtime.steps import ExecuteStep
 from passlight.recorder.spans import message_of
 
 MAX_EXPLAINED = 50
 """For each method. A server may be sent bad inputs without end, and its log must not grow."""
 
+_MOST_FRAMES = 24
 _EXTENSIBLE = ("pass", "partition", "preprocess")
 """The kinds of step that may be the user's own code."""
 
@@ -59,6 +62,11 @@ def _verifiers_check(raised: _Raised, found: Explanation) -> CheckFailure:
         line=line,
         place=found.place,
     )
+
+
+def _stacktrace(error: BaseException) -> str | None:
+    frames = [each for each in frames_of(error) if not is_wrapper_frame(each[0])]
+    return "".join(traceback.StackSummary.extract(frames[-_MOST_FRAMES:]).format()) or None
 
 
 def _keep_out(step: Step, found: Explanation) -> str | None:
@@ -118,6 +126,7 @@ class Failures(Observer):
             hint=found.hint or hint_for(found.problem) or _keep_out(step, found),
             exception_type=type(error).__name__,
             exception_message=message_of(error),
+            stacktrace=_stacktrace(real_exception(culprit.error)),
             error_code=found.error_code,
             tensors=tensors_in(step.inputs or ()) if isinstance(step, ExecuteStep) else None,
             file=own.file if own else None,

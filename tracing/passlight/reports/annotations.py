@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from passlight.events import Mismatch, Place, QuantizationSite
+from passlight.events import Failure, Mismatch, Place, QuantizationSite
 from passlight.graphs.places import Frame, frames_of
 from passlight.reports.fallbacks import FallbackGroup
 from passlight.reports.runtime import OpTime, RunTime
@@ -36,6 +36,7 @@ class LineFacts:
     """The backends of its own ops, and `portable` for those outside any delegate."""
     fallbacks: FallbackGroup = field(default_factory=lambda: FallbackGroup(()))
     mismatches: list[Mismatch] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
     sites: list[QuantizationSite] = field(default_factory=list)
 
     @property
@@ -49,9 +50,14 @@ class LineFacts:
         return sum(each.ns for each in self.own_ops)
 
     @property
+    def faults(self) -> int:
+        """How many mismatches and failures it has."""
+        return len(self.mismatches) + len(self.failures)
+
+    @property
     def is_own(self) -> bool:
         """Whether the line makes an op itself, and does not only call others."""
-        return bool(self.runs_in or self.own_bytes or self.mismatches or self.sites)
+        return bool(self.runs_in or self.own_bytes or self.faults or self.sites)
 
     @property
     def sqnr_db(self) -> float | None:
@@ -77,9 +83,9 @@ class AnnotatedFunction:
 
     @property
     def rank(self) -> tuple[int, ...]:
-        """Wrong numbers come first, then time. Fallbacks and weights decide in an untimed run."""
+        """Faults come first, then time. Fallbacks and weights decide in an untimed run."""
         return (
-            sum(len(each.mismatches) for each in self.lines),
+            sum(each.faults for each in self.lines),
             self.own_ns,
             sum(len(each.fallbacks) for each in self.lines),
             sum(each.own_bytes for each in self.lines),
@@ -151,6 +157,8 @@ def _gathered(found: Findings, size: Size) -> list[LineFacts]:
         facts.runs_in.add(PORTABLE)
     for mismatch in found.accuracy.mismatches:
         lines.own(mismatch.place).mismatches.append(mismatch)
+    for failure in found.failures:
+        lines.own(failure.first.place).failures.append(failure.first)
     for site in found.accuracy.sites:
         lines.own(site.place).sites.append(site)
     for facts in lines.facts.values():

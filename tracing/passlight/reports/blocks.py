@@ -1,6 +1,7 @@
 """The few lines that a failure, a mismatch or a warning gets, on the console and in `why`."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterable
 
@@ -8,8 +9,10 @@ from rich.text import Text
 
 from passlight import text
 from passlight.events import Failure, Mismatch, Place, ProbeUnavailable, RunWarning
+from passlight.graphs.places import frames_of
 from passlight.reports.page import line
 
+_DECORATOR = re.compile(r"wrapper|wrapped|decorate")
 CALLERS_LINES = (
     "The program was exported untraced, so its lines may be callers'. Trace the export too."
 )
@@ -26,11 +29,11 @@ def caller_notes(places: Iterable[Place]) -> list[str]:
 
 
 def nearest_caller(place: Place) -> str | None:
-    """Such as `model.py:30 in forward`: the frame that called the function with this line."""
-    frames = list(place.model_stack or ())
-    if frames and frames[-1].startswith(f"{place.model_file}:{place.model_line} "):
-        frames.pop()
-    return os.path.basename(frames[-1]) if frames else None
+    """Such as `model.py:30 in forward`: what called this line's function, decorators apart."""
+    for frame in reversed(frames_of(place)[:-1]):
+        if not _DECORATOR.search(frame.function):
+            return f"{os.path.basename(frame.file)}:{frame.line} in {frame.function}"
+    return None
 
 
 def _place_and_hint(event: Failure | RunWarning | Mismatch) -> list[Text]:

@@ -161,7 +161,9 @@ class Inspection:
         weights = (each for each in anatomy.parts if each.kind == "weight")
         for part in sorted(weights, key=lambda each: -each.bytes):
             shape = f" {part.dtype}{list(part.sizes)}" if part.sizes is not None else ""
-            row = {"section": "weight", "name": part.name, "value": text.size(part.bytes) + shape}
+            holder = f", for {part.backend}" if part.backend else ""
+            value = text.size(part.bytes) + shape + holder
+            row = {"section": "weight", "name": part.name, "value": value}
             rows.append(row | {"dtype": part.dtype, "sizes": part.sizes, "bytes": part.bytes})
         return rows
 

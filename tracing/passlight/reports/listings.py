@@ -45,7 +45,7 @@ class ListedLine:
 def _matters(view: Annotations, facts: LineFacts) -> bool:
     worst_sites = view.found.accuracy.sites[:_NOTABLE_SITES]
     return bool(
-        facts.mismatches
+        facts.faults
         or (facts.fallbacks and not view.time.ops)
         or view.share(facts.ns) >= _NOTABLE_SHARE
         or facts.bytes > _NOTABLE_SHARE * view.size.total
@@ -58,7 +58,7 @@ def _key_lines(view: Annotations, function: AnnotatedFunction) -> list[LineFacts
     if len(function.lines) == 1 and not function.lines[0].is_own:
         return []
     lines = [each for each in function.lines if _matters(view, each)]
-    lines.sort(key=lambda f: (len(f.mismatches), f.ns, len(f.fallbacks), f.bytes), reverse=True)
+    lines.sort(key=lambda f: (f.faults, f.ns, len(f.fallbacks), f.bytes), reverse=True)
     return lines[:_MOST_LINES]
 
 
@@ -97,8 +97,9 @@ def cells(view: Annotations, facts: LineFacts | None) -> dict[str, str]:
 
 
 def remarks(facts: LineFacts, everything: bool = False) -> list[tuple[str, str]]:
-    """What is wrong with a line, each as `mismatch` or `fallback` and its words."""
+    """What is wrong with a line, each as `fallback`, or `mismatch` for worse, and its words."""
     found = [("mismatch", f"wrong numbers: {each.reason}") for each in facts.mismatches]
+    found += [("mismatch", f"failed in {each.failed_in}: {each.reason}") for each in facts.failures]
     groups = facts.fallbacks.by_reason()
     for group in groups if everything else groups[:1]:
         count = text.plural(len(group if everything else facts.fallbacks), "fallback")
@@ -128,6 +129,8 @@ def notes(view: Annotations) -> list[str]:
         found.append(str(coverage.from_executing(run, "op timings", "runtime")))
     missing = (view.found.answer.missing, view.size.missing)
     found += [str(each) for each in missing if each is not None]
+    if view.size.programs > 1:
+        found.append(f"The weights are those of the last of {view.size.programs} programs.")
     if view.found.accuracy.sites or view.found.accuracy.mismatches:
         found.append(
             "error is the output's SQNR under the line's worst mismatch or quantizer site."
@@ -195,16 +198,17 @@ def _left_out(view: Annotations, shown: Sequence[ListedLine]) -> list[str]:
     return [f"{text.plural(len(rest), 'more line')}{having}; --all shows them."]
 
 
-def _why_empty(view: Annotations) -> list[str]:
-    if view.time.ops:
-        return ["No model lines: that needs the source map of a traced compile."]
-    return notes(view)
+def why_empty(view: Annotations) -> coverage.Missing:
+    """Why the run knows nothing of any line."""
+    if view.time.ops or view.size.parts:
+        return coverage.cannot_tell("model lines need the source map of a traced compile")
+    return coverage.from_compiling(view.found.compiled, "model lines", "check", "lowering an op")
 
 
 def annotated_page(view: Annotations, everything: bool = False) -> list[Text]:
     """What `passlight annotate` prints: two screens at most, unless `everything` is asked for."""
     if not view.functions:
-        return [line(each, width=None) for each in _why_empty(view)]
+        return [line(str(why_empty(view)), width=None)]
     lead, last = view.time.lines(3), notes(view)
     if everything:
         chosen = [(each, listed(each, each.lines, context=2)) for each in view.functions]
@@ -259,5 +263,4 @@ def annotated_table(view: Annotations) -> Table:
     table = Table(_COLUMNS, rows, shown, view.time.lines(3), [*files, *notes(view)])
     if rows:
         return table
-    missing = view.found.answer.missing or coverage.cannot_tell("it holds no model lines")
-    return dataclasses.replace(table, notes=(), missing=missing)
+    return dataclasses.replace(table, notes=(), missing=why_empty(view))

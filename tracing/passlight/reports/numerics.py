@@ -91,7 +91,7 @@ class Accuracy:
     def status(self) -> list[str]:
         """What was compared and how close it came, and then what was skipped and why."""
         if self.is_ingested:
-            return [str(coverage.cannot_tell("a device's profile holds no outputs to compare"))]
+            return [str(coverage.cannot_tell("a file alone holds no outputs to compare"))]
         if not self.was_asked:
             return [NOT_CHECKED]
         skipped = {

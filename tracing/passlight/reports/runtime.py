@@ -92,10 +92,11 @@ class Latency:
 
     def __str__(self) -> str:
         calls, median = text.plural(self.figures.calls, "call"), text.duration(self.figures.p50_ns)
-        share = self.delegated_share
-        # Rounded down, so that a method with a fallback never reads as 100%.
-        delegated = "" if share is None else f"; {int(100 * share)}% of op time in delegates"
-        return f"{self.label}: {calls}, median {median}{delegated}"
+        if (share := self.delegated_share) is None:
+            return f"{self.label}: {calls}, median {median}"
+        # A method with a fallback never reads as 100%.
+        shown = share if share == 1 else min(share, 0.99)
+        return f"{self.label}: {calls}, median {median}; {shown:.0%} of op time in delegates"
 
 
 def _by_shape(whole: Latency, timings: Sequence[ShapeTiming]) -> list[Latency]:

@@ -160,7 +160,7 @@ def _next_commands(found: Findings, has_passes: bool) -> list[str]:
         commands.append("profile")
     elif has_passes:
         commands.append("passes")
-    return [*commands, "report -o report.html"]
+    return [*commands[:3], "report -o report.html"]
 
 
 def summary(run: Run, kept: bool = True, lost: int = 0) -> list[Text]:
@@ -173,8 +173,8 @@ def summary(run: Run, kept: bool = True, lost: int = 0) -> list[Text]:
     if kept:
         loss = f" ({text.plural(lost, 'record')} could not be written)" if lost else ""
         ending = [line((f"  {'run':<11}", "bold"), text.path(run.folder) + loss, width=None)]
-        commands = _next_commands(found, bool(sections["passes"]))
-        ending += _section("next", ["  |  ".join(f"passlight {each}" for each in commands)])
+        commands = (f"passlight {each}" for each in _next_commands(found, bool(sections["passes"])))
+        ending.append(line((f"  {'next':<11}", "bold"), "  |  ".join(commands), width=None))
     for label, least in (*_CUTS, *_LAST_CUTS):
         excess = 1 + sum(map(len, sections.values())) + len(ending) - _MOST_LINES
         del sections[label][max(least, len(sections[label]) - excess) :]

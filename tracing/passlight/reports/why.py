@@ -125,16 +125,16 @@ def _reason_lines(group: FallbackGroup, everything: bool) -> list[Text]:
     reasons = group.by_reason()
     shown = reasons if everything else reasons[:2]
     is_shared = len({each.hint for each in shown}) == 1
-    lines = []
+    lines, hidden = [], len(reasons) - len(shown)
     for each in shown:
         deciding, *others = each.verdicts(everything)
         ops = f"  [{text.counted(each.ops, 2)}]"
+        if hidden and each is shown[-1]:
+            ops += f"  (and {text.plural(hidden, 'more reason')})"
         lines.append(line(_INDENT + deciding, (ops, "dim"), width=None))
         if not is_shared or each is shown[-1]:
             lines += _hint_lines(each.hint)
         lines += [_quiet(f"{_INDENT}also {other}") for other in others]
-    if hidden := len(reasons) - len(shown):
-        lines[-1].append(f"  (and {text.plural(hidden, 'more reason')})", "dim")
     return lines
 
 
@@ -226,9 +226,10 @@ def why_page(found: Findings, everything: bool = False) -> list[Text]:
         lines += map(_quiet, found.line_notes)
         lines += _warning_lines(found, everything) + _check_lines(found.checks, everything)
         if answer.fallbacks:
-            lines.append(
-                _quiet(f"Also {text.plural(len(answer.fallbacks), 'fallback')}; --all shows them.")
-            )
+            count = text.plural(len(answer.fallbacks), "fallback")
+            lines.append(_quiet(f"Also {count}; --all shows them."))
+        elif answer.delegation is None:
+            lines.append(_quiet(answer.headline))
         return lines
     lines.append(line((answer.headline, "bold" if answer.fallbacks else ""), width=None))
     if answer.delegation is not None:

@@ -17,7 +17,7 @@ _DUMP_LINES = 400
 
 @dataclass(frozen=True)
 class Evidence:
-    """A run has no Python traceback, so `traceback` is of the steps and frames that it recorded."""
+    """`traceback` has the steps, the model's frames and Python's own, as far as a run has them."""
 
     traceback: list[str]
     dump: Excerpt | None
@@ -44,6 +44,8 @@ def _traceback(run: Run, failure: Failure, span: Span | None) -> list[str]:
         lines.append(f'  File "{frame.file}", line {frame.line}{function}')
         if frame.code:
             lines.append(f"    {frame.code}")
+    if failure.stacktrace:
+        lines += ["Traceback (most recent call last):", *failure.stacktrace.splitlines()]
     return [*lines, f"{failure.exception_type}: {failure.exception_message}"]
 
 
