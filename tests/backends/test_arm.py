@@ -18,7 +18,7 @@ TOSA = {
     "x + x": ("add", "constraint", "Non-constant node with int64 output", (torch.ones(3).long(),)),
     "x * x": ("mul", "constraint", "rank 7 which is unsupported", (torch.ones(1, 1, 1, 1, 1, 2, 2),)),
     "x.double()": ("_to_dim", "constraint", "not supported in dim_order_ops._to_dim_order_copy.default for", ROWS),
-    "x.view(-1)": ("view_copy", "neighbour", "only ops which are removed", ROWS),
+    "x.expand(4, 8)": ("expand", "neighbour", "only ops which are removed", ROWS),
 }
 ETHOS_U = {
     "F.avg_pool2d(m.conv(x), 9, padding=1)": ("avg_pool2d", "needs stride <= 3, got [9, 9]"),

@@ -216,7 +216,7 @@ def test_jaeger_has_every_span_of_a_traced_script():
     assert "not delivered" not in done.stderr
     assert sorted(span["spanID"].zfill(16) for span in spans) == saved_ids(run)
     logs = json.dumps([span["logs"] for span in spans])
-    assert "op.fallback" in logs and "XNNPACK has no layer_norm" in logs
+    assert "op.fallback" in logs and "XNNPACK has no sort" in logs
     red = {s["operationName"] for s in spans if any(t["key"] == "error" for t in s["tags"])}
     assert red == {"load_method", path.name}
 

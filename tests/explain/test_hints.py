@@ -70,6 +70,12 @@ def attention(m, x):
     return torch.bmm((torch.bmm(x, x.transpose(1, 2)) * x.shape[-1] ** -0.5).softmax(-1), x)
 
 
+def layer_norm(m, x):
+    rows = x.reshape(-1, 1, 1, 8)
+    centred = rows - rows.mean((2, 3), True)
+    return (centred * torch.rsqrt((centred * centred).mean((2, 3), True) + 1e-5)).reshape(x.shape)
+
+
 def fold_exported():
     exported = models.exported(
         Calls(lambda m, x: x + m.w[0].erf(), w=nn.Parameter(torch.ones(4, 8))), ROWS
@@ -93,6 +99,7 @@ REMEDIES = {
     "squeeze": (lower(lambda m, x: x.squeeze(0), IMAGE), lower(lambda m, x: x.reshape(3, 16, 16), IMAGE)),
     "unsqueeze": (lower(lambda m, x: x.unsqueeze(0)), lower(lambda m, x: x.reshape(1, -1, 8), dynamic_shapes=FREE)),
     "dynamic_view": (lower(lambda m, x: x.view(x.shape[0], 2, 4), dynamic_shapes=FREE), lower(lambda m, x: x.view(-1, 2, 4), dynamic_shapes=FREE)),
+    "layer_norm": (lower(lambda m, x: F.layer_norm(x, [8])), lower(layer_norm)),
     "mean_dims": (lower(lambda m, x: x.mean(-1, True)), lower(lambda m, x: x.reshape(-1, 1, 1, 8).mean((2, 3), True))),
     "keepdim": (lower(lambda m, x: x.mean((2, 3)), IMAGE), lower(lambda m, x: x.mean((2, 3), True).flatten(1), IMAGE)),
     "softmax_dim": (lower(lambda m, x: x.softmax(0)), lower(lambda m, x: x.t().softmax(-1).t())),

@@ -71,6 +71,7 @@ def test_a_nodes_place_and_origin(module):
         model_line=line_of(Thinner, "self.head(maps)"),
         model_code="return self.head(maps)",
         module="head",
+        line_from="caller",
     )
     assert origin_of(node) == "linear"
     assert ancestor_key(node) == ancestor_key(node_of(module, "aten.permute_copy.default"))

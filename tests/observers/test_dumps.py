@@ -153,7 +153,8 @@ def test_a_dump_prints_in_each_form(small_run, name):
 
 
 def test_no_dump_holds_weights():
-    model = Calls(lambda m, x: m.dense(x) * torch.tensor([0.4242] * 8), dense=torch.nn.Linear(8, 8))
+    values = [0.4242] * 8
+    model = Calls(lambda m, x: m.dense(x) * torch.tensor(values), dense=torch.nn.Linear(8, 8))
     torch.nn.init.constant_(model.dense.weight, 0.4242)
     with tracing("all") as run:
         models.compiled(model, ROWS)

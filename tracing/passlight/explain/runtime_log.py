@@ -37,10 +37,10 @@ class KernelCheck:
 
     def words(self) -> str:
         """What it found. A check with no message has only its condition to show."""
-        message = self.message
         for pattern, plainer in _PLAINER:
-            message = re.sub(pattern, plainer, message)
-        return message or f"the check `{self.condition}` failed"
+            if found := re.search(pattern, self.message):
+                return f"{found.expand(plainer)} ({self.message})"
+        return self.message or f"the check `{self.condition}` failed"
 
 
 def _joined(lines: list[str]) -> str:

@@ -54,6 +54,13 @@ HINTS = (
         "XNNPACK takes attention written with torch.bmm and softmax on 3-D tensors.",
         "scaled_dot_product_attention",
     ),
+    _rewrite(
+        "layer_norm",
+        "unsupported_op",
+        "It is not supported whole, but its steps are: reshape to (-1, 1, 1, n), and take each "
+        "mean with mean((2, 3), True).",
+        "layer_norm",
+    ),
     _rewrite("split", "unsupported_op", "Take each part as a slice: x[:, :4].", "split", "chunk"),
     _rewrite("squeeze", "unsupported_op", "Use reshape in place of squeeze.", "squeeze"),
     _rewrite(

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from passlight.reports import coverage, listings
+from passlight.reports import listings
 from passlight.reports.annotations import AnnotatedFunction, Annotations, LineFacts
-from passlight.reports.why import Findings
 
 
 @dataclass(frozen=True)
@@ -47,12 +46,6 @@ def _listing(view: Annotations, function: AnnotatedFunction) -> Listing:
     return Listing(function, listings.title(view, function), rows)
 
 
-def _why_empty(found: Findings) -> coverage.Missing:
-    if found.answer.missing is None:
-        return coverage.cannot_tell("no op of it has a model line")
-    return coverage.from_compiling(found.compiled, "model lines", "check", "partitioning")
-
-
 @dataclass(frozen=True)
 class Source:
     """What `passlight annotate --all` prints, with less context."""
@@ -70,4 +63,4 @@ class Source:
         headings = {k: v for k, v in listings.HEADINGS.items() if any(each[k] for each in cells)}
         if functions:
             return cls(functions, headings, listings.notes(view))
-        return cls((), {}, [str(_why_empty(view.found))])
+        return cls((), {}, [str(listings.why_empty(view))])
