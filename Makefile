@@ -34,7 +34,7 @@ survey: $(VENV)/.dev $(VENV)/.bench
 		$(filter-out %/test_linear.py,$(wildcard $(UPSTREAM)/test_*.py))
 
 # For example: make bench ONLY="serving reading"
-bench: $(VENV)/.bench
+bench: $(VENV)/.dev $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Rewrites the generated pages and the screenshots.

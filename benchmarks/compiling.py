@@ -17,6 +17,7 @@ from benchmarks.measure import (
     run,
     time_sliced,
 )
+from benchmarks.page import seconds_until_usable
 
 # Runs a workload up to its first use of the runtime, and prints the CPU time of the imports.
 _COMPILE = """
@@ -120,6 +121,7 @@ def minilm(rounds: int) -> Iterator[str]:
     yield limit("MiniLM: the slowest table command", slowest, "s", 1)
     run(PASSLIGHT, "report", folder, "-o", "report.html")
     yield limit("MiniLM: the report's size", [Path("report.html").stat().st_size / 1e6], "MB", 5)
+    yield limit("MiniLM: time until the report is usable", seconds_until_usable(folder), "s", 2)
 
 
 def resnet50(rounds: int) -> Iterator[str]:

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import re
+import sys
 import tempfile
 
 import pytest
@@ -44,6 +45,12 @@ def pytest_collection_modifyitems(items, config):
 def in_own_folder(tmp_path):
     with contextlib.chdir(tmp_path):
         yield
+
+
+@pytest.fixture(autouse=True)
+def same_weights_in_any_order():
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(0)
 
 
 @pytest.fixture(scope="session")

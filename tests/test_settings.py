@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from passlight import settings
 from tests.support.runs import ROOT
 
-USUAL = "check error ops pass runtime"
+USUAL = "check error latency ops pass runtime"
 
 
 @pytest.mark.parametrize(
@@ -16,7 +16,7 @@ USUAL = "check error ops pass runtime"
     [
         *((word, "") for word in ("", "0", "OFF", "false", "none", "help")),
         *((word, USUAL) for word in ("1", "On", "true", "filter=x", "all,-graph")),
-        ("2", "check error graph ops pass runtime"),
+        ("2", "check error graph latency ops pass runtime"),
         (" Check , PASS ", "check error pass"),
         ("-runtime, all", "check error graph ops pass"),
         ("-runtime", "check error ops pass"),

@@ -1,5 +1,7 @@
 """Right programs raise no alarm, what is not checked is said, and checking changes nothing."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,7 +10,7 @@ from torchao.quantization import Int8WeightOnlyConfig, quant_api
 
 from tests.numerics import deep
 from tests.support import models
-from tests.support.models import IMAGE, ROWS, Calls, Thinner
+from tests.support.models import ROWS, Calls, Thinner
 from tests.support.runs import cli, rows, tracing
 
 
@@ -19,7 +21,7 @@ def verdicts(run):
 RIGHT = {
     "float": lambda: (Thinner(), deep.NOISE),
     "half": lambda: (torch.nn.Linear(8, 8).half(), (ROWS[0].half(),)),
-    "int8": lambda: (models.quantized(Thinner(), IMAGE), IMAGE),
+    "int8": lambda: (models.quantized(Thinner(), deep.NOISE), deep.NOISE),
     "dynamic int8": lambda: (
         models.quantized(deep.Block(), deep.ROWS, is_per_channel=True, is_dynamic=True),
         deep.ROWS,
@@ -135,3 +137,13 @@ def test_the_free_checks_need_no_numerics(capsys):
     assert "Outputs were not checked" in capsys.readouterr().err and not run.events(
         "numerics.compared"
     )
+
+
+def test_the_hint_also_leaves_out_what_would_ruin_the_output_in_its_turn():
+    """A ramp's neighbours are nearly equal, and layer_norm blows up the rounding between them."""
+    model = Calls(lambda m, x: F.layer_norm(m.mix(x), [8]), mix=torch.nn.Linear(8, 8, bias=False))
+    model.mix.weight.data = torch.eye(8)
+    with tracing("numerics") as run:
+        models.quantized(model, (torch.linspace(-1, 1, 8192).reshape(-1, 8),))
+    hint = run.events("mismatch", source="quantization")[0]["hint"]
+    assert float(re.search(r"for (\S+) dB", hint)[1]) > 30

@@ -12,7 +12,10 @@ def test_statistics_keep_exact_totals_and_close_percentiles(batches):
     row = np.array([statistics.row("key", "label")])
     for batch in batches:
         statistics.add(row, np.array(batch)[:, None])
-    ((_, found, _),), values = statistics.changed(), [value for batch in batches for value in batch]
+    ((_, _, found, _),), values = (
+        statistics.changed(),
+        [value for batch in batches for value in batch],
+    )
     assert (found.calls, found.total_ns, found.max_ns) == (len(values), sum(values), max(values))
     exact = np.percentile(values, 50, method="inverted_cdf")
     assert found.p50_ns == pytest.approx(exact, rel=0.032 if len(values) > 32 else 0)

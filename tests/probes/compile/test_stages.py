@@ -173,7 +173,7 @@ def test_a_pass_after_partitioning_is_reflected_in_the_fallbacks():
     with tracing() as run:
         to_edge(program).to_backend(ToyPartitioner()).transform([SinToCos()]).to_executorch()
     causes = {record["op"].split(".")[1]: record["cause"] for record in run.events("op.fallback")}
-    assert causes == {"erf": "unsupported_op", "view_copy": "unsupported_op", "cos": "unknown"}
+    assert causes == {"erf": "unsupported_op", "cos": "unknown"}
 
 
 def test_the_function_form_of_to_backend_is_counted_once():

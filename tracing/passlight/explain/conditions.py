@@ -204,14 +204,21 @@ def _atoms(test: ast.expr, held: bool, site: _Site, names: Mapping[str, Any]) ->
 def _refusing_callee(
     at: Return, atoms: list[Atom], returns: Sequence[Return], explained_in: FrameType | None
 ) -> Return | None:
-    """Where several helpers had to say no, only the one that gave the reason is followed."""
-    for expression, held in atoms:
-        if isinstance(expression, ast.Call | ast.BoolOp) and not held:
-            for callee in reversed(returns):
-                called_here = callee.caller is at.frame and _covers(expression, callee.caller_line)
-                is_alone = len(atoms) == 1 and not _PREDICATE.match(callee.frame.f_code.co_name)
-                if called_here and (is_alone or callee.frame is explained_in):
-                    return callee
+    """Where several helpers had to say no and one of them gave the reason, only it is followed."""
+    called = [each for each in reversed(returns) if each.caller is at.frame]
+    refusing = [
+        callee
+        for expression, held in atoms
+        if isinstance(expression, ast.Call | ast.BoolOp) and not held
+        for callee in called
+        if _covers(expression, callee.caller_line)
+    ]
+    is_explained_below = any(each.frame is explained_in for each in called)
+    for callee in refusing:
+        if callee.frame is explained_in:
+            return callee
+        if not _PREDICATE.match(callee.frame.f_code.co_name) and not is_explained_below:
+            return callee
     return None
 
 

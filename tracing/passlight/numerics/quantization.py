@@ -147,7 +147,16 @@ class _Ranking:
             place=place,
         )
 
-    def _mismatch(self, measured: _Measured) -> Mismatch:
+    def _cure(self, cause: _Measured, every: Sequence[_Measured]) -> list[str]:
+        """The nodes to leave in float: its own, and if those are not enough, what follows it."""
+        nodes = set(self._owners[cause.site])
+        if self._without(list(nodes)).sqnr_db < RUINED_DB:
+            for each in every:
+                if self._is_fault(each) and self._simulation.follows(each.site, [cause.site]):
+                    nodes |= self._owners[each.site]
+        return sorted(nodes)
+
+    def _mismatch(self, measured: _Measured, every: Sequence[_Measured]) -> Mismatch:
         row, site = self._row(measured), measured.site
         reason = (
             f"{row.name} has the scale {row.scale:.3g}" if row.scale else f"{row.name} is quantized"
@@ -168,7 +177,7 @@ class _Ranking:
         )
         if lost := measured.lost_output:
             effect = f"{lost[0]} of the output's {lost[1]} channels are all 0"
-        nodes = sorted(self._owners[site])
+        nodes = self._cure(measured, every)
         gain = "" if lost else f", for {round(self._without(nodes).sqnr_db)} dB"
         hint = f"Leave it in float{gain}: {_leave_out(self._observed, nodes)}"
         return Mismatch(
@@ -195,7 +204,8 @@ class _Ranking:
             earlier = [cause.site for cause in causes]
             if self._is_fault(each) and not self._simulation.follows(each.site, earlier):
                 causes.append(each)
-        return list(map(self._mismatch, sorted(causes, key=lambda each: each.output.sqnr_db)[:3]))
+        causes.sort(key=lambda each: each.output.sqnr_db)
+        return [self._mismatch(each, measured) for each in causes[:3]]
 
     def _rows(self, measured: Sequence[_Measured]) -> list[QuantizationSite]:
         rows, left_out = [], list[str]()
