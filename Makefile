@@ -37,9 +37,10 @@ survey: $(VENV)/.dev $(VENV)/.bench
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
 
-# Rewrites the generated pages and the screenshots.
-docs: $(VENV)/.dev
+# Rewrites the generated tables, the commands' output and the screenshots.
+docs: $(VENV)/.dev $(VENV)/.bench
 	$(BIN)/python -m docs.generate
+	$(BIN)/python -m docs.outputs
 	$(BIN)/python -m docs.screenshots
 
 $(BIN)/python:

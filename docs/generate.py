@@ -1,4 +1,4 @@
-"""Fills the generated blocks of the pages, from the declared events and settings."""
+"""Fills the generated blocks of the pages, from the declared events, settings and API."""
 
 import dataclasses
 import re
@@ -6,8 +6,10 @@ import typing
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from docs import reference
 from passlight import events, settings
 from passlight.events.fields import ENVELOPE, Field, declared_fields
+from passlight_exporters.mirror import SpanEventMirror
 
 DOCS = Path(__file__).parent
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -69,6 +71,9 @@ def _fields() -> str:
 
 
 BLOCKS = {
+    "api": reference.public_names(),
+    "entry_points": _table(["Group", "Name", "Class", "Does"], reference.entry_points()),
+    "mirror": reference.section(SpanEventMirror, SpanEventMirror.__module__, members=False),
     "events": _events(),
     "fields": _fields(),
     "causes": _table(["`cause`", "Meaning"], ([f"`{k}`", v] for k, v in events.CAUSES.items())),
