@@ -55,7 +55,7 @@ def test_a_page_is_current_and_its_links_lead_somewhere(page):
 
 
 def test_each_command_has_its_output_shown():
-    names = {each.callback.__name__ for each in app.registered_commands}
+    names = set(app.commands)
     shown = {name for block in SHOWN for name in re.findall(r"passlight (\w+)", block.commands)}
     # `run` prints the script's output and the summary, and `report` has a picture instead.
     assert names - shown <= {"run", "report"}

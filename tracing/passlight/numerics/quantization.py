@@ -26,6 +26,7 @@ from passlight.numerics.trails import Series
 RUINED_DB, _MISCALIBRATED_DB = 6.0, 3.0
 _POOR_DB, _USEFUL_GAIN_DB, _LARGE_GAIN_DB = 20.0, 5.0, 10.0
 _MOST_ROWS, _MOST_PREDICTED = 64, 24
+_CURED_DB = 15.0
 _RANKING_SECONDS = 30.0
 """More than one calibration input is used only while the ranking stays within this."""
 _LEAST_CHANNEL, _LEAST_MAGNITUDE = 8, 0.01
@@ -147,14 +148,20 @@ class _Ranking:
             place=place,
         )
 
-    def _cure(self, cause: _Measured, every: Sequence[_Measured]) -> list[str]:
-        """The nodes to leave in float: its own, and if those are not enough, what follows it."""
+    def _cure(self, cause: _Measured, every: Sequence[_Measured]) -> str:
+        """The hint. If sparing the cause is not enough, it goes on down the ranking."""
         nodes = set(self._owners[cause.site])
-        if self._without(list(nodes)).sqnr_db < RUINED_DB:
-            for each in every:
-                if self._is_fault(each) and self._simulation.follows(each.site, [cause.site]):
-                    nodes |= self._owners[each.site]
-        return sorted(nodes)
+        if cause.lost_output:
+            return f"Leave it in float: {_leave_out(self._observed, sorted(nodes))}"
+        others = sorted((m for m in every if m is not cause), key=lambda m: m.output.sqnr_db)
+        after, count = self._without(sorted(nodes)).sqnr_db, 0
+        if after < RUINED_DB:
+            while after < _CURED_DB and count < min(len(others), _MOST_PREDICTED):
+                nodes |= self._owners[others[count].site]
+                after, count = self._without(sorted(nodes)).sqnr_db, count + 1
+        sites = f"it and the next {text.plural(count, 'site')} of the ranking" if count else "it"
+        how = _leave_out(self._observed, sorted(nodes))
+        return f"Leave {sites} in float, for {round(after)} dB: {how}"
 
     def _mismatch(self, measured: _Measured, every: Sequence[_Measured]) -> Mismatch:
         row, site = self._row(measured), measured.site
@@ -177,14 +184,15 @@ class _Ranking:
         )
         if lost := measured.lost_output:
             effect = f"{lost[0]} of the output's {lost[1]} channels are all 0"
-        nodes = self._cure(measured, every)
-        gain = "" if lost else f", for {round(self._without(nodes).sqnr_db)} dB"
-        hint = f"Leave it in float{gain}: {_leave_out(self._observed, nodes)}"
+        is_clipped = measured.clipped > 0.01
+        hint = (
+            "Calibrate on inputs like the real ones." if is_clipped else self._cure(measured, every)
+        )
         return Mismatch(
             source="quantization",
             reason=reason,
             effect=effect,
-            hint="Calibrate on inputs like the real ones." if measured.clipped > 0.01 else hint,
+            hint=hint,
             sqnr_db=measured.output.sqnr_db,
             max_error=measured.output.max_error,
             place=row.place,
@@ -239,7 +247,9 @@ class _Ranking:
             )
             self._measure_output(each)
         mismatches, rows = self._mismatches(measured), self._rows(measured) if with_rows else []
-        compared = work.compared(self.whole, bool(mismatches), inputs)
+        compared = work.compared(
+            self.whole, bool(mismatches) or self.whole.sqnr_db < RUINED_DB, inputs
+        )
         yield replace(
             compared,
             reason=self.whole.words(reference="the float model's"),
@@ -301,5 +311,6 @@ def against_float(series: Series, inputs: str, outputs: Sequence[Any]) -> Iterat
             yield from _Ranking(trail.observed, [call.inputs]).run(work, inputs, with_rows=False)
             return
     yield replace(
-        work.compared(gap, False, inputs), reason=gap.words(reference="the float model's")
+        work.compared(gap, gap.sqnr_db < RUINED_DB, inputs),
+        reason=gap.words(reference="the float model's"),
     )

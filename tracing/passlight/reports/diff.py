@@ -29,6 +29,7 @@ from passlight.reports.tables import Row, Table
 from passlight.store.runs import Run
 
 _EXACT_ENOUGH_DB = 90.0
+_LEAST_WEIGHT_SHARE = 0.001
 _STAGE_NOISE, _STAGE_FLOOR_NS = 0.3, 500_000_000
 _COLUMNS = [
     "status",
@@ -110,6 +111,7 @@ class Diff:
     def __init__(self, old: Run, new: Run, gates: Mapping[str, Threshold]) -> None:
         self._old, self._new, self._gates = old, new, gates
         self._compared: set[str] = set()
+        self._remarks: list[str] = []
         self._pairing = pair_up(RunTime.of(old), RunTime.of(new))
         rows = [
             *self._failures(),
@@ -183,6 +185,9 @@ class Diff:
             return (yield from self._kernels())
         self._compared.add("fallback")
         resolved, added = _unmatched(before, after)
+        if resolved and added:
+            counts = f"{len(before)} fallbacks became {len(after)}"
+            self._remarks.append(f"{counts}: {len(resolved)} are gone, and {len(added)} are new.")
         worse = self._status("fallback", len(before), len(before) + len(added))
         for group in _by_op_and_line(added):
             yield group.row() | _row("fallback", group.place.op or "", 0, len(group), worse)
@@ -202,7 +207,10 @@ class Diff:
     def _weights(self) -> Iterator[Row]:
         old, new = Size.of(self._old), Size.of(self._new)
         if old.parts and new.parts and old.programs == new.programs == 1:
+            least = _LEAST_WEIGHT_SHARE * max(old.total, new.total)
             for name, before, after, part in grown_weights(old, new):
+                if abs(after - before) < least:
+                    continue
                 status = "worse" if after > before else "better"
                 yield asdict(part.place) | _row("weight", name, before, after, status)
 
@@ -290,6 +298,7 @@ class Diff:
     def table(self) -> Table:
         """One row a difference, the worst first, under the verdict."""
         lead = [self._verdict(), *(f"{gap[0].upper()}{gap[1:]}." for gap in self.gaps)]
+        lead += self._remarks
         cells = {side: functools.partial(_amount, side=side) for side in ("old", "new")}
         shown = ["status", "metric", "name", "old", "new", "line", "reason"]
         return Table(_COLUMNS, self.rows, shown, lead, (), cells)

@@ -92,7 +92,7 @@ class FallbackGroup:
     def subject(self) -> str:
         """What a group of `by_subject` is called."""
         if self.is_constant:
-            return "ops that depend on no input"
+            return f"{'ops that depend' if len(self) > 1 else 'work that depends'} on no input"
         return self.first.origin or "an unknown function"
 
     @property

@@ -20,7 +20,7 @@ from passlight.store.parts import state_key
 from passlight.store.sourcemap import SourceMap
 
 _BUILT_IN = "built into every runtime"
-_PORTABLE = "portable_ops_lib, if ExecuTorch has a kernel for each"
+_PORTABLE = "portable_ops_lib, or a library of your own for any that it lacks"
 _LIBRARIES = {
     "executorch_prim": _BUILT_IN,
     "aten": _PORTABLE,

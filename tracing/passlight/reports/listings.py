@@ -119,10 +119,12 @@ def notes(view: Annotations) -> list[str]:
     """What the figures mean, and what the run could not put beside any line."""
     found, time, run = [], view.time, view.found.run
     if time.ops:
-        found.append("A line's figures include what it calls; self does not.")
+        lines = (facts for function in view.functions for facts in function.lines)
+        if any(len(each.own_ops) < len(each.ops) for each in lines):
+            found.append("A line's figures include what it calls; self does not.")
         unplaced = view.share(sum(op.ns for op in time.ops if not op.timing.place.model_line))
         if unplaced >= _NOTABLE_SHARE:
-            found[-1] += f" {unplaced:.1%} of run time has no line."
+            found.append(f"{unplaced:.1%} of run time has no line.")
         if len(time.latencies) > 1:
             found.append("Times mix methods or input shapes; --method and --shape pick one.")
     else:

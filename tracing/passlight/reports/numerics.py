@@ -12,6 +12,7 @@ from passlight.reports.tables import Row, Table
 from passlight.store.runs import Run
 
 NOT_CHECKED = "Outputs were not checked. To check them: PASSLIGHT_VERBOSE=1,numerics"
+_CLOSE_DB = 40
 _COLUMNS = ["event", "method", "source", "name", "verdict", "inputs", "sqnr_db", "max_error"]
 _COLUMNS += ["non_finite", "output_sqnr_db", "in_float_sqnr_db", "scale", "op", "pass", "backend"]
 _COLUMNS += ["model_file", "model_line", "module", "reason", "hint"]
@@ -21,7 +22,7 @@ def decibels(value: float | None) -> str:
     """`76 dB`, `6.3 dB`, or `exact` for the figure that stands for no error at all."""
     if value is None:
         return ""
-    return "exact" if value >= 200 else f"{value:.{1 if abs(value) < 30 else 0}f} dB"
+    return "exact" if value >= 200 else f"{value:z.{1 if abs(value) < 30 else 0}f} dB"
 
 
 def _lowest(compared: list[NumericsCompared]) -> float | None:
@@ -81,7 +82,9 @@ class Accuracy:
             else:
                 lowest = decibels(_lowest(lowered))
                 closeness = lowest if lowest == "exact" else f"{lowest} at worst"
-                rows.append(f"same as PyTorch ({closeness}): {what}")
+                is_rounded = len(lowered) < len(done) and (_lowest(lowered) or 0) < _CLOSE_DB
+                but = ", but for how integers round" if is_rounded else ""
+                rows.append(f"same as PyTorch{but} ({closeness}): {what}")
         quantized = [each for each in done if each.source == "quantization"]
         for name in dict.fromkeys(each.name for each in quantized):
             lowest = decibels(_lowest([each for each in quantized if each.name == name]))

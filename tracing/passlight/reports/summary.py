@@ -33,6 +33,7 @@ MAIN_STAGES = (
     "to_backend",
     "to_executorch",
 )
+_NO_LINE = {"kernel": "inside a delegate, on no model line", "delegate": "outside its kernels"}
 NOT_NEEDED = (*OP_KINDS, "execute", "user", CheckFailure.NAME)
 """What grows with a server's load. The summary is made in the server, and must not hold it."""
 
@@ -78,7 +79,7 @@ def _fallback_rows(answer: FallbackAnswer) -> list[str]:
 def _slowest_rows(time: RunTime) -> list[str]:
     return [
         f"{row['share']:>6.1%}  {text.shorten(row['op'] or row['name'], 44):<44} "
-        + text.qualified_place(row)
+        + (text.qualified_place(row) or _NO_LINE.get(row["kind"], ""))
         for row in profile_table(time, "op,line").rows[:5]
     ]
 
