@@ -139,13 +139,18 @@ def test_the_free_checks_need_no_numerics(capsys):
     )
 
 
+def masked_twice(m, x):
+    for _ in range(2):
+        x = m.mix((x + m.mask).clamp(min=-9))
+    return x
+
+
 def test_the_hint_also_leaves_out_what_would_ruin_the_output_in_its_turn():
-    """A ramp's neighbours are nearly equal, and layer_norm blows up the rounding between them."""
-    mix = torch.nn.Linear(8, 8, bias=False)
-    mix.weight.data = torch.eye(8)
-    model = Calls(lambda m, x: F.layer_norm(m.mix(m.mix(x)), [8], eps=1e-9), mix=mix)
+    mix, mask = torch.nn.Linear(8, 8), torch.tensor([-1e9, *[0.0] * 7])
+    mix.weight.data = 2 * torch.eye(8)
+    model = Calls(masked_twice, mix=mix, mask=torch.nn.Parameter(mask))
     with tracing("numerics") as run:
-        models.quantized(model, (torch.linspace(-1, 1, 1024).reshape(-1, 8),))
+        models.quantized(model, (torch.randn(16, 8) * 4,))
     hint = run.events("mismatch", source="quantization")[0]["hint"]
     assert "Leave it and the next" in hint and float(re.search(r"for (\S+) dB", hint)[1]) > 15
     assert verdicts(run) == {"quantized": "differs"}
