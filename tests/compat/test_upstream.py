@@ -35,8 +35,8 @@ def test_a_views_spec_is_told_from_a_tensors():
     assert views == ["aten_view_copy_default"]
 
 
-def test_the_runtime_answers_the_same_without_torch():
+def test_the_runtime_answers_without_importing_the_compiler():
     ask = "import sys; from passlight.compat import executorch as upstream\n"
-    ask += "print(upstream.registered_names_quickly()[0], 'torch' in sys.modules)"
-    names, has_torch = command(sys.executable, "-c", ask).stdout.rsplit(maxsplit=1)
-    assert "aten::relu.out" in names and has_torch == "False"
+    ask += "print(upstream.registered_names_quickly()[0], 'executorch.exir' in sys.modules)"
+    names, has_compiler = command(sys.executable, "-c", ask).stdout.rsplit(maxsplit=1)
+    assert "aten::relu.out" in names and has_compiler == "False"

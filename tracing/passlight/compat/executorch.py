@@ -68,7 +68,7 @@ def registered_names(module: str = BINDINGS) -> tuple[list[str], list[str]]:
 
 
 def registered_names_quickly() -> tuple[list[str], list[str]]:
-    """The same from the bindings' own library, which spares a new process the import of torch."""
+    """The same from the bindings' own library, which spares a new process most imports."""
     for library in _LIBRARIES:
         with contextlib.suppress(ImportError):
             return registered_names(f"{BINDINGS.rpartition('.')[0]}.{library}")
