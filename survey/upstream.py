@@ -33,4 +33,8 @@ def pytest_runtest_call(item):
     with open("reasons.txt", "a") as file:
         file.writelines(f"{line}\t{item.name}\n" for line in dict.fromkeys(lines))
     assert not run.events(ProbeUnavailable)
-    assert [f"{each.reason}: {each.effect}" for each in run.events(Mismatch)] == []
+    # Some tests really do calibrate on a few random values, and then run on others.
+    alarms = (
+        each for each in run.events(Mismatch) if "outside what calibration" not in each.reason
+    )
+    assert [f"{each.reason}: {each.effect}" for each in alarms] == []

@@ -8,7 +8,7 @@ fault only if it is well beyond what that does to the output.
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ from passlight.numerics.runnables import Visit, flat
 _FLOORS_DB = {torch.float16: 40.0, torch.bfloat16: 25.0}
 _FLOAT32_FLOOR_DB = 90.0
 _MARGIN_DB, _TIES_DB = 8.0, 2.0
+_ONE_STEP_FLOOR_DB = 40.0
 _TRIALS = 3
 _STEPS_OFF = 0.08
 """The share of quantized values that is moved, which is as much noise as quantizing itself adds."""
@@ -70,9 +71,10 @@ class Judgement:
 class Judge:
     """Runs a reference, and judges other results against its own."""
 
-    def __init__(self, run: Callable[[Visit | None], list[Any]], rows: Iterable[Row]) -> None:
+    def __init__(self, run: Callable[[Visit | None], list[Any]], rows: Sequence[Row]) -> None:
         """`rows` are those of the graph that `run` runs."""
         self._run = run
+        self._quantizes = any(map(_is_quantizing, rows))
         dtypes = {getattr(value, "dtype", None) for row in rows for value in flat(row.value)}
         self._floor_db = min(_FLOORS_DB.get(dtype, _FLOAT32_FLOOR_DB) for dtype in {None, *dtypes})
         torch.manual_seed(0)
@@ -104,8 +106,12 @@ class Judge:
             return gap.non_finite > 2 * noise.non_finite
         if gap.wrong_integers and not noise.wrong_integers:
             return True
-        # Exact ties may put half of all quantized values one step off, but none further.
-        margin = _MARGIN_DB + (_TIES_DB if gap.max_error <= 1.01 * noise.max_error else 0)
+        # Exact ties may put half of all quantized values one step off, but none further. So may
+        # a backend that saturates at -128 where the graph says -127.
+        is_one_step = self._quantizes and gap.max_error <= 1.01 * noise.max_error
+        if is_one_step and gap.sqnr_db >= _ONE_STEP_FLOOR_DB:
+            return False
+        margin = _MARGIN_DB + (_TIES_DB if is_one_step else 0)
         return noise.non_finite > 0 or gap.sqnr_db < noise.sqnr_db - margin
 
     def judge(self, results: Sequence[Any], first: int = 0) -> Judgement:
