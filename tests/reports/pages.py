@@ -76,7 +76,7 @@ def report_of(tmp_path_factory):
     def url(run):
         path = Path(getattr(run, "folder", run)).absolute()
         if path not in urls:
-            report(path, page := folder / f"{len(urls)}.html")
+            report.callback(path, page := folder / f"{len(urls)}.html")
             urls[path] = page.as_uri()
         return urls[path]
 

@@ -5,10 +5,12 @@ import os
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from rich.text import Text
 
 from passlight import text
+from passlight.events import Failure, Fallback, Mismatch
 from passlight.reports import blocks, coverage
 from passlight.reports.annotations import AnnotatedFunction, Annotations, LineFacts
 from passlight.reports.numerics import decibels
@@ -96,16 +98,25 @@ def cells(view: Annotations, facts: LineFacts | None) -> dict[str, str]:
     return found
 
 
-def remarks(facts: LineFacts, everything: bool = False) -> list[tuple[str, str]]:
-    """What is wrong with a line, each as `fallback`, or `mismatch` for worse, and its words."""
-    found = [("mismatch", f"wrong numbers: {each.reason}") for each in facts.mismatches]
-    found += [("mismatch", f"failed in {each.failed_in}: {each.reason}") for each in facts.failures]
+class Remark(NamedTuple):
+    """What is wrong with a line, in the words that stand under it."""
+
+    kind: Literal["mismatch", "failure", "fallback"]
+    words: str
+    event: Mismatch | Failure | Fallback
+
+
+def remarks(facts: LineFacts, everything: bool = False) -> list[Remark]:
+    """Its fallbacks share one remark, unless `everything` is asked for."""
+    found = [Remark("mismatch", f"wrong numbers: {each.reason}", each) for each in facts.mismatches]
+    for failure in facts.failures:
+        found.append(Remark("failure", f"failed in {failure.failed_in}: {failure.reason}", failure))
     groups = facts.fallbacks.by_reason()
     for group in groups if everything else groups[:1]:
         count = text.plural(len(group if everything else facts.fallbacks), "fallback")
         such_as = "" if everything or len(groups) == 1 else ", such as"
-        caveat = text.caveat(group.place.line_from)
-        found.append(("fallback", f"{count}{caveat}{such_as}: {group.verdicts()[0]}"))
+        words = f"{count}{text.caveat(group.place.line_from)}{such_as}: {group.verdicts()[0]}"
+        found.append(Remark("fallback", words, group.first))
     return found
 
 
@@ -181,9 +192,9 @@ def _function_lines(
         code = each.code if everything else text.shorten(each.code, _CODE_WIDTH)
         figures, style = _margin(cells(view, each.facts), widths), "" if each.facts else "dim"
         shown.append(line(figures, (f" {each.number:>5} │ ", "dim"), (code, style), width=None))
-        for kind, words in remarks(each.facts, everything) if each.facts else ():
+        for kind, words, _ in remarks(each.facts, everything) if each.facts else ():
             said = words if everything else text.shorten(words, _CODE_WIDTH + 20)
-            colour = "red" if kind == "mismatch" else "yellow"
+            colour = "yellow" if kind == "fallback" else "red"
             shown.append(line(blank, (f" {'':>5} └ ", "dim"), (said, colour), width=None))
     return shown
 

@@ -15,7 +15,7 @@ class SourceRow:
     code: str
     facts: LineFacts | None
     cells: Mapping[str, str]
-    remarks: Sequence[tuple[str, str]]
+    remarks: Sequence[listings.Remark]
     share: float
     follows_a_gap: bool
 
