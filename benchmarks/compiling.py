@@ -8,6 +8,7 @@ from benchmarks.measure import (
     PASSLIGHT,
     WORKLOADS,
     Finished,
+    counts,
     interleaved,
     limit,
     newest_run,
@@ -107,7 +108,7 @@ def minilm(rounds: int) -> Iterator[str]:
     explained = sum(r["cause"] != "unknown" and "model_line" in r for r in fallbacks)
     logged = python(_LOGGED_REASONS, WORKLOADS / "minilm.py", cwd="logged").said
     name = f"MiniLM: of {len(fallbacks)} fallbacks, those with a reason, against upstream's log"
-    yield ratio(name, [logged], [explained], "", None)
+    yield counts(name, logged, explained)
     disk = sum(path.stat().st_size for path in folder.rglob("*.*"))
     yield limit("MiniLM under `all`: disk", [disk / 1e6], "MB", 50)
     commands = [[name, folder] for name in _TABLE_COMMANDS]

@@ -115,6 +115,10 @@ def ratio(
     return _row(name, _median(baseline, unit), _median(ours, unit), result, goal, met)
 
 
+def counts(name: str, baseline: int, ours: int) -> str:
+    return _row(name, str(baseline), str(ours), "", "", True)
+
+
 def limit(
     name: str, values: Sequence[float], unit: str, target: float | None, at_least: bool = False
 ) -> str:

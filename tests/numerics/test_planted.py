@@ -70,6 +70,19 @@ def swap_inputs(xnode):
     node.input1_id, node.input2_id = node.input2_id, node.input1_id
 
 
+def normed_twice(m, x):
+    maps = m.norm(m.conv(x))
+    return (maps - m.norm(m.mix(maps))).relu()
+
+
+def test_a_delegate_whose_backend_fuses_weights_can_be_cut():
+    layers = {"conv": torch.nn.Conv2d(3, 8, 3), "mix": torch.nn.Conv2d(8, 8, 1)}
+    model = models.Calls(normed_twice, norm=torch.nn.BatchNorm2d(8), **layers)
+    with serializer_fault("aten.sub.Tensor", swap_inputs), tracing("numerics") as run:
+        models.compiled(model, deep.NOISE)
+    assert run.one("mismatch")["op"] == "aten.sub.Tensor"
+
+
 @pytest.mark.parametrize(
     ("op", "spoil", "code"),
     [

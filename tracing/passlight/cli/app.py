@@ -1,5 +1,7 @@
 """The `passlight` command."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -31,6 +33,7 @@ COMMANDS = (
     launching.doctor,
 )
 _INTERRUPTED = 130
+_ALLOCATIONS_A_COLLECTION = 50_000
 
 
 class _InOrder(click.Group):
@@ -51,6 +54,9 @@ def app() -> None:
 def main() -> None:
     """Runs a command. Bad input ends it with one message and the status 2."""
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    # A command is short, and collecting garbage on the way and at exit is a tenth of its time.
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
+    atexit.register(gc.freeze)
     try:
         app.main(prog_name="passlight", standalone_mode=False)
     except click.ClickException as error:

@@ -35,6 +35,7 @@ KeepOut = Callable[[str, str], str | None]
 """From a backend's id and an op, how to keep that op out of its delegates."""
 
 _DEPTHS = (0, 1, 2, 3, 5, 8)
+_MOST_REFUSED = 8
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class DelegateSearch:
     def __init__(self, lowered: Any, inputs: Sequence[Any], failed: bool) -> None:
         """With `failed`, it looks for what the runtime fails on, and not for a gap."""
         self._lowered, self._failed = lowered, failed
+        self._tried = self._refused = 0
+        """How many cuts have run, and how many the backend could not compile or run."""
         graph = inside(lowered)
         self._values = values_in(graph, inputs, {})
         self._rows = {row.node: row for row in graph.rows if row.node.op != "output"}
@@ -128,7 +131,7 @@ class DelegateSearch:
     def _bisect(self, method: str) -> Iterator[Progress | tuple[Any, Symptom]]:
         """Each wrong cut that is found is earlier than the one before."""
         suspects = [node for node in self._rows if self._can_cut_at(node)]
-        while suspects:
+        while suspects and (self._tried or self._refused < _MOST_REFUSED):
             left = text.plural(len(suspects), "op")
             yield Progress(
                 method, "delegate", f"the search in {self._lowered.backend_id} ({left} left)"
@@ -139,7 +142,9 @@ class DelegateSearch:
                 symptom = self._symptom(ancestry, node)
             except Exception:
                 suspects.remove(node)
+                self._refused += 1
                 continue
+            self._tried += 1
             if symptom is None:
                 suspects = [each for each in suspects if each not in ancestry]
             else:
@@ -183,13 +188,13 @@ class DelegateSearch:
             else:
                 first = item
         if first is None:
-            ops = text.some(
-                dict.fromkeys(
-                    short_name(row) for row in self._rows.values() if row.node.op == "call_function"
-                ),
-                5,
-            )
-            reason = f"the delegate of {ops} {symptom.words()}, though no cut of it is"
+            rows = (row for row in self._rows.values() if row.node.op == "call_function")
+            ops = text.some(dict.fromkeys(short_name(row) for row in rows if not _is_glue(row)), 5)
+            reason = f"the delegate of {ops} {symptom.words()}"
+            if self._refused:
+                reason += "; the op is not known, since the backend does not take it in pieces"
+            else:
+                reason += ", though no cut of it is"
             yield Mismatch(method=method, source="delegate", backend=backend, reason=reason)
             return
         found = self._mismatch(*self._fewest(*first))

@@ -144,6 +144,10 @@ class PieceBuilder:
             n.meta["val"] for n in self._outputs
         ]
         sources = {made: node for node, made in self._placeholders.items()}
+        # Backends' passes rely on the constants coming before the inputs, as export has them.
+        for made in (each for each, node in sources.items() if node in self._weights):
+            if (first := next(iter(self._graph.nodes))) is not made:
+                first.prepend(made)
         specs, weights, inputs = [], {}, []
         for made in (node for node in self._graph.nodes if node.op == "placeholder"):
             value, name = dense(self._values[sources[made]]), signatures.TensorArgument(made.name)
