@@ -15,7 +15,6 @@ from passlight.reports.runtime import OpTime, RunTime
 from passlight.reports.size import Size
 from passlight.reports.source_files import Function, SourceFile
 from passlight.reports.why import Findings
-from passlight.store import layout, sourcemap
 from passlight.store.runs import Run
 from passlight_exporters.lines import parse_time
 
@@ -134,10 +133,9 @@ class _Lines:
 def _delegated_places(compiled: Run) -> Iterator[tuple[str, Place]]:
     """Each node inside a delegate, with its backend. Only the source maps know them all."""
     for fingerprint in {span.fingerprint for span in compiled.spans if span.name == "serialize"}:
-        path = f"{layout.MAPS}/{fingerprint}.json"
-        if not (compiled.folder / path).exists():
+        if (source_map := compiled.source_map(fingerprint)) is None:
             continue
-        for method, sources in sourcemap.load(compiled.file(path)).methods.items():
+        for method, sources in source_map.methods.items():
             if compiled.method in (None, method):
                 yield from ((each.name, node.place) for each in sources for node in each.nodes)
 

@@ -156,7 +156,7 @@ class RunTime:
         methods.sort(key=lambda each: -each.figures.total_ns)
         return cls([op for group in ops.values() for op in group], methods)
 
-    @property
+    @functools.cached_property
     def op_ns(self) -> int:
         """The time of all ops, with nothing counted twice. Shares of run time are of this."""
         return sum(each.ns for each in self.ops)

@@ -1,5 +1,6 @@
 """Where a program's bytes go."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ from passlight.events import codec
 from passlight.reports import coverage
 from passlight.reports.coverage import Missing
 from passlight.reports.tables import Row, Table, grouping_keys
-from passlight.store import layout, sourcemap
 from passlight.store.parts import FilePart
 from passlight.store.runs import Run
 
@@ -59,15 +59,14 @@ class Size:
             raise InputError(f"this run serialized no program {program}")
         if not chosen:
             return cls((), coverage.from_compiling(run, "sizes", "ops", "serializing a program"))
-        path = f"{layout.MAPS}/{chosen[-1].fingerprint}.json"
-        parts = sourcemap.load(run.file(path)).parts if (run.folder / path).exists() else ()
-        if parts:
-            return cls(parts, programs=len(spans))
+        source_map = run.source_map(chosen[-1].fingerprint)
+        if source_map is not None and source_map.parts:
+            return cls(source_map.parts, programs=len(spans))
         if not run.recorded("ops"):
             return cls((), coverage.not_recorded("sizes", "ops"))
         return cls((), Missing("Not recorded", "what fills the file. Name the .pte itself"))
 
-    @property
+    @functools.cached_property
     def total(self) -> int:
         """The file's size."""
         return sum(each.bytes for each in self.parts)

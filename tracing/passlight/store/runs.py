@@ -24,7 +24,7 @@ from passlight.events import (
     SpanStart,
     UserEvent,
 )
-from passlight.store import layout, records
+from passlight.store import layout, records, sourcemap
 from passlight.store.records import Record
 from passlight.store.spans import OpenSpans, start_ns
 from passlight_exporters.lines import SPAN_END, SPAN_START, Line
@@ -85,6 +85,7 @@ class Run:
         self._events: dict[type[Event], list[Event]] = defaultdict(list)
         self._timings: dict[Hashable, Event] = {}
         self._fallbacks: dict[MethodKey, list[Event]] = defaultdict(list)
+        self._maps: dict[str, sourcemap.SourceMap | None] = {}
         self._kept: dict[int, Record] | None = {} if keep_lines else None
         open_spans, paths = OpenSpans(), layout.event_files(folder)
         for path in paths:
@@ -191,6 +192,14 @@ class Run:
         """Every field of the line of one of this run's events, and `process`, its file's name."""
         assert self._kept is not None, "the run was opened without keep_lines"
         return self._kept[id(event)].line
+
+    def source_map(self, fingerprint: str | None) -> sourcemap.SourceMap | None:
+        """The map that the run saved for this program, if it has one. Each is read once."""
+        path = f"{layout.MAPS}/{fingerprint}.json"
+        if path not in self._maps:
+            is_saved = fingerprint is not None and (self.folder / path).exists()
+            self._maps[path] = sourcemap.load(self.file(path)) if is_saved else None
+        return self._maps[path]
 
     def file(self, relative: str) -> Path:
         """The file that a record points to. Raises InputError unless it lies inside the run."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from passlight.events import Event
 from passlight.reports.runtime import OpTime, RunTime
-from passlight.store import layout, sourcemap
+from passlight.store import sourcemap
 from passlight.store.runs import Run
 from passlight.store.sourcemap import InstructionSource
 
@@ -27,10 +27,10 @@ def instructions_of(compiled: Run, about: Event, time: RunTime) -> list[Instruct
         and span.fingerprint
         and (span.process, span.program) == (about.process, about.program)
     ]
-    path = f"{layout.MAPS}/{fingerprints[-1]}.json" if fingerprints else None
-    if path is None or not (compiled.folder / path).exists():
+    source_map = compiled.source_map(fingerprints[-1]) if fingerprints else None
+    if source_map is None:
         return []
-    sources = sourcemap.load(compiled.file(path)).methods.get(about.method or "", ())
+    sources = source_map.methods.get(about.method or "", ())
     wanted = sourcemap.structure_of(fingerprints[-1]), about.method
     times: dict[int | None, list[OpTime]] = {}
     for op in time.ops:
