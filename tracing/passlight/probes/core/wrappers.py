@@ -23,13 +23,12 @@ active: Tracing | None = None
 """The tracing that watchers are given. The patcher sets it."""
 
 
-def _advance(watch: Watch) -> Watch | None:
-    """Runs a watcher up to its `yield`. None if it has ended instead."""
-    try:
-        next(watch)
-    except StopIteration:
-        return None
-    return watch
+_ENDED = object()
+
+
+def _advance(watch: Watch) -> bool:
+    """Runs a watcher up to its `yield`. False if it has ended instead."""
+    return next(watch, _ENDED) is not _ENDED
 
 
 class _Hook:
@@ -45,7 +44,8 @@ class _Hook:
         tracing, patch = active, self._patch
         if tracing is not None and patch.probe not in tracing.off:
             call = Call(self._name, self._function, args, kwargs)
-            if watch := tracing.guarded(patch.probe, _advance, patch.watcher(tracing, call)):
+            watch = patch.watcher(tracing, call)
+            if tracing.guarded(patch.probe, _advance, watch):
                 return call, tracing, watch
         # A new one, since a watcher that met a fault may have changed the call already.
         return Call(self._name, self._function, args, kwargs), None, None

@@ -105,7 +105,7 @@ def _inputs(call: Call) -> Sequence[Any] | None:
     if call.name == "plan_execute":
         return None
     given = call.argument(2 if call.name == "run_method" else 1, "inputs")
-    if isinstance(given, list | tuple):
+    if isinstance(given, (list, tuple)):
         return given
     if given is None:
         return ()
