@@ -68,6 +68,20 @@ class Trails(SessionState):
         examples = known.examples if fresh.examples is None else fresh.examples
         return replace(fresh, examples=examples, mutated=known.mutated)
 
+    def _remember(self, holder: Any, trail: Trail) -> None:
+        """Keeps the trail of a graph, for as long as its program lives.
+
+        The weak key is not enough: a trail's nodes lead back to their module.
+        """
+        module = graph_module_of(holder)
+        self._by_module[module] = trail
+        if (program := _program_in(holder)) is not None:
+            weakref.finalize(program, self._by_module.pop, module, None)
+
+    def close(self, exiting: bool) -> None:
+        """Lets go of the copies of weights, though their programs may live on."""
+        self._by_module.clear()
+
     def _add(self, method: str, name: str, holder: Any, is_boundary: bool = False) -> None:
         program = self._programs[method] = _program_in(holder) or self._programs[method]
         graph = Runnable.of(name, graph_module_of(holder), program, self._copy)
@@ -97,7 +111,7 @@ class Trails(SessionState):
                 step.call.argument(0, "mod")
             )
             trail = replace(self._begin(step.call.result), observed=observed)
-            self._by_module[step.call.result.graph_module] = trail
+            self._remember(step.call.result, trail)
         elif isinstance(step, GraphStep):
             self._after_rewrite(step)
         elif isinstance(step, LoweringStep):
@@ -106,7 +120,7 @@ class Trails(SessionState):
             if step.parent is None and not isinstance(step, ToExecutorchStep):
                 programs = step.programs_after or edge_programs(step.call.result) or {}
                 for method in self.current.keys() & programs.keys():
-                    self._by_module[programs[method].graph_module] = self.current[method]
+                    self._remember(programs[method], self.current[method])
             if step.parent is None:
                 self._programs = {}
 
@@ -131,4 +145,4 @@ class Trails(SessionState):
             graph = Runnable.of(name, graph_module_of(made), program, self._copy)
         else:
             graph = replace(last, name=name, graph=Runnable.of(name, graph_module_of(made)).graph)
-        self._by_module[graph_module_of(made)] = trail.then(graph)
+        self._remember(made, trail.then(graph))

@@ -8,7 +8,7 @@ small graphs of their own. Such a stage is `internal`, and gets a span at most.
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -72,8 +72,10 @@ def _unless_hidden(watch: Callable[[Tracing, Call], Watch]) -> Watcher:
     return watcher
 
 
-def _explain_export(step: ExportStep, known: KnownSizes, error: BaseException) -> Explanation:
-    dims = {marker.__name__: marker for _, _, marker in step.marked if hasattr(marker, "__name__")}
+def _explain_export(
+    marked: Sequence[tuple[Any, int, Any]], known: KnownSizes, error: BaseException
+) -> Explanation:
+    dims = {marker.__name__: marker for _, _, marker in marked if hasattr(marker, "__name__")}
     message, found = message_of(error), None
     if _VIOLATION.search(message):
         found = explain_violation(message, list(known.guards.values()), dims)
@@ -83,10 +85,10 @@ def _explain_export(step: ExportStep, known: KnownSizes, error: BaseException) -
 @_unless_hidden
 def _watch_export(tracing: Tracing, call: Call) -> Watch:
     step = ExportStep(call.name, "stage", call, context=Context(stage=call.name))
-    step.explain = functools.partial(_explain_export, step, tracing.state(KnownSizes))
     if (shapes := call.kwargs.get("dynamic_shapes")) is not None:
         examples = call.argument(1, "args"), call.argument(2, "kwargs")
         step.marked = marked_dims(call.argument(0, "mod"), *examples, shapes)
+    step.explain = functools.partial(_explain_export, step.marked, tracing.state(KnownSizes))
     with tracing.running(step):
         yield
         if call.error is None:
@@ -198,6 +200,8 @@ def _watch_to_executorch(tracing: Tracing, call: Call) -> Watch:
     step = ToExecutorchStep(call.name, "stage", call, state=state, programs=_programs_in(manager))
     with _lowering(tracing, step):
         yield
+    # The two steps point at each other, and this one holds the whole `.pte`.
+    step.emit = None
 
 
 _QUANTIZE = "torchao.quantization.pt2e.quantize_pt2e"

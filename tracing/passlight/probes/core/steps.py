@@ -3,6 +3,9 @@
 Steps form a stack, one for each thread or task. A probe builds a step and runs it through
 `Tracing.running`. What it knows of the call goes in the fields of a subclass, where observers and
 the probes of inner steps find it.
+
+A step holds its call's arguments and result, which can be gigabytes. So no step may be left in a
+reference cycle, or what the script drops would wait for the cycle collector.
 """
 
 from collections.abc import Callable, Iterator
