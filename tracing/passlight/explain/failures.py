@@ -80,7 +80,7 @@ def real_exception(error: BaseException) -> BaseException:
     return error
 
 
-def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
+def traceback_frames(error: BaseException) -> list[tuple[FrameType, int]]:
     """Outermost first, continuing into the exceptions that it was explicitly raised from."""
     chain = [error]
     while chain[-1].__cause__ and len(chain) < _MAX_CHAIN:
@@ -114,7 +114,9 @@ def _problem(error: BaseException) -> Problem | None:
 
 def _nodes_in_hand(error: BaseException) -> Iterator[Any]:
     """The ops that the raising code held: first those that a loop is at, innermost frame first."""
-    held = [item for frame, _ in reversed(frames_of(error)) for item in frame.f_locals.items()]
+    held = [
+        item for frame, _ in reversed(traceback_frames(error)) for item in frame.f_locals.items()
+    ]
     for name, value in sorted(held, key=lambda item: item[0] not in ("node", "n")):
         items = value if name == "node" and type(value) is tuple else (value,)
         yield from (item for item in items if is_node(item) and node_op(item))
@@ -177,7 +179,9 @@ def _mutation(error: BaseException, reason: str) -> Explanation | None:
     """For a complaint about a program's outputs, the buffers whose new values are among them."""
     if not re.search(r"mutat|output", reason, re.I) or type(error).__name__ != "SpecViolationError":
         return None
-    held = (value for frame, _ in reversed(frames_of(error)) for value in frame.f_locals.values())
+    held = (
+        value for frame, _ in reversed(traceback_frames(error)) for value in frame.f_locals.values()
+    )
     program = next((each for each in held if type(each).__name__ == "ExportedProgram"), None)
     if program is None:
         return None
@@ -197,7 +201,7 @@ def _mutation(error: BaseException, reason: str) -> Explanation | None:
 
 def own_frame(error: BaseException) -> Frame | None:
     """The innermost frame of the traceback that is in the user's own code, such as their pass."""
-    frames = (frame_at(*each) for each in reversed(frames_of(error)))
+    frames = (frame_at(*each) for each in reversed(traceback_frames(error)))
     own = (each for each in frames if not is_framework(each.file) and "-packages/" not in each.file)
     return next((each for each in own if not each.file.endswith("passlight/checker.py")), None)
 
@@ -225,7 +229,7 @@ def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation
 
 def explain_export(error: BaseException) -> Explanation:
     """Export runs the model, so the model's own line is in the traceback or the message."""
-    frames = frames_of(error)
+    frames = traceback_frames(error)
     place = innermost(frame_at(frame, line) for frame, line in frames)
     if place.model_file is None:
         place = place_in_trace(message_of(error))

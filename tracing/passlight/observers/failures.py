@@ -15,9 +15,9 @@ from passlight.explain.failures import (
     Explanation,
     causes_of,
     explain_compile,
-    frames_of,
     own_frame,
     real_exception,
+    traceback_frames,
 )
 from passlight.graphs.snapshot import Snapshot
 from passlight.graphs.tensors import tensors_in
@@ -53,7 +53,7 @@ def _explanation(raised: _Raised, graph: Snapshot | None) -> Explanation:
 
 
 def _verifiers_check(raised: _Raised, found: Explanation) -> CheckFailure:
-    frame, line = frames_of(raised.error)[-1]
+    frame, line = traceback_frames(raised.error)[-1]
     return CheckFailure(
         component=raised.step.name,
         check=frame.f_code.co_name,
@@ -65,7 +65,7 @@ def _verifiers_check(raised: _Raised, found: Explanation) -> CheckFailure:
 
 
 def _stacktrace(error: BaseException) -> str | None:
-    frames = [each for each in frames_of(error) if not is_wrapper_frame(each[0])]
+    frames = [each for each in traceback_frames(error) if not is_wrapper_frame(each[0])]
     return "".join(traceback.StackSummary.extract(frames[-_MOST_FRAMES:]).format()) or None
 
 

@@ -132,7 +132,7 @@ class _Lines:
 
 def _delegated_places(compiled: Run) -> Iterator[tuple[str, Place]]:
     """Each node inside a delegate, with its backend. Only the source maps know them all."""
-    for fingerprint in {span.fingerprint for span in compiled.spans if span.name == "serialize"}:
+    for fingerprint in {span.fingerprint for span in compiled.serialized}:
         if (source_map := compiled.source_map(fingerprint)) is None:
             continue
         for method, sources in source_map.methods.items():
@@ -148,8 +148,7 @@ def _gathered(found: Findings, size: Size) -> list[LineFacts]:
         lines.add_weight(part.place, part.bytes)
     for backend, place in _delegated_places(found.compiled):
         lines.own(place).runs_in.add(backend)
-    by_line = found.answer.fallbacks.split(lambda f: (f.place.model_file, f.place.model_line))
-    for group in by_line:
+    for group in found.answer.fallbacks.by_line():
         facts = lines.own(group.first.place)
         facts.fallbacks, facts.line_from = group, group.place.line_from
         facts.runs_in.add(PORTABLE)

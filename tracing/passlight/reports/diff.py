@@ -89,7 +89,7 @@ def _recorded_fallbacks(run: Run) -> list[Fallback] | None:
 def _totals(run: Run) -> dict[str, int | None]:
     lowered = ops.counted(run, "lowered") or ops.counted(run, "final")
     plans = run.events(MemoryPlanned)
-    sizes = [s.size_bytes for s in run.spans if s.name == "serialize" and s.size_bytes is not None]
+    sizes = [span.size_bytes for span in run.serialized if span.size_bytes]
     return {
         "partitions": ops.total(each.delegates for each in lowered).total() if lowered else None,
         "size": sum(sizes) if sizes else None,

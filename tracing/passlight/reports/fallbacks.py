@@ -61,6 +61,10 @@ class FallbackGroup:
         """Groups that each have one deciding verdict, and the hint that belongs to it."""
         return self.split(lambda each: (each.backend, each.cause, each.reason, each.hint))
 
+    def by_line(self) -> list["FallbackGroup"]:
+        """One group a model line. Those without a line are one more."""
+        return self.split(lambda each: (each.place.model_file, each.place.model_line))
+
     def by_origin_and_line(self) -> list["FallbackGroup"]:
         """The groups that are a table's rows and the page's cards."""
         return self.split(
@@ -133,7 +137,12 @@ class FallbackGroup:
             line_from=_commonest(place.line_from for place in places),
         )
 
-    def partitions(self, figure: Callable[[Fallback], int | None]) -> int | None:
+    @property
+    def subject_partitions(self) -> int | None:
+        """The extra partitions of a group of `by_subject`. Constant work has no one figure."""
+        return None if self.is_constant else self._partitions(lambda each: each.origin_partitions)
+
+    def _partitions(self, figure: Callable[[Fallback], int | None]) -> int | None:
         """Sums a count of partitions over methods: each fallback has its whole group's figure."""
         known = {method_key(each): n for each in self.fallbacks if (n := figure(each)) is not None}
         return sum(known.values()) if known else None
@@ -152,7 +161,7 @@ class FallbackGroup:
             **asdict(self.place),
             "count": len(self),
             "ops": self.ops,
-            "extra_partitions": self.partitions(lambda each: each.extra_partitions),
+            "extra_partitions": self._partitions(lambda each: each.extra_partitions),
             "total_ns": self.total_ns,
         }
 
@@ -183,8 +192,8 @@ def timed_fallbacks(compiled: Run, ops: Sequence[OpTime]) -> FallbackGroup:
     """
     lowerings = {
         sourcemap.structure_of(span.fingerprint): (span.process, span.program)
-        for span in compiled.spans
-        if span.name == "serialize" and span.fingerprint is not None
+        for span in compiled.serialized
+        if span.fingerprint
     }
     times = Counter[Hashable]()
     for op in ops:

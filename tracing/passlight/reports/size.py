@@ -53,7 +53,7 @@ class Size:
     @classmethod
     def of(cls, run: Run, program: int | None = None) -> "Size":
         """For that lowering, or else for the last program that the run serialized."""
-        spans = [s for s in run.spans if s.name == "serialize" and s.fingerprint and not s.internal]
+        spans = run.serialized
         chosen = [span for span in spans if program in (None, span.program)]
         if spans and not chosen:
             raise InputError(f"this run serialized no program {program}")

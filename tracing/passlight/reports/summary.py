@@ -85,9 +85,7 @@ def _slowest_rows(time: RunTime) -> list[str]:
 
 
 def _size_rows(run: Run) -> list[str]:
-    sizes = [
-        s.size_bytes for s in run.spans if s.name == "serialize" and s.size_bytes and not s.internal
-    ]
+    sizes = [span.size_bytes for span in run.serialized if span.size_bytes]
     return [f".pte of {text.some(map(text.size, sizes), 4)}"] if sizes else []
 
 

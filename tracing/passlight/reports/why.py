@@ -139,12 +139,11 @@ def _reason_lines(group: FallbackGroup, everything: bool) -> list[Text]:
 
 
 def _block(answer: FallbackAnswer, group: FallbackGroup, everything: bool) -> list[Text]:
-    by_line = group.split(lambda each: (each.place.model_file, each.place.model_line))
-    places = (each.place for each in by_line if each.place.model_file)
+    places = (each.place for each in group.by_line() if each.place.model_file)
     model_lines = (text.model_line(place) + text.caveat(place.line_from) for place in places)
     where = text.some(model_lines, 99 if everything else 2)
     costs = [f"{share} of run time"] if (share := answer.share(group)) else []
-    if not group.is_constant and (extra := group.partitions(lambda each: each.origin_partitions)):
+    if extra := group.subject_partitions:
         costs.append(text.plural(extra, "extra partition"))
     title = (f"{len(group):>5}  {group.subject}", "bold")
     lines = [line(title, (f"  {where}", "cyan"), (f"  {', '.join(costs)}", "yellow"), width=None)]

@@ -172,6 +172,12 @@ class Run:
         """The span of the whole script. A run that was edited may have none."""
         return next((span for span in self.spans if span.kind == "run"), None)
 
+    @property
+    def serialized(self) -> list[Span]:
+        """The span that made each of the model's `.pte` files. It has the fingerprint."""
+        spans = (span for span in self.spans if span.name == "serialize" and not span.internal)
+        return [span for span in spans if span.fingerprint is not None]
+
     def children(self, span: Span) -> list[Span]:
         """The spans directly inside `span`, in order of their start."""
         return self._spans_by_parent.get(span.span_id, [])

@@ -9,7 +9,6 @@ from passlight import text
 from passlight.events import MemoryPlanned
 from passlight.reports import blocks, coverage, numerics, tables
 from passlight.reports.annotations import Annotations
-from passlight.reports.fallbacks import FallbackGroup
 from passlight.reports.generations import generation_rows
 from passlight.reports.html import charts, failures, links
 from passlight.reports.html.changes import MAX_CHANGES, Change, changes_of
@@ -41,15 +40,6 @@ def _uncut(table: Table, row: Row) -> str:
     return " ".join(words)
 
 
-def _by_line(group: FallbackGroup) -> list[FallbackGroup]:
-    return group.split(lambda each: (each.place.model_file, each.place.model_line))
-
-
-def _extra_partitions(group: FallbackGroup) -> int | None:
-    """The figure of `why`, which gives none for constant work: that has many origins."""
-    return None if group.is_constant else group.partitions(lambda each: each.origin_partitions)
-
-
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -60,11 +50,9 @@ def _environment() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.filters |= {
-        "by_line": _by_line,
         "caller": blocks.nearest_caller,
         "caveat": text.caveat,
         "counted": text.counted,
-        "extra_partitions": _extra_partitions,
         "heading": tables.heading,
         "mismatch_title": blocks.mismatch_title,
         "model_line": text.model_line,

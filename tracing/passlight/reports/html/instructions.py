@@ -22,10 +22,8 @@ def instructions_of(compiled: Run, about: Event, time: RunTime) -> list[Instruct
     """Those of the method that an event is about. Empty if it was never serialized."""
     fingerprints = [
         span.fingerprint
-        for span in compiled.spans
-        if span.name == "serialize"
-        and span.fingerprint
-        and (span.process, span.program) == (about.process, about.program)
+        for span in compiled.serialized
+        if span.fingerprint and (span.process, span.program) == (about.process, about.program)
     ]
     source_map = compiled.source_map(fingerprints[-1]) if fingerprints else None
     if source_map is None:
