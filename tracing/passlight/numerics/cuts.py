@@ -16,6 +16,7 @@ import torch
 from passlight import text
 from passlight.events import Mismatch
 from passlight.graphs.ops import is_quantize_op, op_name
+from passlight.graphs.places import ancestor_key
 from passlight.graphs.snapshot import Row
 from passlight.numerics.findings import (
     Finding,
@@ -36,6 +37,7 @@ KeepOut = Callable[[str, str], str | None]
 
 _DEPTHS = (0, 1, 2, 3, 5, 8)
 _MOST_REFUSED = 8
+_RESHAPES = ("view_copy", "permute_copy", "expand_copy", "squeeze_copy", "unsqueeze_copy")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,16 @@ class Symptom:
 
 def _is_glue(row: Row) -> bool:
     return row.target is operator.getitem or is_quantize_op(op_name(row.target))
+
+
+def _without_own_reshapes(rows: list[Row]) -> list[Row]:
+    """Drops the reshapes that decomposition put around an op, such as `linear`'s around `mm`.
+
+    A backend may fuse them back into that op, and so be wrong only in a cut that has them all.
+    """
+    reshapes = {row.node for row in rows if short_name(row) in _RESHAPES}
+    calls = {ancestor_key(row.node) for row in rows if row.node not in reshapes} - {None}
+    return [row for row in rows if row.node not in reshapes or ancestor_key(row.node) not in calls]
 
 
 class DelegateSearch:
@@ -166,7 +178,7 @@ class DelegateSearch:
                 nodes, symptom = fewer, found
                 break
         rows = [row for each, row in self._rows.items() if each in nodes - self._constant]
-        return [row for row in rows if not _is_glue(row)] or rows, symptom
+        return _without_own_reshapes([row for row in rows if not _is_glue(row)] or rows), symptom
 
     def _mismatch(self, rows: list[Row], symptom: Symptom) -> Mismatch:
         *earlier, row = rows
