@@ -30,8 +30,7 @@ UPSTREAM = $(abspath $(VENV))/lib/*/site-packages/executorch/backends/xnnpack/te
 survey: $(VENV)/.dev $(VENV)/.bench
 	$(BIN)/pytest --numprocesses 2 survey
 	rm -rf .survey && mkdir .survey && cd .survey && PYTHONPATH=.. PASSLIGHT_EXPORT=file \
-		$(abspath $(BIN))/pytest --numprocesses 2 -p survey.upstream --rootdir . \
-		$(filter-out %/test_linear.py,$(wildcard $(UPSTREAM)/test_*.py))
+		$(abspath $(BIN))/pytest --numprocesses 2 -p survey.upstream --rootdir . $(UPSTREAM)
 
 # For example: make bench ONLY="serving reading"
 bench: $(VENV)/.dev $(VENV)/.bench

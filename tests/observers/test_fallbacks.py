@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 from executorch.backends.xnnpack.partition.config.generic_node_configs import ReLUConfig
+from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir.backend.utils import WhyNoPartition, WhyNoPartitionReporter
 from executorch.exir.dialects._ops import ops
@@ -101,6 +102,17 @@ def test_quantize_ops_fall_back_with_the_op_that_they_serve():
     record = run.one("op.fallback", op="quantized_decomposed.dequantize_per_channel.default")
     assert record["cause"] == "neighbour"
     assert "fell back with aten.convolution.default" in record["reason"]
+
+
+def test_a_quantize_op_beside_an_op_that_was_taken_in_float_says_so():
+    model = models.quantized(nn.Linear(ROWS[0].shape[1], 4), ROWS, is_per_channel=True)
+    in_float = XnnpackPartitioner(
+        config_precisions=ConfigPrecisionType.FP32, force_non_static_weights_for_f32_linear=True
+    )
+    with tracing("check") as run:
+        models.lowered(model, ROWS, [in_float])
+    record = run.one("op.fallback", op="quantized_decomposed.dequantize_per_channel.default")
+    assert record["reason"].endswith("on its own, and took aten.linear.default without it")
 
 
 def test_a_failed_constraint_names_its_own_source_and_tensors(small_run):

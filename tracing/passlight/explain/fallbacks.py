@@ -89,7 +89,11 @@ class Evidence:
             if name in self.wording.all_configs():
                 reason = "its config is not among the partitioner's `configs`"
                 return Refusal("excluded", reason, "configs")
-            return Refusal("unsupported_op", self._lacks(node), "unsupported_op")
+            reason = self._lacks(node)
+            if is_quantize_op(node_op(node)) and (served := quantized_neighbours(node)):
+                # A backend takes these with a quantized op, though it has no config for them.
+                reason += f" on its own, and took {node_op(served[0])} without it"
+            return Refusal("unsupported_op", reason, "unsupported_op")
         if in_branch:
             reason = "inside a control-flow branch, where the partitioner does not look"
             return Refusal("control_flow", reason)
