@@ -22,7 +22,10 @@ from tests.support.runs import DATA, only_run, script, tracing, write_script
 from tests.support.warm import run_script
 
 TEXTS = {hint.key: hint.text for hints in (HINTS, *(b.hints for b in BACKENDS)) for hint in hints}
-TEXTS |= {key: TEXTS[key].format(literal=7, kept="") for key in ("literal", "fold_exported")}
+TEXTS |= {
+    key: TEXTS[key].format(literal=7, kept="")
+    for key in ("literal", "fold_exported", "fold_weight")
+}
 SIN, RELU = ops.edge.aten.sin.default, ops.edge.aten.relu.default
 _library = torch.library.Library("hinted", "DEF")
 _library.define("twice(Tensor x) -> Tensor")
@@ -130,7 +133,7 @@ REMEDIES = {
 
 
 FOLLOWED_ELSEWHERE = {
-    "in this file": "missing_quantized_out_variant fold_lowered quantized_kernels llm_kernels",
+    "in this file": "missing_quantized_out_variant fold_lowered fold_weight quantized_kernels llm_kernels",
     "backends/test_arm.py": "not_quantized",
     "end_to_end/test_cases.py": "missing_kernel",
     "end_to_end/test_hard_failures.py": "unbounded_size while_loop large_bound missing_data too_many_dimensions kernel_dim_order size_fixed plain_number in_a_delegate",
@@ -181,6 +184,44 @@ def test_constants_that_a_decomposition_makes_are_folded_once_lowered():
         lowered.to_executorch()
     assert run.one("op.fallback", hint=TEXTS["fold_lowered"])["op"] == "aten.scalar_tensor.default"
     assert not any("scalar_tensor" in op for op in run.one("ops.counted", stage="final")["counts"])
+
+
+@pytest.mark.parametrize(
+    ("layer", "inputs"),
+    [
+        (lambda: nn.Conv1d(8, 8, 3), (torch.ones(1, 8, 6),)),
+        (lambda: nn.Linear(8, 8), (torch.ones(2, 8),)),
+        (lambda: nn.Linear(8, 8, bias=False), (torch.ones(1, 2, 8),)),
+    ],
+)
+def test_a_normed_weight_is_constant_work_and_folding_it_delegates_its_layer(layer, inputs):
+    # The layer before it shares a delegate with some of the norm's ops.
+    model = nn.Sequential(nn.Sigmoid(), nn.utils.parametrizations.weight_norm(layer()))
+    exported = models.exported(model, inputs)
+    with tracing("1") as run:
+        models.to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
+    *of_the_norm, of_the_layer = run.events("op.fallback")
+    assert of_the_norm and {each["hint"] for each in of_the_norm} == {TEXTS["fold_exported"]}
+    assert of_the_layer["hint"] == TEXTS["fold_weight"] and "constant" not in of_the_layer
+    folded = eval(of_the_layer["hint"].partition(" = ")[2].partition(", from ")[0])
+    lowered = models.to_edge_transform_and_lower(folded, partitioner=[XnnpackPartitioner()])
+    program = lowered.to_executorch()
+    assert not program.executorch_program.execution_plan[0].operators
+    assert torch.allclose(models.execute(program.buffer, inputs)[0], model(*inputs), atol=1e-5)
+
+
+def test_what_a_delegate_makes_of_an_input_is_not_constant():
+    def both(m, x):
+        scale = m.w.sigmoid()
+        return scale.erf(), (x[:3] * scale).erf(), F.linear(x, x.sigmoid())
+
+    with tracing("1") as run:
+        lower(both)()
+    assert [each.get("constant") for each in run.events("op.fallback", origin="erf")] == [
+        True,
+        None,
+    ]
+    assert "hint" not in run.one("op.fallback", origin="linear")
 
 
 def test_folding_keeps_quantized_weights_as_integers():

@@ -73,6 +73,12 @@ HINTS = (
         "exported.run_decompositions({{}}){kept}), from executorch.exir.passes.constant_prop_pass.",
     ),
     hint_for_code(
+        "fold_weight",
+        "Its weight is worked out in every call, from no input. Fold that before lowering: "
+        "exported = constant_prop_pass(exported.run_decompositions({{}}){kept}), from "
+        "executorch.exir.passes.constant_prop_pass.",
+    ),
+    hint_for_code(
         "fold_lowered",
         "This depends on no input. Fold it before to_executorch: constant_prop_pass("
         "lowered.exported_program()), from executorch.exir.passes.constant_prop_pass.",

@@ -58,6 +58,16 @@ def _folds_once_lowered(node: Any) -> bool:
     return not is_skipped and _is_not_quantizing(node)
 
 
+def _weight_of(node: Any) -> Any:
+    """The weight of a convolution or a linear layer, which `weight_norm`, for one, computes."""
+    op = node_op(node)
+    if op == "aten.convolution.default":
+        return node.args[1]
+    if origin_of(node) == "linear" and op in ("aten.mm.default", "aten.addmm.default"):
+        return node.args[-1]
+    return None
+
+
 class LoweredMethod:
     """One method as the partitioners left it."""
 
@@ -71,11 +81,16 @@ class LoweredMethod:
     def _foldable_once_lowered(self) -> set[Any]:
         return constant_nodes(self._program, _folds_once_lowered)
 
-    def _folding(self, node: Any) -> Problem | None:
+    def _fold_before_lowering(self, code: str) -> Problem:
+        # Folding a weight's dequantize op would store the weight in float.
+        kept = ", ".join(f"torch.ops.{op}" for op in self._quantize_ops)
+        return Problem(code, words={"kept": kept and f", {{{kept}}}"})
+
+    def _folding(self, node: Any, refusal: Refusal) -> Problem | None:
         if node in self._constant and _exported_name(node) in self._foldable:
-            # Folding a weight's dequantize op would store the weight in float.
-            kept = ", ".join(f"torch.ops.{op}" for op in self._quantize_ops)
-            return Problem("fold_exported", words={"kept": kept and f", {{{kept}}}"})
+            return self._fold_before_lowering("fold_exported")
+        if refusal.code == "static_weight" and _weight_of(node) in self._constant:
+            return self._fold_before_lowering("fold_weight")
         return Problem("fold_lowered") if node in self._foldable_once_lowered else None
 
     def fallback(
@@ -104,4 +119,4 @@ class LoweredMethod:
         if fallback.custom:
             return fallback, None
         refused = Problem(found.code, backend, found.op or op, origin, found.dtype, found.values)
-        return fallback, self._folding(node) or refused
+        return fallback, self._folding(node, found) or refused

@@ -1,11 +1,13 @@
 """The nodes of a program whose values depend on no input and on no state."""
 
+import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
-from passlight.graphs.ops import node_op
+from passlight.graphs.ops import is_delegate_call, node_op
 from passlight.graphs.places import origin_of
+from passlight.graphs.snapshot import attribute_of
 
 _CASTS = ("aten._to_copy.default", "dim_order_ops._to_dim_order_copy.default")
 _ARITHMETIC = re.compile(r"_*[ri]?(add|sub|mul|div|truediv)_*")
@@ -19,8 +21,13 @@ def _is_repeatable(node: Any) -> bool:
     return not is_random and "empty" not in (node_op(node) or "") and not node.is_impure()
 
 
-def constant_nodes(program: Any, passes: Callable[[Any], bool] = lambda _: True) -> set[Any]:
-    """Those of the main graph. A call for which `passes` is false counts as not constant."""
+def constant_nodes(
+    program: Any, passes: Callable[[Any], bool] = lambda _: True, given: Collection[str] = ()
+) -> set[Any]:
+    """Those of the main graph. A call for which `passes` is false counts as not constant.
+
+    `given` names the inputs that are constant, for a delegate's own program.
+    """
     signature = program.graph_signature
     mutated = set(signature.buffers_to_mutate.values())
     held = {
@@ -30,12 +37,29 @@ def constant_nodes(program: Any, passes: Callable[[Any], bool] = lambda _: True)
     }
     found = set[Any]()
     for node in program.graph.nodes:
-        if node.op == "call_function":
+        if is_delegate_call(node):
+            if passes(node):
+                found |= _constant_results(program, node, found, passes)
+        elif node.op == "call_function":
             if found.issuperset(node.all_input_nodes) and _is_repeatable(node) and passes(node):
                 found.add(node)
-        elif node.op == "get_attr" or node.name in held:
+        elif node.op == "get_attr" or node.name in held or node.name in given:
             found.add(node)
     return found
+
+
+def _constant_results(
+    program: Any, call: Any, constant: set[Any], passes: Callable[[Any], bool]
+) -> set[Any]:
+    """The nodes that pick a delegate's constant results. It may do other work beside them."""
+    inner = attribute_of(program.graph_module, call.args[0]).original_module
+    signature = inner.graph_signature
+    arguments = zip(signature.user_inputs, call.args[1:], strict=False)
+    given = {name for name, argument in arguments if argument in constant}
+    names = {node.name for node in constant_nodes(inner, passes, given)}
+    results = {index for index, name in enumerate(signature.user_outputs) if name in names}
+    picks = (user for user in call.users if user.target is operator.getitem)
+    return {pick for pick in picks if pick.args[1] in results}
 
 
 def cast_literal(program: Any, node: Any) -> int | None:

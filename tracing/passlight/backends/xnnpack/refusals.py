@@ -46,7 +46,9 @@ HINTS = (
         "static_weight",
         "Give the parameter itself as the weight: F.linear(x, w) in place of x @ w.t().",
         "static_weight",
-        when=lambda problem: problem.op.startswith(("aten.mm.", "aten.addmm.")),
+        when=lambda problem: (
+            problem.op.startswith(("aten.mm.", "aten.addmm.")) and problem.origin != "linear"
+        ),
     ),
     _rewrite(
         "attention",
