@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from passlight import text
 from passlight.errors import InputError, nearest
 from passlight.events import STAGES, OpsCounted
-from passlight.readers.pte import Program
 from passlight.reports import coverage
 from passlight.reports.tables import Table
 from passlight.store.runs import Run, method_key
+
+if TYPE_CHECKING:
+    from passlight.readers.pte import Program
 
 
 def counted(run: Run, stage: str) -> list[OpsCounted]:
@@ -98,7 +101,7 @@ def ops_table(run: Run, method: str | None = None, program: int | None = None) -
     return Table(["op", *counts], rows, notes=notes)
 
 
-def program_table(program: Program, method: str | None = None) -> Table:
+def program_table(program: "Program", method: str | None = None) -> Table:
     """A row for each kernel that a `.pte` calls."""
     _check_method(method, set(program.methods))
     methods = [each for name, each in program.methods.items() if method in (None, name)]
