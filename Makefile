@@ -8,8 +8,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: $(VENV)/.base
 	$(BIN)/passlight demo
 
+# The tests start hundreds of commands, which would each compile us where Python writes no bytecode.
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/python -m compileall -q tracing exporters
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # The test files that import neither torch nor ExecuTorch.
 test-fast: $(VENV)/.dev

@@ -41,6 +41,13 @@ def pytest_collection_modifyitems(items, config):
         items[:] = [item for item in quick if "small_run" not in item.fixturenames]
 
 
+def pytest_collection_finish():
+    if "torch" in sys.modules:
+        from tests.support import quick_torch
+
+        quick_torch.install()
+
+
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path):
     with contextlib.chdir(tmp_path):

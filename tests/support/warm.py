@@ -48,6 +48,9 @@ def _warm_up():
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
+    from tests.support import quick_torch
+
+    quick_torch.install()
     # OpenMP's threads do not survive a fork.
     torch.set_num_threads(1)
     exported = torch.export.export(torch.nn.Linear(2, 2), (torch.ones(1, 2),))
