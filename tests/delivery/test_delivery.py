@@ -1,20 +1,15 @@
 """Real processes against loopback collectors that count what arrived."""
 
 import json
-import os
-import re
 import shlex
-import signal
-import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
-from tests.support.collectors import Collector, attributes, dead_end, free_port, wait_for
-from tests.support.runs import cli, command, lacking, only_run, program, refusal, script
-from tests.support.servers import Jaeger
+from tests.support.collectors import Collector, attributes, dead_end, wait_for
+from tests.support.runs import DATA, cli, command, lacking, only_run, program, refusal, script
+from tests.support.servers import Jaeger, OtelTui
 
 pytestmark = pytest.mark.slow
 
@@ -206,8 +201,6 @@ def test_send_needs_a_collector(small_run):
 
 
 def test_jaeger_has_every_span_of_a_traced_script():
-    from tests.support.runs import DATA
-
     with Jaeger() as jaeger:
         path = DATA / "cases" / "runtime_missing_kernel.py"
         done = command(sys.executable, path, PASSLIGHT_VERBOSE="1", **jaeger.environment)
@@ -219,40 +212,6 @@ def test_jaeger_has_every_span_of_a_traced_script():
     assert "op.fallback" in logs and "XNNPACK has no sort" in logs
     red = {s["operationName"] for s in spans if any(t["key"] == "error" for t in s["tags"])}
     assert red == {"load_method", path.name}
-
-
-class OtelTui:
-    """The OpenTelemetry Collector's own receiver, with a terminal interface."""
-
-    def __init__(self, *options):
-        self.http, self.grpc = free_port(), free_port()
-        self._tmux = [program("tmux"), "-S", str(Path("tmux.socket").absolute())]
-        words = [
-            program("otel-tui"),
-            "--host",
-            "127.0.0.1",
-            "--http",
-            self.http,
-            "--grpc",
-            self.grpc,
-        ]
-        words = "exec " + shlex.join(map(str, [*words, "--disable-internal-metrics", *options]))
-        subprocess.run(
-            [*self._tmux, "new-session", "-d", "-x", "250", "-y", "60", words], check=True
-        )
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        # It outlives the hang-up that ending tmux sends it.
-        os.kill(int(command(*self._tmux, "display", "-p", "#{pane_pid}").stdout), signal.SIGKILL)
-
-    def shows(self, words):
-        return wait_for(lambda: re.search(words, command(*self._tmux, "capture-pane", "-p").stdout))
-
-    def next_tab(self):
-        subprocess.run([*self._tmux, "send-keys", "Tab"], check=True)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
