@@ -159,7 +159,9 @@ def test_no_dump_holds_weights():
     with tracing("all") as run:
         models.compiled(model, ROWS)
     texts = [path.read_text() for path in run.folder.rglob("*.*")]
-    assert len(texts) > 5 and not any("0.424" in text for text in texts)
+    assert len(texts) > 5
+    # A digit in front makes it part of another number, such as the time 05:39:10.424.
+    assert re.findall(r"(?m)^.*(?<!\d)0\.424.*", "\n".join(texts)) == []
 
 
 def test_the_memory_plan(small_run):
