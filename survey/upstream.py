@@ -1,7 +1,10 @@
-"""A pytest plugin that traces each of upstream's tests, and fails on a mismatch in one that passes.
+"""A pytest plugin that traces each of upstream's tests, and fails it on a mismatch.
 
 It also writes each distinct fallback reason to `reasons.txt`, to be read against the check's
 source.
+
+A test that fails its own assertion stays failed, because tracing may be the cause. Upstream draws
+unseeded inputs, though, and its groupwise int4 linear sometimes misses its tolerance untraced too.
 """
 
 from pathlib import Path
@@ -24,10 +27,7 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     with passlight.trace("check,numerics") as traced:
-        try:
-            yield
-        except Exception as error:
-            pytest.skip(f"fails upstream: {error!r:.100}")
+        yield
     run = Run(traced.folder)
     lines = [
         f"{c.reason}  [{c.place.op}, {Path(c.file or '').name}:{c.line}]"
