@@ -8,6 +8,7 @@ from pathlib import Path
 
 from docs import reference
 from passlight import events, settings
+from passlight.events.codes import Code
 from passlight.events.fields import ENVELOPE, Field, declared_fields
 from passlight_exporters.mirror import SpanEventMirror
 
@@ -70,6 +71,10 @@ def _fields() -> str:
     return _table(["Field", "Type", "Meaning"], [*_WRITTEN_BY_EXPORTERS, *rows])
 
 
+def _codes(codes: Iterable[Code]) -> str:
+    return _table(["Code", "Meaning"], ([f"`{code}`", code.meaning] for code in codes))
+
+
 BLOCKS = {
     "api": reference.public_names(),
     "entry_points": _table(["Group", "Name", "Class", "Does"], reference.entry_points()),
@@ -77,6 +82,7 @@ BLOCKS = {
     "events": _events(),
     "fields": _fields(),
     "causes": _table(["`cause`", "Meaning"], ([f"`{k}`", v] for k, v in events.CAUSES.items())),
+    "warnings": _codes(events.WarningCode),
     "words": _table(["Word", "Records"], ([f"`{k}`", v] for k, v in settings.VERBOSE_HELP.items())),
     "variables": _table(
         ["Variable", "Meaning", "Default"],

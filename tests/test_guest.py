@@ -22,7 +22,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import passlight
-from passlight.probes import table
+from passlight.probes import patch_table
 from passlight_exporters._sdk import logs_export, logs_sdk
 from passlight_exporters.mirror import SpanEventMirror
 from passlight_exporters.values import Cleaner
@@ -97,7 +97,7 @@ def test_a_global_provider_and_structlog_set_up_in_either_order(first):
 
 def test_uninstrument_restores_every_patched_object():
     models.compiled(Calls(lambda m, x: x.relu()), ROWS)
-    for patch in table.patches():
+    for patch in patch_table.patches():
         importlib.import_module(patch.module)
 
     def everything():
@@ -127,7 +127,7 @@ def test_uninstrument_restores_every_patched_object():
 
 
 def test_a_fault_turns_one_probe_off_and_is_said_once(monkeypatch, capsys):
-    monkeypatch.setattr("passlight.observers.changes._change", lambda *_: 1 / 0)
+    monkeypatch.setattr("passlight.observers.graph.graph_changes._change", lambda *_: 1 / 0)
     plain = models.compiled(Calls(lambda m, x: x.erf()), ROWS)
     with tracing(PASSLIGHT_STRICT="0") as run:
         assert models.compiled(Calls(lambda m, x: x.erf()), ROWS) == plain
@@ -139,8 +139,8 @@ def test_a_fault_turns_one_probe_off_and_is_said_once(monkeypatch, capsys):
 def test_a_missing_target_is_reported(monkeypatch):
     from passlight.probes.core.calls import Patch
 
-    patches = [*table.patches(), Patch("future", "torch.export", "no_such_function", None)]
-    monkeypatch.setattr(table, "patches", lambda: patches)
+    patches = [*patch_table.patches(), Patch("future", "torch.export", "no_such_function", None)]
+    monkeypatch.setattr(patch_table, "patches", lambda: patches)
     with tracing() as run:
         models.exported(torch.nn.ReLU(), ROWS)
     assert "no_such_function" in run.one("probe.unavailable")["reason"]

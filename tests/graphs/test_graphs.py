@@ -10,10 +10,10 @@ from executorch.exir.dialects._ops import ops
 
 from passlight.events import Place
 from passlight.graphs import listing
-from passlight.graphs.memory import memory_plan
 from passlight.graphs.ops import functional_name, node_op, op_name, target_name
 from passlight.graphs.partitions import PartitionCost
 from passlight.graphs.places import ancestor_key, node_place, origin_of
+from passlight.graphs.planned_memory import memory_plan
 from passlight.graphs.replacements import Replacements
 from passlight.graphs.snapshot import Snapshot, delegates_in
 from tests.support import models

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from passlight.observers.memory import MemoryPlans
+from passlight.observers.program.memory_plans import MemoryPlans
 from passlight.reports.summary import time_by_stage
 from passlight.store.runs import Run
 from tests.support import models

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from passlight.backends.vulkan import weights as vulkan
-from passlight.backends.xnnpack import weights as xnnpack
+from passlight.backends.vulkan import vkgraph_weights
+from passlight.backends.xnnpack import xnngraph_weights
 from passlight.readers import schemas
 
 WHEEL = Path(next(iter(importlib.util.find_spec("executorch").submodule_search_locations)))
@@ -28,8 +28,8 @@ def source_of(path):
         (schemas.PROGRAM, "exir/_serialize/program.fbs"),
         (schemas.FLAT_TENSOR, "extension/flat_tensor/serialize/flat_tensor.fbs"),
         (schemas.BUNDLE, "devtools/bundled_program/serialize/bundled_program_schema.fbs"),
-        (xnnpack.SCHEMA, "backends/xnnpack/serialization/schema.fbs"),
-        (vulkan.SCHEMA, "backends/vulkan/serialization/schema.fbs"),
+        (xnngraph_weights.SCHEMA, "backends/xnnpack/serialization/schema.fbs"),
+        (vkgraph_weights.SCHEMA, "backends/vulkan/serialization/schema.fbs"),
     ],
     ids=lambda each: getattr(each, "root", ""),
 )

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from passlight.events import Place
+from passlight.reports.html.graph.box_layout import HEIGHT, WIDTH, lay_out
 from passlight.reports.html.graph.groups import Group, grouped
-from passlight.reports.html.graph.layout import HEIGHT, WIDTH, lay_out
 from passlight.reports.html.graph.nodes import Node
 
 BOXES = 12

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from passlight.events import Fallback
-from passlight.store import live, records
+from passlight.store import following, records
 from passlight.store.runs import Run
 from tests.support.collectors import Collector
 from tests.support.runs import DATA, cli
@@ -35,11 +35,11 @@ def test_events_are_typed():
 def test_a_run_has_ended_once_its_root_has():
     assert not Run(SAMPLE).root.unfinished
     folder = saved(LINES[:-1])
-    assert live.is_being_written(folder) is None and Run(folder).root.unfinished
+    assert following.is_being_written(folder) is None and Run(folder).root.unfinished
 
 
 def test_a_follower_waits_for_the_end_of_a_line():
-    follower = live.Follower(saved([LINES[0], LINES[1][:20]]))
+    follower = following.Follower(saved([LINES[0], LINES[1][:20]]))
     assert len(follower.read(10, 1 << 20, last=False)) == 1
     assert follower.read(10, 1 << 20, last=False) is None
     saved(LINES[:2])

@@ -8,7 +8,7 @@ from passlight.version import __version__ as __version__
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from passlight.api import TracedRun, event, instrument, span, trace, uninstrument
-    from passlight.backends.vulkan.layout import VulkanTensorInfo, vulkan_tensor_info
+    from passlight.backends.vulkan.tensor_layout import VulkanTensorInfo, vulkan_tensor_info
     from passlight.checker import Checker, CheckFailed
     from passlight.graphs.tensors import TensorInfo, tensor_info
 
@@ -30,7 +30,7 @@ __all__ = [
 _HOMES = {
     "checker": ("Checker", "CheckFailed"),
     "graphs.tensors": ("TensorInfo", "tensor_info"),
-    "backends.vulkan.layout": ("VulkanTensorInfo", "vulkan_tensor_info"),
+    "backends.vulkan.tensor_layout": ("VulkanTensorInfo", "vulkan_tensor_info"),
     "api": ("TracedRun", "event", "instrument", "span", "trace", "uninstrument"),
 }
 

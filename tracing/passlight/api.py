@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from passlight import session, settings, text
 from passlight.events import EVENTS, SpanDetails
 from passlight.recorder import active
-from passlight.recorder.spans import OpenSpan, Visit
+from passlight.recorder.open_spans import OpenSpan, Visit
 from passlight.session import TracedRun
 
 __all__ = ["TracedRun", "event", "instrument", "span", "trace", "uninstrument"]

@@ -21,8 +21,8 @@ from passlight.compat.contracts import PrivateName
 from passlight.delivery import courier, destinations
 from passlight.delivery.answers import Result
 from passlight.events import OpTiming
-from passlight.probes import table
-from passlight.probes.runtime.registry import loaded_registry
+from passlight.probes import patch_table
+from passlight.probes.runtime.installed_kernels import loaded_registry
 from passlight.store import finding
 from passlight.store.runs import Run
 
@@ -52,7 +52,7 @@ def _installation() -> Iterator[Row]:
 
 
 def _probes() -> Iterator[Row]:
-    running, patches = session.current(), table.patches()
+    running, patches = session.current(), patch_table.patches()
     assert running is not None
     problems = running.tracing.unavailable
     for patch in patches:

@@ -15,15 +15,15 @@ from passlight.compat import otel
 from passlight.delivery import courier
 from passlight.delivery.outcome import failed, report_outcome
 from passlight.events import SpanDetails, SpanStart, codec
-from passlight.observers.table import OBSERVERS
-from passlight.probes import table
+from passlight.observers.observer_table import OBSERVERS
+from passlight.probes import patch_table
 from passlight.probes.core.patching import Patcher
 from passlight.probes.core.tracing import Tracing
 from passlight.probes.runtime import endings, loading
 from passlight.recorder import active, identity
 from passlight.recorder.core import Recorder
 from passlight.settings import PARENT, Settings
-from passlight.store import deliveries, layout, live
+from passlight.store import deliveries, following, run_folder
 from passlight_exporters.lines import Line, format_time
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ class Session:
             recorder.root_details,
             resource=dict(resource.attributes),
             pid=owner,
-            process_start=round(live.process_start(owner) or 0) or None,
+            process_start=round(following.process_start(owner) or 0) or None,
         )
         pipeline = Pipeline(resource, [recorder.prepare])
         recorder.host = self._host = HostForwarder(self.provider, recorder.root, _exit_first)
@@ -187,12 +187,12 @@ class Session:
         self._closed = True
         self.tracing.close(exiting)
         own = recorder.identity
-        if not recorder.is_open and (own.joined or not layout.event_files(own.folder)):
+        if not recorder.is_open and (own.joined or not run_folder.event_files(own.folder)):
             return True
         folder = recorder.folder
         if not own.joined:
             with recorder.guard("endings"):
-                endings.collect_statistics(recorder, layout.child_files(folder))
+                endings.collect_statistics(recorder, run_folder.child_files(folder))
         if self._writer is not None:
             self._writer.note_what_was_left_out()
         recorder.root.fail(error)
@@ -248,7 +248,9 @@ def start(settings: Settings, tracer_provider: Any = None, explicit: bool = Fals
     active.recorder = _session.recorder
     if explicit:
         _exit_first()
-    wanted = [patch for patch in table.patches() if any(map(settings.verbose.wants, patch.topics))]
+    wanted = [
+        patch for patch in patch_table.patches() if any(map(settings.verbose.wants, patch.topics))
+    ]
     _patcher = Patcher()
     _patcher.install(wanted, _session.tracing)
     return _session

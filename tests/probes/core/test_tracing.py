@@ -9,7 +9,7 @@ import pytest
 
 from passlight import session
 from passlight.events import Context, RunWarning
-from passlight.probes import table
+from passlight.probes import patch_table
 from passlight.probes.core.calls import Patch
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer
@@ -77,7 +77,7 @@ def traced_with(monkeypatch):
             Patch("outer", "toy", "outer", watch_outer),
             Patch("inner", "toy", "inner", inner),
         ]
-        monkeypatch.setattr(table, "patches", lambda: patches)
+        monkeypatch.setattr(patch_table, "patches", lambda: patches)
         monkeypatch.setattr(session, "OBSERVERS", observers)
         with tracing(**variables) as run:
             yield toy, run

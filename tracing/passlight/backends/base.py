@@ -16,7 +16,7 @@ from passlight.events import Place
 from passlight.events.common import JsonObject
 from passlight.explain.hints import Hint
 from passlight.explain.refusals import Wording
-from passlight.profiling.kernels import DeviceEvents, LogFormat
+from passlight.profiling.device_events import DeviceEvents, LogFormat
 from passlight.readers.flatbuffers import Buffer, Corrupt, Schema, Table
 from passlight.readers.plans import BlobReader
 from passlight.store.sourcemap import DelegateNode

@@ -7,7 +7,7 @@ beside the figures of its ops.
 import re
 
 from passlight.backends.base import Backend
-from passlight.profiling.kernels import Counter, DeviceEvents
+from passlight.profiling.device_events import Counter, DeviceEvents
 
 _UNIT = re.compile(r" \((us|cycles|bytes|count)\)$")
 _TOTAL = re.compile(r"\(execute[^()]*\)|\btime\b", re.I)

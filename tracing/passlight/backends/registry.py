@@ -9,7 +9,7 @@ import pkgutil
 from passlight import backends
 from passlight.backends.base import Backend
 from passlight.explain.hints import HINTS, Problem, first_hint
-from passlight.profiling.kernels import Devices
+from passlight.profiling.device_events import Devices
 
 
 def _declared() -> tuple[Backend, ...]:

@@ -8,23 +8,30 @@ import sys
 import click
 
 from passlight import __version__, settings, text
-from passlight.cli import compiling, housekeeping, launching, profiling, programs, sharing
+from passlight.cli import (
+    compile_commands,
+    housekeeping,
+    launching,
+    profiling,
+    program_commands,
+    sharing,
+)
 from passlight.cli.options import load_settings
 from passlight.errors import InputError
 
 COMMANDS = (
     launching.demo,
     launching.run,
-    compiling.why,
+    compile_commands.why,
     profiling.annotate,
-    compiling.numerics,
+    compile_commands.numerics,
     profiling.profile,
-    programs.size,
-    programs.inspect,
-    compiling.ops,
-    compiling.passes,
-    compiling.graph,
-    compiling.memory,
+    program_commands.size,
+    program_commands.inspect,
+    compile_commands.ops,
+    compile_commands.passes,
+    compile_commands.graph,
+    compile_commands.memory,
     sharing.report,
     sharing.diff,
     profiling.ingest,

@@ -61,7 +61,7 @@ def open_run(
 ) -> Run:
     """Reads that run, or makes one of a `.pte`. It says if some lines could not be read."""
     if path is not None and names_a_file(path):
-        from passlight.cli.programs import run_of_program
+        from passlight.cli.program_commands import run_of_program
 
         path = run_of_program(path)
     run = Run(find_run(path), skip_kinds, keep_lines)

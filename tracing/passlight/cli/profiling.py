@@ -134,7 +134,7 @@ def profile(
 
     run = None
     if execute:
-        from passlight.cli.programs import run_program
+        from passlight.cli.program_commands import run_program
 
         source, shape = run_program(source, method, shape, calls, data), None
     if source is not None and not source.is_dir() and source.suffix != ".jsonl":

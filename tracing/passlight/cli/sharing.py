@@ -34,7 +34,7 @@ def send(run: Path | None) -> None:
 
     from passlight.delivery import courier, destinations, lanes
     from passlight.delivery.outcome import report_outcome
-    from passlight.store import deliveries, live
+    from passlight.store import deliveries, following
 
     folder, found = find_run(run), load_settings()
     exports = found.export & courier.FORWARDS or settings.default_exports(os.environ)
@@ -59,7 +59,7 @@ def send(run: Path | None) -> None:
         )
     if not report_outcome(outcome, folder):
         sys.exit(1)
-    if deliveries.load(folder) is not None and not live.is_being_written(folder):
+    if deliveries.load(folder) is not None and not following.is_being_written(folder):
         deliveries.save(folder, outcome)
     where = " and ".join(dict.fromkeys(route.destination for route in routes))
     signals = {route.signal for route in routes}

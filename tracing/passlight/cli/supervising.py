@@ -13,7 +13,7 @@ from typing import NoReturn
 from passlight import text
 from passlight.errors import InputError
 from passlight.events import SpanStart
-from passlight.store import crashes, finding, records
+from passlight.store import crash_files, finding, records
 
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
@@ -49,7 +49,7 @@ def supervise(command: Sequence[str], environment: Mapping[str, str], runs: Path
         sys.exit(status)
     folder = run_of(child.pid, runs)
     if folder is not None and -status in set(signal.Signals) - {signal.SIGINT}:
-        crashes.note_signal(folder, child.pid, name := signal.Signals(-status).name)
+        crash_files.note_signal(folder, child.pid, name := signal.Signals(-status).name)
         text.say(f"the script died of {name}; passlight why {text.quoted(folder)} says where")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(OSError):

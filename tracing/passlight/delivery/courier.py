@@ -15,7 +15,7 @@ from pathlib import Path
 from passlight import detached, text
 from passlight.delivery.outcome import failed, report_outcome
 from passlight.settings import Settings
-from passlight.store import deliveries, layout, live
+from passlight.store import deliveries, following, run_folder
 from passlight.store.deliveries import DeliveryState
 
 FORWARDS = frozenset(("otlp", "zipkin", "otlp-file"))
@@ -35,7 +35,7 @@ def start(folder: Path, settings: Settings, owner: int) -> None:
     """Starts the run's courier, unless nothing may be sent or another process has done so."""
     if is_disabled() or not settings.export & FORWARDS:
         return
-    with contextlib.suppress(OSError), (folder / layout.DELIVERY).open("xb") as claim:
+    with contextlib.suppress(OSError), (folder / run_folder.DELIVERY).open("xb") as claim:
         try:
             state = DeliveryState(pid=_spawn(folder, settings, owner))
         except (OSError, TypeError, ValueError):
@@ -45,14 +45,14 @@ def start(folder: Path, settings: Settings, owner: int) -> None:
 
 def _spawn(folder: Path, settings: Settings, owner: int) -> int:
     order = [str(folder), sorted(settings.export), settings.export_chosen, settings.exit_timeout]
-    order += [owner, live.process_start(owner) or 0]
+    order += [owner, following.process_start(owner) or 0]
     return detached.start(_WORKER, json.dumps(order), show_errors=settings.strict)
 
 
 def order_to_finish(folder: Path) -> None:
     """Tells the courier that the run has ended, so that it sends the rest."""
     with contextlib.suppress(OSError):
-        (folder / layout.DELIVERY_ORDER).touch()
+        (folder / run_folder.DELIVERY_ORDER).touch()
 
 
 def wait(folder: Path, run_start: float) -> bool:
@@ -62,24 +62,31 @@ def wait(folder: Path, run_start: float) -> bool:
     except KeyboardInterrupt:
         state = failed("a collector (interrupted)")
     last = deliveries.load(folder)
-    if last and last.pid and not last.done and live.is_running(last.pid, run_start, time.time()):
+    if (
+        last
+        and last.pid
+        and not last.done
+        and following.is_running(last.pid, run_start, time.time())
+    ):
         with contextlib.suppress(OSError):
             os.kill(last.pid, signal.SIGKILL)
     with contextlib.suppress(OSError):
-        (folder / layout.DELIVERY_ORDER).unlink()
+        (folder / run_folder.DELIVERY_ORDER).unlink()
     return report_outcome(state, folder)
 
 
 def _follow(folder: Path, run_start: float) -> DeliveryState:
     began, shown, sent = time.time(), time.monotonic(), 0
-    while (folder / layout.DELIVERY_ORDER).exists():
+    while (folder / run_folder.DELIVERY_ORDER).exists():
         state = deliveries.load(folder) or DeliveryState()
         if state.done:
             return state
         heard = began
         with contextlib.suppress(OSError):
-            heard = max(began, (folder / layout.DELIVERY).stat().st_mtime)
-        is_gone = state.pid is not None and not live.is_running(state.pid, run_start, time.time())
+            heard = max(began, (folder / run_folder.DELIVERY).stat().st_mtime)
+        is_gone = state.pid is not None and not following.is_running(
+            state.pid, run_start, time.time()
+        )
         if is_gone or time.time() - heard > _SILENCE:
             break
         if state.sent > sent and time.monotonic() - shown > _PROGRESS_EVERY:

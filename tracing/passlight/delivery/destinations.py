@@ -15,7 +15,7 @@ from passlight import text
 from passlight.compat import otel
 from passlight.delivery import answers
 from passlight.delivery.answers import Attempt, Result
-from passlight.store import layout
+from passlight.store import run_folder
 
 SIGNALS = ("traces", "logs", "metrics")
 _OTLP = "opentelemetry.exporter.otlp"
@@ -168,7 +168,9 @@ def _otlp_file(signal: str, folder: Path) -> Route:
     except ImportError as error:
         raise ValueError("it needs the package opentelemetry-exporter-otlp-json-file") from error
     route = Route("the OTLP files", signal)
-    route.exporter = exporter(stream=layout.otlp_file(folder, signal).open("w", encoding="utf-8"))
+    route.exporter = exporter(
+        stream=run_folder.otlp_file(folder, signal).open("w", encoding="utf-8")
+    )
     return route
 
 

@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from passlight import text
 from passlight.compat import otel
 from passlight.events import SpanDetails
+from passlight.recorder.open_spans import OpenSpan
 from passlight.recorder.pipeline import (
     Ids,
     Pipeline,
@@ -17,7 +18,6 @@ from passlight.recorder.pipeline import (
     parse_trace_state,
     span_context,
 )
-from passlight.recorder.spans import OpenSpan
 from passlight_exporters._sdk import logs_sdk
 from passlight_exporters.mirror import SpanEventMirror, copy_span
 

@@ -18,7 +18,7 @@ from passlight.delivery.destinations import Route
 from passlight.delivery.metrics import MetricEncoder
 from passlight.delivery.replay import Encoder, LogEncoder, RunHeader, SpanEncoder, saved_spans
 from passlight.store.deliveries import DeliveryState
-from passlight.store.live import Follower
+from passlight.store.following import Follower
 from passlight.store.records import count_records
 
 _BATCH_LINES = 1024

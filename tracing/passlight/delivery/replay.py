@@ -16,7 +16,7 @@ from opentelemetry.trace import Status, StatusCode, TraceState
 from passlight.events import Event, Span, SpanStart
 from passlight.recorder import pipeline
 from passlight.store.records import Record, first_event
-from passlight.store.spans import OpenSpans, start_ns
+from passlight.store.span_pairs import OpenSpans, start_ns
 from passlight.version import __version__
 from passlight_exporters._sdk import logs_api, logs_sdk
 from passlight_exporters.lines import Line, attributes_of, parse_time

@@ -13,7 +13,7 @@ from pathlib import Path
 from passlight.delivery.destinations import routes
 from passlight.delivery.lanes import Delivery
 from passlight.delivery.outcome import without_secrets
-from passlight.store import deliveries, layout, live
+from passlight.store import deliveries, following, run_folder
 from passlight.store.deliveries import DeliveryState
 
 _CLOSING_COST = 0.5
@@ -23,12 +23,12 @@ _POLL, _POLLS_A_CHECK = 0.025, 20
 
 def _wait_for_the_end(folder: Path, owner: int, owner_start: float) -> float:
     """Gives the Unix time at which the run ended."""
-    while live.has_writers(folder, owner, owner_start):
+    while following.has_writers(folder, owner, owner_start):
         if deliveries.load(folder) is None:
             deliveries.save(folder, DeliveryState(os.getpid()))
         for _ in range(_POLLS_A_CHECK):
             with contextlib.suppress(OSError):
-                return (folder / layout.DELIVERY_ORDER).stat().st_mtime
+                return (folder / run_folder.DELIVERY_ORDER).stat().st_mtime
             time.sleep(_POLL)
     return time.time()
 

@@ -4,7 +4,9 @@ The recorder writes these classes, the store reads them back, and docs/events.md
 them. An event's docstring says when it is written, and each field's annotation what it means.
 """
 
+from passlight.events.accuracy import Mismatch, NumericsCompared, QuantizationSite
 from passlight.events.catalog import EVENTS
+from passlight.events.codes import WarningCode
 from passlight.events.common import Context, Event, ExceptionInfo, Place, UserEvent
 from passlight.events.compiling import (
     CAUSES,
@@ -17,9 +19,8 @@ from passlight.events.compiling import (
     PlannedTensor,
     Verdict,
 )
-from passlight.events.numerics import Mismatch, NumericsCompared, QuantizationSite
 from passlight.events.problems import CheckFailure, Failure, ProbeUnavailable, RunWarning
-from passlight.events.spans import (
+from passlight.events.span_fields import (
     KINDS,
     CompileLink,
     GraphChange,
@@ -73,4 +74,5 @@ __all__ = [
     "TimedOp",
     "UserEvent",
     "Verdict",
+    "WarningCode",
 ]

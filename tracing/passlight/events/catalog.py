@@ -1,10 +1,10 @@
 """The list of events. A new one is added here, and is then read, checked and documented."""
 
+from passlight.events.accuracy import Mismatch, NumericsCompared, QuantizationSite
 from passlight.events.common import Event
 from passlight.events.compiling import Fallback, GraphDumped, MemoryPlanned, OpsCounted
-from passlight.events.numerics import Mismatch, NumericsCompared, QuantizationSite
 from passlight.events.problems import CheckFailure, Failure, ProbeUnavailable, RunWarning
-from passlight.events.spans import Span, SpanStart
+from passlight.events.span_fields import Span, SpanStart
 from passlight.events.timings import GenerationTiming, MethodTiming, OpTiming, ShapeTiming
 
 _DECLARED: tuple[type[Event], ...] = (

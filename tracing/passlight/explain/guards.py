@@ -13,10 +13,10 @@ from typing import Any
 
 from passlight import text
 from passlight.events import Place
+from passlight.explain.compile_errors import Explanation
 from passlight.explain.expressions import evaluate
-from passlight.explain.failures import Explanation
 from passlight.explain.hints import Problem
-from passlight.graphs.sizes import SYMBOL, SizeGuard, size_variable, with_names
+from passlight.graphs.dynamic_sizes import SYMBOL, SizeGuard, size_variable, with_names
 from passlight.graphs.tensors import is_tensor
 
 _LARGEST_TRIED = 2**31

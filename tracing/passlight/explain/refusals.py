@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from passlight.events import Cause
 from passlight.explain.conditions import Condition
-from passlight.graphs.sizes import SizeNames, with_names
+from passlight.graphs.dynamic_sizes import SizeNames, with_names
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from passlight import text
-from passlight.events import Place
+from passlight.events import Place, WarningCode
 from passlight.events.common import NOWHERE
-from passlight.explain.failures import Explanation, summary_of
+from passlight.explain.compile_errors import Explanation, summary_of
 from passlight.explain.guards import broken_guard
 from passlight.explain.hints import Problem
-from passlight.explain.inputs import InputSpecs, refused_problem, unnoticed_problems
+from passlight.explain.input_mismatches import InputSpecs, refused_problem, unnoticed_problems
 from passlight.explain.runtime_log import (
     KernelCheck,
     failed_backend,
@@ -69,7 +69,7 @@ class Registry:
 class Gap:
     """A backend or a kernel that a method needs and a runtime lacks."""
 
-    code: Literal["missing_backend", "missing_kernel"]
+    code: WarningCode
     name: str
     backends_present: Sequence[str] = ()
     place: Place = NOWHERE
@@ -77,13 +77,13 @@ class Gap:
     @property
     def problem(self) -> Problem:
         """What a hint for it is keyed on."""
-        if self.code == "missing_backend":
+        if self.code == WarningCode.MISSING_BACKEND:
             return Problem(self.code, backend=self.name)
         return Problem(self.code, op=self.name)
 
     def reason(self, runtime: str) -> str:
         """The gap in words, where `runtime` is what to call the runtime."""
-        if self.code == "missing_kernel":
+        if self.code == WarningCode.MISSING_KERNEL:
             return f"{runtime} has no kernel for {self.name}"
         present = ", ".join(self.backends_present) or "none"
         return f"the program needs the backend {self.name}; {runtime} has {present}"
@@ -100,13 +100,13 @@ def missing_from(
 ) -> Iterator[Gap]:
     """Each backend and kernel that the method needs and the runtime lacks."""
     for backend in sorted(method.delegates().keys() - registry.backends):
-        yield Gap("missing_backend", backend, sorted(registry.backends))
+        yield Gap(WarningCode.MISSING_BACKEND, backend, sorted(registry.backends))
     seen = set(registry.kernels)
     for index, instruction in enumerate(method.instructions):
         if instruction.name and instruction.delegate_index is None and instruction.name not in seen:
             seen.add(instruction.name)
             place = _kernel_place(index, instruction.name, sources)
-            yield Gap("missing_kernel", instruction.name, place=place)
+            yield Gap(WarningCode.MISSING_KERNEL, instruction.name, place=place)
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def _bad_file(call: FailedCall, error: BaseException) -> Explanation | None:
     if call.program is not None and isinstance(error, MemoryError):
         planned = max((sum(each.arenas) for each in call.program.methods.values()), default=0)
         reason = f"there is too little memory for a program that plans {text.size(planned)}"
-        return _foretold(call, "large_arena") or Explanation(reason)
+        return _foretold(call, WarningCode.LARGE_ARENA) or Explanation(reason)
     if _LACKS_DATA.search(call.log):
         files = next((" and ".join(each.data_files) for each in call.demands), "") or "a .ptd file"
         reason = f"the program keeps its weights apart, in {files}, and was loaded without them"
@@ -194,7 +194,7 @@ def _wrong_input(call: FailedCall, error: BaseException) -> Explanation | None:
 def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None:
     said, index = logged_reason(call.log), failed_delegate(call.log)
     if backend := failed_backend(call.log):
-        if (foretold := _foretold(call, "cannot_load")) is not None:
+        if (foretold := _foretold(call, WarningCode.CANNOT_LOAD)) is not None:
             return foretold
         reason = f"{backend} cannot load a delegate: {said}"
         nodes = [node for each in call.sources if each.name == backend for node in each.nodes]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from passlight.events import Place, RunWarning
+from passlight.events import Place, RunWarning, WarningCode
 from passlight.explain.hints import HINTS, Problem, first_hint
 from passlight.graphs.ops import node_op
 from passlight.graphs.places import line_of, node_place, origin_of
@@ -21,7 +21,7 @@ def unrolled(place: Place, what: str) -> RunWarning:
     """The warning, where `what` says what became of the line."""
     reason = f"{what}, and the time to compile grows with each"
     hint = first_hint(HINTS, Problem("unrolled"))
-    return RunWarning(code="unrolled", reason=reason, hint=hint, place=place)
+    return RunWarning(code=WarningCode.UNROLLED, reason=reason, hint=hint, place=place)
 
 
 def recurrent_layers(nodes: Iterable[Any]) -> Iterator[RunWarning]:

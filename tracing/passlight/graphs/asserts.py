@@ -7,9 +7,9 @@ op, which fails for a reason that has nothing to do with it.
 from dataclasses import replace
 from typing import Any
 
+from passlight.graphs.dynamic_sizes import SizeGuard, size_variable, user_inputs, value_variable
 from passlight.graphs.ops import node_op
 from passlight.graphs.places import node_place
-from passlight.graphs.sizes import SizeGuard, size_variable, user_inputs, value_variable
 from passlight.graphs.tensors import is_tensor
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}

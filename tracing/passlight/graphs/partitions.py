@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Set
 from typing import Any
 
-from passlight.graphs.kernels import becomes_an_alias, tensor_ops
+from passlight.graphs.kernel_nodes import becomes_an_alias, tensor_ops
 from passlight.graphs.ops import is_delegate_call
 from passlight.graphs.places import line_of
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from passlight.events import Mismatch, RunWarning
-from passlight.events.numerics import Source
-from passlight.explain.failures import summary_of
+from passlight.events import Mismatch, RunWarning, WarningCode
+from passlight.events.accuracy import Source
+from passlight.explain.compile_errors import summary_of
 from passlight.explain.runtime_errors import missing_from
 from passlight.graphs.ops import DELEGATE_CALL, target_name
 from passlight.graphs.tensors import is_tensor, shapes_text
@@ -20,14 +20,14 @@ from passlight.numerics.cuts import KeepOut
 from passlight.numerics.examples import EXAMPLES, example_series
 from passlight.numerics.findings import Finding, Progress, with_effect
 from passlight.numerics.gaps import Gap
-from passlight.numerics.instructions import wrong_instructions
 from passlight.numerics.judging import Judge
-from passlight.numerics.passes import wrong_passes
-from passlight.numerics.quantization import against_float
+from passlight.numerics.pte_runner import Binary, RuntimeFailed, run_binary, runtime_registry
 from passlight.numerics.runnables import Runnable
-from passlight.numerics.runtime import Binary, RuntimeFailed, run_binary, runtime_registry
+from passlight.numerics.site_ranking import against_float
 from passlight.numerics.states import wrong_state
 from passlight.numerics.trails import MethodCall, Series, Trail
+from passlight.numerics.wrong_instructions import wrong_instructions
+from passlight.numerics.wrong_passes import wrong_passes
 from passlight.readers import pte
 
 PTE = ".pte"
@@ -203,13 +203,13 @@ class _Check:
             else:
                 yield RunWarning(
                     method=finding.method,
-                    code="cannot_run",
+                    code=WarningCode.CANNOT_RUN,
                     reason=finding.reason,
                     hint=finding.hint,
                     place=finding.place,
                 )
             return
-        yield RunWarning(method=self._method, code="cannot_run", reason=reason)
+        yield RunWarning(method=self._method, code=WarningCode.CANNOT_RUN, reason=reason)
 
     def whole(self, searches: bool) -> Iterator[Finding]:
         """Every boundary, the `.pte`, and if `searches` the causes."""

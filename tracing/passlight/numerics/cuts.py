@@ -29,8 +29,8 @@ from passlight.numerics.findings import (
 )
 from passlight.numerics.gaps import Gap
 from passlight.numerics.pieces import PieceBuilder, has_tensors, values_in
+from passlight.numerics.pte_runner import RuntimeFailed
 from passlight.numerics.runnables import inside
-from passlight.numerics.runtime import RuntimeFailed
 
 KeepOut = Callable[[str, str], str | None]
 """From a backend's id and an op, how to keep that op out of its delegates."""

@@ -7,7 +7,7 @@ from typing import Any
 from passlight import text
 from passlight.compat.pytorch import schema_of
 from passlight.events import Mismatch, NumericsCompared, Place, QuantizationSite, RunWarning
-from passlight.events.numerics import Source
+from passlight.events.accuracy import Source
 from passlight.graphs.ops import op_name, target_name
 from passlight.graphs.places import node_place
 from passlight.graphs.snapshot import Row, argument_text

@@ -18,8 +18,8 @@ from passlight.compat.executorch import serialized, unchecked_manager, unchecked
 from passlight.compat.pytorch import fake_mode, flat_call_graph
 from passlight.graphs.snapshot import Row
 from passlight.numerics.judging import Judge
+from passlight.numerics.pte_runner import Binary, dense, run_binary
 from passlight.numerics.runnables import Runnable, State, cloned, flat
-from passlight.numerics.runtime import Binary, dense, run_binary
 from passlight.numerics.trails import MethodCall
 
 _SECONDS_A_RUN = 120.0

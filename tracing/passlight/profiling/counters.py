@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passlight.profiling.kernels import Counter
+from passlight.profiling.device_events import Counter
 from passlight.readers.etdump import Ints
 
 _LONGEST_US = 10**15

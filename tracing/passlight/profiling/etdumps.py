@@ -10,9 +10,9 @@ import numpy as np
 
 from passlight import text
 from passlight.errors import InputError, nearest
-from passlight.events import CompileLink, Context, RunWarning, SpanDetails
-from passlight.profiling.kernels import Devices
-from passlight.profiling.layout import (
+from passlight.events import CompileLink, Context, RunWarning, SpanDetails, WarningCode
+from passlight.profiling.device_events import Devices
+from passlight.profiling.event_layout import (
     EXECUTE,
     LOAD,
     Entry,
@@ -127,7 +127,7 @@ class ETDumpProfile:
         self._assign(_executions_in(events))
         if events.has_wrapped:
             self._warn(
-                "clock_wrapped",
+                WarningCode.CLOCK_WRAPPED,
                 "the device's 32-bit tick counter wrapped, and the times are corrected for that; "
                 "an op of over 2^32 ticks would read too short",
             )
@@ -164,10 +164,10 @@ class ETDumpProfile:
         if not self._methods and left_out:
             raise InputError(f"the ETDump holds only {calls}")
         if left_out and wanted is None:
-            self._warn("metadata_calls", f"left out {calls}")
+            self._warn(WarningCode.METADATA_CALLS, f"left out {calls}")
         if len(ways) > 1 and not known.instructions:
             reason = "executions that ran different instructions are counted as one method's"
-            self._warn("method_unknown", f"{reason}; --pte tells methods apart")
+            self._warn(WarningCode.METHOD_UNKNOWN, f"{reason}; --pte tells methods apart")
 
     def _method_of(self, entries: Sequence[Entry]) -> str | None:
         wanted = self._known.method
@@ -180,7 +180,9 @@ class ETDumpProfile:
         if wanted not in fitting:
             return " or ".join(fitting)
         if len(fitting) > 1:
-            self._warn("method_unknown", f"{fit} alike; all such calls are counted as {wanted}'s")
+            self._warn(
+                WarningCode.METHOD_UNKNOWN, f"{fit} alike; all such calls are counted as {wanted}'s"
+            )
         return wanted
 
     def _add(self, group: _Alike, method: str | None) -> None:
@@ -196,7 +198,7 @@ class ETDumpProfile:
         self._executions.update(dict.fromkeys(group.blocks, (profile, layout)))
         if any(call.cycles for call in layout.counters):
             self._warn(
-                "derived_times",
+                WarningCode.DERIVED_TIMES,
                 "a delegate counted its kernels in cycles, so their times are derived: "
                 "each has its share of the call's time",
             )

@@ -10,8 +10,8 @@ from passlight import text
 from passlight.errors import InputError, require_file
 from passlight.events import OpTiming, RunWarning
 from passlight.profiling import logs
+from passlight.profiling.device_events import LogFormat
 from passlight.profiling.etdumps import ETDumpProfile, KnownProgram
-from passlight.profiling.kernels import LogFormat
 from passlight.profiling.methods import MethodProfile
 from passlight.readers import containers, etdump
 from passlight.recorder.core import Recorder

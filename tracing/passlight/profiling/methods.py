@@ -9,12 +9,12 @@ import numpy as np
 
 from passlight.events import Context, MethodTiming, OpTiming, ShapeTiming, SpanDetails
 from passlight.profiling.counters import CallCounters
-from passlight.profiling.kernels import Timed
-from passlight.profiling.layout import EXECUTE, Entry, MethodCode, Slot, slots_of
+from passlight.profiling.device_events import Timed
+from passlight.profiling.event_layout import EXECUTE, Entry, MethodCode, Slot, slots_of
 from passlight.profiling.statistics import Statistics
 from passlight.readers.etdump import Ints
 from passlight.recorder.core import Recorder
-from passlight.recorder.spans import OpenSpan
+from passlight.recorder.open_spans import OpenSpan
 
 Timing = OpTiming | MethodTiming | ShapeTiming
 _LONGEST_NS = 10**18

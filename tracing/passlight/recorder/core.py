@@ -26,7 +26,7 @@ from passlight.events import (
 )
 from passlight.events.codec import fields_of
 from passlight.recorder.identity import Identity
-from passlight.recorder.spans import AT_ROOT, OpenSpan, SpanFields, Visit, position
+from passlight.recorder.open_spans import AT_ROOT, OpenSpan, SpanFields, Visit, position
 from passlight.settings import Settings
 from passlight_exporters.values import Cleaner
 

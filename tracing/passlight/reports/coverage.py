@@ -9,11 +9,23 @@ here before it says what to do.
 from dataclasses import dataclass
 from typing import Literal
 
-from passlight.events import Failure, MethodTiming, OpTiming, ProbeUnavailable, RunWarning
+from passlight.events import (
+    Failure,
+    MethodTiming,
+    OpTiming,
+    ProbeUnavailable,
+    RunWarning,
+    WarningCode,
+)
 from passlight.reports.stops import stops
 from passlight.store.runs import Run
 
-_NO_ETDUMP = ("no_event_tracer", "own_etdump", "loaded_before_tracing", "uncounted_executions")
+_NO_ETDUMP = (
+    WarningCode.NO_EVENT_TRACER,
+    WarningCode.OWN_ETDUMP,
+    WarningCode.LOADED_BEFORE_TRACING,
+    WarningCode.UNCOUNTED_EXECUTIONS,
+)
 
 
 @dataclass(frozen=True)

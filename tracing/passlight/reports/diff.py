@@ -12,6 +12,7 @@ from passlight.events import (
     MemoryPlanned,
     Mismatch,
     RunWarning,
+    WarningCode,
     codec,
 )
 from passlight.reports import coverage, ops
@@ -168,7 +169,11 @@ class Diff:
     def _dropped_partitioners(self) -> Iterator[Row]:
         """With no partitioner there are no fallback records, though every op has fallen back."""
         old, new = (
-            {each.method: each for each in run.events(RunWarning) if each.code == "no_partitioner"}
+            {
+                each.method: each
+                for each in run.events(RunWarning)
+                if each.code == WarningCode.NO_PARTITIONER
+            }
             for run in (self._old, self._new)
         )
         lowered = ops.counted(self._new, "lowered")

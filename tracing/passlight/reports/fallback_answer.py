@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from passlight import text
-from passlight.events import RunWarning, Span
+from passlight.events import RunWarning, Span, WarningCode
 from passlight.reports import coverage
 from passlight.reports.coverage import Missing
 from passlight.reports.fallbacks import FallbackGroup, timed_fallbacks
@@ -30,7 +30,11 @@ def _why_none(run: Run, delegation: Delegation | None) -> Missing | None:
         return None
     if not coverage.has_compiled(run) or not run.recorded("check"):
         return coverage.from_compiling(run, _WHAT, "check", "partitioning")
-    bare = [each.method or "" for each in run.events(RunWarning) if each.code == "no_partitioner"]
+    bare = [
+        each.method or ""
+        for each in run.events(RunWarning)
+        if each.code == WarningCode.NO_PARTITIONER
+    ]
     if bare:
         methods = text.some(dict.fromkeys(bare), 3)
         return Missing("Not reached", f"no op of {methods} was offered to a partitioner")

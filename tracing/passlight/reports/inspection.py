@@ -8,7 +8,7 @@ from rich.text import Text
 
 from passlight import text
 from passlight.backends.registry import backend_named
-from passlight.graphs.sizes import DynamicSize
+from passlight.graphs.dynamic_sizes import DynamicSize
 from passlight.graphs.tensors import layout_name
 from passlight.readers.anatomy import Anatomy
 from passlight.readers.plans import Plan

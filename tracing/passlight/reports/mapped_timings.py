@@ -7,7 +7,7 @@ from dataclasses import replace
 from passlight.backends.registry import DEVICES
 from passlight.errors import InputError
 from passlight.events import OpTiming
-from passlight.profiling.kernels import Kernel, match_kernels
+from passlight.profiling.device_events import Kernel, match_kernels
 from passlight.store import sourcemap
 from passlight.store.sourcemap import InstructionSource
 

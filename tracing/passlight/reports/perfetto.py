@@ -7,9 +7,9 @@ from typing import NamedTuple
 from passlight.events import CheckFailure, Event, Failure, Fallback, GraphDumped, RunWarning, Span
 from passlight.events.common import JsonObject
 from passlight.events.fields import ENVELOPE
-from passlight.store import layout
+from passlight.store import run_folder
 from passlight.store.runs import Run
-from passlight.store.spans import start_ns
+from passlight.store.span_pairs import start_ns
 from passlight_exporters.lines import parse_time
 
 _FACTS: tuple[type[Event], ...] = (Failure, RunWarning, Fallback, CheckFailure, GraphDumped)
@@ -52,7 +52,7 @@ def _trace_events(run: Run) -> Iterator[JsonObject]:
     files = dict.fromkeys(event.process for event in events)
     processes = {name: number for number, name in enumerate(files, 1)}
     for name, number in processes.items():
-        title = run.root.name if run.root and name == layout.OWNER_EVENTS else name
+        title = run.root.name if run.root and name == run_folder.OWNER_EVENTS else name
         yield {
             "ph": "M",
             "name": "process_name",

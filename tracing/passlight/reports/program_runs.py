@@ -24,12 +24,12 @@ from passlight.events import (
     codec,
 )
 from passlight.events.common import JsonObject
-from passlight.graphs.memory import MAX_SLICES, MAX_TENSORS
 from passlight.graphs.ops import DELEGATE_CALL
+from passlight.graphs.planned_memory import MAX_SLICES, MAX_TENSORS
 from passlight.readers.anatomy import Anatomy
 from passlight.readers.plans import Plan
 from passlight.readers.pte import Method, Program, Tensor
-from passlight.store import layout
+from passlight.store import run_folder
 from passlight.store.parts import state_key
 from passlight.store.sourcemap import InstructionSource, SourceMap
 from passlight_exporters.lines import format_time
@@ -158,7 +158,7 @@ def _method_events(
             stage="final", method=plan.name, counts=method.ops(), delegates=method.delegates()
         )
         yield _memory_plan(_planned_tensors(anatomy, plan, method, sources), method)
-        path = f"{layout.GRAPHS}/{number:05d}-final.json"
+        path = f"{run_folder.GRAPHS}/{number:05d}-final.json"
         graph = {"format": "fx", "nodes": list(_nodes(plan, method, sources))}
         (folder / path).write_bytes(orjson.dumps(graph))
         yield GraphDumped(path=path, format="fx-json", name="final", when="after", method=plan.name)
@@ -168,7 +168,7 @@ def write_run(folder: Path, name: str, anatomy: Anatomy, known: SourceMap | None
     """Fills an empty folder with the run of a program, whose file is called `name`."""
     program = anatomy.program
     assert program is not None
-    for inner in (layout.GRAPHS, layout.MAPS):
+    for inner in (run_folder.GRAPHS, run_folder.MAPS):
         (folder / inner).mkdir()
     source_map = known or SourceMap("", {}, _TRACE_ID, _SERIALIZE_ID, name)
     source_map = replace(source_map, fingerprint=program.fingerprint, parts=anatomy.parts)
@@ -181,7 +181,7 @@ def write_run(folder: Path, name: str, anatomy: Anatomy, known: SourceMap | None
         serialize, parent_span_id=_ROOT_ID, size_bytes=anatomy.size, fingerprint=program.fingerprint
     )
     now = format_time(time.time_ns())
-    with layout.events_file(folder, None).open("wb") as file:
+    with run_folder.events_file(folder, None).open("wb") as file:
         for event in (root, serialize, *_method_events(folder, anatomy, program, source_map)):
             stamped = replace(
                 event, time=now, trace_id=_TRACE_ID, span_id=event.span_id or _ROOT_ID

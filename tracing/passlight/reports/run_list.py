@@ -10,9 +10,9 @@ from passlight.errors import InputError
 from passlight.events import Failure
 from passlight.reports import summary
 from passlight.reports.tables import Table
-from passlight.store import deliveries, finding, layout, live
+from passlight.store import deliveries, finding, following, run_folder
 from passlight.store.runs import Run
-from passlight.store.spans import start_ns
+from passlight.store.span_pairs import start_ns
 
 State = Literal["running", "done", "failed", "died", "unended", "unreadable"]
 """`unended` is a run with no end whose processes cannot be looked up."""
@@ -43,18 +43,18 @@ class ListedRun:
 
 
 def _state(run: Run) -> State:
-    is_live = live.is_being_written(run.folder)
+    is_live = following.is_being_written(run.folder)
     if run.root is None or run.root.unfinished:
         if is_live is None:
             return "unended"
         return "running" if is_live else "died"
-    if is_live and live.has_live_children(run.folder):
+    if is_live and following.has_live_children(run.folder):
         return "running"
     return "failed" if run.root.status == "error" or run.events(Failure) else "done"
 
 
 def _listed(folder: Path) -> ListedRun:
-    delivery, size = deliveries.load(folder), layout.folder_size(folder)
+    delivery, size = deliveries.load(folder), run_folder.folder_size(folder)
     delivered = None if delivery is None else delivery.is_complete
     try:
         run = Run(folder, summary.NOT_NEEDED)
@@ -71,7 +71,7 @@ def list_runs(parent: Path) -> list[ListedRun]:
     """The runs directly inside `parent`, the newest first."""
     if not parent.is_dir():
         raise InputError(f"{parent} is not a folder; record a run with PASSLIGHT_VERBOSE=1")
-    if layout.event_files(parent):
+    if run_folder.event_files(parent):
         raise InputError(f"{parent} is one run; name the folder that holds it")
     return sorted(map(_listed, finding.runs_in(parent)), key=lambda each: each.age_seconds)
 

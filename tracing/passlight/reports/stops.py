@@ -7,10 +7,10 @@ from passlight import text
 from passlight.events import Failure, Span
 from passlight.graphs.places import is_framework
 from passlight.profiling.sampling import FIRST_WITH_SPAN
-from passlight.store import crashes, layout, live
-from passlight.store.crashes import Crash
+from passlight.store import crash_files, following, run_folder
+from passlight.store.crash_files import Crash
 from passlight.store.runs import Run
-from passlight.store.spans import start_ns
+from passlight.store.span_pairs import start_ns
 
 _WRAPPERS = "probes/core/wrappers.py"
 
@@ -52,10 +52,10 @@ def _process(run: Run, span: Span) -> tuple[int | None, bool | None]:
     root = run.root
     if root is None or root.pid is None or root.process_start is None:
         return None, None
-    children = {path.name: pid for pid, path in layout.child_files(run.folder).items()}
+    children = {path.name: pid for pid, path in run_folder.child_files(run.folder).items()}
     if (pid := children.get(span.process)) is not None:
-        return pid, live.is_running(pid, root.process_start, start_ns(span) / 1e9)
-    return root.pid, live.is_running(root.pid, root.process_start, root.process_start)
+        return pid, following.is_running(pid, root.process_start, start_ns(span) / 1e9)
+    return root.pid, following.is_running(root.pid, root.process_start, root.process_start)
 
 
 def _where(run: Run, span: Span, crash: Crash | None) -> str:
@@ -72,7 +72,7 @@ def _where(run: Run, span: Span, crash: Crash | None) -> str:
 
 def _unfinished(run: Run, span: Span) -> Stop:
     pid, is_alive = _process(run, span)
-    crash = crashes.load(run.folder, pid) if pid is not None else None
+    crash = crash_files.load(run.folder, pid) if pid is not None else None
     where = _where(run, span, crash)
     aborts = [each for each in run.events(Failure) if each.exception_type == "SIGABRT"]
     if crash is None and any(each.process == span.process for each in aborts):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from passlight import text
-from passlight.events import CheckFailure, Mismatch, Span
-from passlight.events.spans import STAGE_KINDS
+from passlight.events import CheckFailure, Mismatch, Span, WarningCode
+from passlight.events.span_fields import STAGE_KINDS
 from passlight.reports import blocks, coverage
 from passlight.reports.fallback_answer import FallbackAnswer
 from passlight.reports.generations import generation_rows
@@ -149,7 +149,9 @@ def _next_commands(found: Findings, has_passes: bool) -> list[str]:
     commands = []
     if found.failures or found.answer.fallbacks or found.accuracy.mismatches:
         commands.append("why")
-    if any(getattr(each.first, "code", None) == "duplicate_weight" for each in found.warnings):
+    if any(
+        getattr(each.first, "code", None) == WarningCode.DUPLICATE_WEIGHT for each in found.warnings
+    ):
         commands.append("size")
     if found.accuracy.compared:
         commands.append("numerics")

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from passlight import text
 from passlight.errors import InputError, nearest
-from passlight.events import CheckFailure, Failure, ProbeUnavailable, RunWarning, codec
+from passlight.events import CheckFailure, Failure, ProbeUnavailable, RunWarning, WarningCode, codec
 from passlight.reports import blocks, repeats
 from passlight.reports.fallback_answer import FallbackAnswer
 from passlight.reports.fallbacks import FallbackGroup, compile_run
@@ -23,12 +23,12 @@ from passlight.reports.runtime import RunTime
 from passlight.reports.stops import Stop, stops
 from passlight.reports.tables import Table
 from passlight.store.runs import Run
-from passlight.store.spans import start_ns
+from passlight.store.span_pairs import start_ns
 from passlight_exporters.lines import parse_time
 
 _SCREEN = 23
 _MOST_FAILURES = _MOST_WARNINGS = 3
-_ABOUT_SPEED = ("no_partitioner", "nothing_delegated")
+_ABOUT_SPEED = (WarningCode.NO_PARTITIONER, WarningCode.NOTHING_DELEGATED)
 _INDENT = " " * 7
 _COLUMNS = ["event", "count", "origin", "cause", "op", "ops", "backend", "reason", "hint"]
 _COLUMNS += ["model_file", "model_line", "module", "extra_partitions", "total_ns", "failed_in"]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import orjson
 
-from passlight.store import layout
+from passlight.store import run_folder
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,15 @@ class DeliveryState:
 
 def save(folder: Path, state: DeliveryState) -> None:
     """Replaces the state whole. A folder that is gone or read-only is left as it is."""
-    partial = folder / f"{layout.DELIVERY}.{os.getpid()}"
+    partial = folder / f"{run_folder.DELIVERY}.{os.getpid()}"
     with contextlib.suppress(OSError):
         partial.write_bytes(state.as_json())
-        partial.replace(folder / layout.DELIVERY)
+        partial.replace(folder / run_folder.DELIVERY)
 
 
 def load(folder: Path) -> DeliveryState | None:
     """None if the run was never meant for a collector. A damaged file means not delivered."""
-    path = folder / layout.DELIVERY
+    path = folder / run_folder.DELIVERY
     if not path.is_file():
         return None
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError):

@@ -7,7 +7,7 @@ from typing import Any
 from passlight.events import Place, RunWarning
 from passlight.events.codec import fields_of, read_part
 from passlight.events.common import JsonObject
-from passlight.graphs.sizes import FixedSize, SizeGuard
+from passlight.graphs.dynamic_sizes import FixedSize, SizeGuard
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Container
 from pathlib import Path
 
 from passlight.errors import InputError
-from passlight.store.layout import event_files
 from passlight.store.records import first_event
+from passlight.store.run_folder import event_files
 
 
 def runs_in(parent: Path, names: Container[str | None] | None = None) -> list[Path]:

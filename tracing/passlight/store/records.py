@@ -15,7 +15,7 @@ import orjson
 from passlight import text
 from passlight.errors import InputError
 from passlight.events import Event, codec
-from passlight.store import layout
+from passlight.store import run_folder
 from passlight_exporters.lines import FORMAT_VERSION, SPAN_END, SPAN_START, Line
 
 MAX_LINE = 16 << 20
@@ -73,7 +73,7 @@ def to_record(line: Line | None, process: str = "") -> Record | None:
 
 def first_event(folder: Path) -> Event | None:
     """The first event of a run, which in a whole run is the start of its root span."""
-    for path in layout.event_files(folder)[:1]:
+    for path in run_folder.event_files(folder)[:1]:
         for data in read_lines(path):
             if record := to_record(decode(data), path.name):
                 return record.event
@@ -96,7 +96,7 @@ def first_fault(path: Path) -> str:
 def count_records(folder: Path) -> RecordCounts:
     """Counts a run's records without checking them. A line that cannot be read counts as a fact."""
     spans = facts = 0
-    for path in layout.event_files(folder):
+    for path in run_folder.event_files(folder):
         with path.open("rb") as file:
             for data in file:
                 name = (decode(data) or {}).get("event")

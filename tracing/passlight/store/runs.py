@@ -24,9 +24,9 @@ from passlight.events import (
     SpanStart,
     UserEvent,
 )
-from passlight.store import layout, records, sourcemap
+from passlight.store import records, run_folder, sourcemap
 from passlight.store.records import Record
-from passlight.store.spans import OpenSpans, start_ns
+from passlight.store.span_pairs import OpenSpans, start_ns
 from passlight_exporters.lines import SPAN_END, SPAN_START, Line
 
 E = TypeVar("E", bound=Event)
@@ -87,7 +87,7 @@ class Run:
         self._fallbacks: dict[MethodKey, list[Event]] = defaultdict(list)
         self._maps: dict[str, sourcemap.SourceMap | None] = {}
         self._kept: dict[int, Record] | None = {} if keep_lines else None
-        open_spans, paths = OpenSpans(), layout.event_files(folder)
+        open_spans, paths = OpenSpans(), run_folder.event_files(folder)
         for path in paths:
             self._read(path, skip_kinds, open_spans)
         if not open_spans.last_time:
@@ -201,7 +201,7 @@ class Run:
 
     def source_map(self, fingerprint: str | None) -> sourcemap.SourceMap | None:
         """The map that the run saved for this program, if it has one. Each is read once."""
-        path = f"{layout.MAPS}/{fingerprint}.json"
+        path = f"{run_folder.MAPS}/{fingerprint}.json"
         if path not in self._maps:
             is_saved = fingerprint is not None and (self.folder / path).exists()
             self._maps[path] = sourcemap.load(self.file(path)) if is_saved else None
@@ -209,4 +209,4 @@ class Run:
 
     def file(self, relative: str) -> Path:
         """The file that a record points to. Raises InputError unless it lies inside the run."""
-        return layout.file_inside(self.folder, relative)
+        return run_folder.file_inside(self.folder, relative)

@@ -12,10 +12,10 @@ from passlight.errors import InputError, require_file
 from passlight.events import CompileLink, Place, TimedOp
 from passlight.events.codec import fields_of, read_part
 from passlight.events.common import NOWHERE, JsonObject
-from passlight.graphs.sizes import DynamicSize
+from passlight.graphs.dynamic_sizes import DynamicSize
 from passlight.store.demands import Demands
-from passlight.store.layout import MAPS
 from passlight.store.parts import FilePart, WeightName
+from passlight.store.run_folder import MAPS
 
 VERSION = 1
 MAX_BYTES = 256 << 20

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from passlight.store import layout, live
+from passlight.store import following, run_folder
 
 POLL = 0.05
 """The seconds between a child's looks at its marker."""
@@ -24,8 +24,8 @@ class Marker:
 
     def __init__(self, folder: Path, pid: int) -> None:
         self._pid = pid
-        self._plain = folder / layout.UNWRITTEN.format(pid=pid)
-        self._wanted = folder / layout.WRITE_ORDER.format(pid=pid)
+        self._plain = folder / run_folder.UNWRITTEN.format(pid=pid)
+        self._wanted = folder / run_folder.WRITE_ORDER.format(pid=pid)
 
     def set(self) -> None:
         """The child has something to write."""
@@ -49,7 +49,7 @@ class Marker:
 
     def is_awaited(self) -> bool:
         """Whether the child has been asked, and may yet answer."""
-        return self.is_wanted() and live.process_start(self._pid) is not None
+        return self.is_wanted() and following.process_start(self._pid) is not None
 
 
 def ask(folder: Path, pids: Iterable[int]) -> list[int]:

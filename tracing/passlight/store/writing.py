@@ -16,8 +16,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from passlight import text
-from passlight.events import RunWarning, SpanStart, codec
-from passlight.store import layout
+from passlight.events import RunWarning, SpanStart, WarningCode, codec
+from passlight.store import run_folder
 from passlight.store.runs import OP_KINDS
 from passlight_exporters.jsonl import LineFile
 from passlight_exporters.lines import SPAN_END, SPAN_START, Line, format_time
@@ -59,7 +59,7 @@ class RunWriter:
         self._open_executions: set[str] = set()
         self._executions_left_out = 0
         self.began_the_run = self._begin_run()
-        self._file = LineFile(layout.events_file(folder, child_pid), on_error, self._restart)
+        self._file = LineFile(run_folder.events_file(folder, child_pid), on_error, self._restart)
 
     @property
     def lost(self) -> int:
@@ -70,7 +70,7 @@ class RunWriter:
         return codec.line_of(self._root) | {"parent_span_id": self._root.parent_span_id}
 
     def _begin_run(self) -> bool:
-        path = layout.events_file(self._folder, None)
+        path = run_folder.events_file(self._folder, None)
         try:
             path.touch(exist_ok=False)
         except FileExistsError:
@@ -80,7 +80,7 @@ class RunWriter:
         return True
 
     def _restart(self) -> None:
-        owners_file = layout.events_file(self._folder, None)
+        owners_file = run_folder.events_file(self._folder, None)
         if not self._begin_run() and not owners_file.stat().st_size:
             with contextlib.closing(LineFile(owners_file, self._on_error)) as file:
                 file(self._root_line())
@@ -89,7 +89,7 @@ class RunWriter:
             f"{text.path(self._folder)} was emptied or removed while the script ran; "
             "recording goes on there, without the earlier records"
         )
-        self._warn("run_truncated", reason, aloud=not self._has_restarted)
+        self._warn(WarningCode.RUN_TRUNCATED, reason, aloud=not self._has_restarted)
         self._has_restarted = True
 
     def _warn(self, code: str, reason: str, aloud: bool) -> None:
@@ -128,14 +128,14 @@ class RunWriter:
             self._measure_at = self._file.bytes_written + self._max_size / _MEASUREMENTS
             was_full, self._is_full = (
                 self._is_full,
-                layout.folder_size(self._folder) > self._max_size,
+                run_folder.folder_size(self._folder) > self._max_size,
             )
             if self._is_full and not was_full:
                 reason = (
                     f"the run has reached PASSLIGHT_MAX_SIZE ({text.size(self._max_size)}), so "
                     "ordinary executions get no more spans in it; statistics and failures go on"
                 )
-                self._warn("size_limit", reason, aloud=True)
+                self._warn(WarningCode.SIZE_LIMIT, reason, aloud=True)
         return self._is_full
 
     def note_what_was_left_out(self) -> None:
@@ -143,7 +143,7 @@ class RunWriter:
         if count := self._executions_left_out:
             self._executions_left_out = 0
             reason = f"{text.plural(count, 'execution')} had no span written, for the size limit"
-            self._warn("spans_left_out", reason, aloud=False)
+            self._warn(WarningCode.SPANS_LEFT_OUT, reason, aloud=False)
 
     def close(self) -> None:
         """A line that comes later opens the file again."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from passlight.backends.vulkan import shaders
 from passlight.errors import InputError
 from passlight.events import Place
-from passlight.profiling.kernels import Kernel, Log, LogFormat, Sample, Timed
+from passlight.profiling.device_events import Kernel, Log, LogFormat, Sample, Timed
 
 _TITLES = ("Kernel Name", "Global Workgroup Size", "Local Workgroup Size", "Duration (ns)")
 _SIZE = r"\{\s*\d+,\s*\d+,\s*\d+\s*\}"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from passlight.events.common import JsonObject
-from passlight.profiling.kernels import DeviceEvents, Kernel
+from passlight.profiling.device_events import DeviceEvents, Kernel
 from passlight.store.sourcemap import DelegateNode
 
 BACKEND_ID = "VulkanBackend"

@@ -1,20 +1,20 @@
 """XNNPACK, the CPU backend."""
 
 from passlight.backends.base import Backend
-from passlight.backends.xnnpack import graph, kernels, refusals, weights
+from passlight.backends.xnnpack import kernel_events, xnngraph, xnngraph_weights, xnnpack_wording
 
 BACKEND = Backend(
     name="xnnpack",
     ids=("XnnpackBackend",),
-    wording=refusals.WORDING,
-    hints=refusals.HINTS,
+    wording=xnnpack_wording.WORDING,
+    hints=xnnpack_wording.HINTS,
     build_option="EXECUTORCH_BUILD_XNNPACK",
-    keep_out=refusals.keep_out,
+    keep_out=xnnpack_wording.keep_out,
     max_rank=6,
-    logged_trait=graph.logged_trait,
-    node_builder=graph.NODE_BUILDER,
-    dump=graph.DUMP,
-    read_blob=weights.read_blob,
-    weight_writer=weights.WRITER,
-    device_events=kernels.DEVICE_EVENTS,
+    logged_trait=xnngraph.logged_trait,
+    node_builder=xnngraph.NODE_BUILDER,
+    dump=xnngraph.DUMP,
+    read_blob=xnngraph_weights.read_blob,
+    weight_writer=xnngraph_weights.WRITER,
+    device_events=kernel_events.DEVICE_EVENTS,
 )

@@ -22,9 +22,9 @@ from passlight.graphs.ops import node_op
 from passlight.graphs.places import ancestor_key, node_place
 from passlight.graphs.tensors import input_tensors
 from passlight.probes.compile.check_log import CheckLog, Logged
+from passlight.probes.compile.compile_steps import CheckingStep, LoweringStep
 from passlight.probes.compile.returns import ReturnLog
-from passlight.probes.compile.sizes import KnownSizes
-from passlight.probes.compile.steps import CheckingStep, LoweringStep
+from passlight.probes.compile.size_guards import KnownSizes
 from passlight.probes.core.calls import Call, Patch, Watch, Watcher
 from passlight.probes.core.tracing import Tracing
 from passlight.probes.core.wrappers import is_wrapper_frame

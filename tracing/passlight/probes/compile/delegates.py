@@ -8,8 +8,8 @@ from passlight.backends.base import NodeBuilder
 from passlight.backends.registry import BACKENDS
 from passlight.events import Context, SpanDetails
 from passlight.graphs.replacements import Replacements
-from passlight.graphs.weights import weight_paths
-from passlight.probes.compile.steps import (
+from passlight.graphs.weight_names import weight_paths
+from passlight.probes.compile.compile_steps import (
     BackendStep,
     Delegate,
     MultimethodStep,

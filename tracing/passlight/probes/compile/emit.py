@@ -9,15 +9,15 @@ from typing import Any
 
 from passlight.backends.registry import BLOB_READERS
 from passlight.events import Context, SpanDetails
-from passlight.probes.compile.delegates import Delegates
-from passlight.probes.compile.stages import is_on_the_model
-from passlight.probes.compile.steps import (
+from passlight.probes.compile.compile_steps import (
     Delegate,
     EmitStep,
     Emitted,
     SerializeStep,
     ToExecutorchStep,
 )
+from passlight.probes.compile.delegates import Delegates
+from passlight.probes.compile.stages import is_on_the_model
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import SessionState, Tracing

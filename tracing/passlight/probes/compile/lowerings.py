@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from passlight.explain.fallbacks import EarlyRefusals
+from passlight.explain.fallback_reasons import EarlyRefusals
 from passlight.explain.refusals import Refusal
 from passlight.graphs.ops import node_op
 from passlight.graphs.places import ancestor_key

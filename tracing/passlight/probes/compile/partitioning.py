@@ -3,14 +3,14 @@
 from typing import Any
 
 from passlight.events import Context, SpanDetails
-from passlight.explain.fallbacks import Evidence
+from passlight.explain.fallback_reasons import Evidence
 from passlight.explain.refusals import Refusal
 from passlight.graphs.ops import node_op
 from passlight.graphs.snapshot import graphs_in
 from passlight.probes.compile.check_log import CheckLog
 from passlight.probes.compile.checks import close_log, running_checks
+from passlight.probes.compile.compile_steps import CheckingStep, ToBackendStep
 from passlight.probes.compile.lowerings import NodeKey, Round, node_keys
-from passlight.probes.compile.steps import CheckingStep, ToBackendStep
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.tracing import Tracing
 

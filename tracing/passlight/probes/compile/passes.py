@@ -17,8 +17,8 @@ from passlight.compat.executorch import PROGRAM_MODULE
 from passlight.compat.pytorch import has_unsolved_constraints
 from passlight.events import Context
 from passlight.graphs.snapshot import Snapshot
+from passlight.probes.compile.compile_steps import PassStep
 from passlight.probes.compile.stages import method_in_progress
-from passlight.probes.compile.steps import PassStep
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Tracing

@@ -5,7 +5,7 @@ from typing import Any
 
 from passlight.compat.pytorch import leaves_of
 from passlight.graphs.tensors import is_tensor
-from passlight.probes.compile.steps import QuantizeStep
+from passlight.probes.compile.compile_steps import QuantizeStep
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.tracing import SessionState, Tracing
 

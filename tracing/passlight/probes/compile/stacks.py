@@ -21,7 +21,7 @@ from passlight.graphs.places import (
     place_in_trace,
 )
 from passlight.graphs.snapshot import graphs_in
-from passlight.probes.compile.steps import ExportStep
+from passlight.probes.compile.compile_steps import ExportStep
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.tracing import SessionState, Tracing
 

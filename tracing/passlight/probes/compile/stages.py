@@ -14,23 +14,23 @@ from typing import Any
 
 from passlight.compat.executorch import PROGRAM_MODULE, edge_programs, method_on_stack
 from passlight.events import Context
-from passlight.explain.failures import Explanation, explain_export
+from passlight.explain.compile_errors import Explanation, explain_export
 from passlight.explain.guards import explain_violation, with_size_source
-from passlight.graphs.sizes import marked_dims, size_names
+from passlight.graphs.dynamic_sizes import marked_dims, size_names
 from passlight.probes.compile import stacks
-from passlight.probes.compile.lowerings import Lowerings
-from passlight.probes.compile.sizes import KnownSizes
-from passlight.probes.compile.steps import (
+from passlight.probes.compile.compile_steps import (
     ExportStep,
     LoweringStep,
     RewriteStep,
     ToBackendStep,
     ToExecutorchStep,
 )
+from passlight.probes.compile.lowerings import Lowerings
+from passlight.probes.compile.size_guards import KnownSizes
 from passlight.probes.core.calls import Call, Patch, Watch, Watcher
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Tracing
-from passlight.recorder.spans import message_of
+from passlight.recorder.open_spans import message_of
 
 LOWER = "to_edge_transform_and_lower"
 _VIOLATION = re.compile("Constraints violated|conflicts? between user-specified")

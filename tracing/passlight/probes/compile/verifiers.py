@@ -4,7 +4,7 @@ import sys
 
 from passlight.compat.executorch import verifier_error_will_be_caught
 from passlight.graphs.snapshot import Snapshot
-from passlight.probes.compile.steps import VerifierStep
+from passlight.probes.compile.compile_steps import VerifierStep
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.tracing import Tracing
 

@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from passlight.events import Context, Kind
-from passlight.explain.failures import Explanation
+from passlight.explain.compile_errors import Explanation
 from passlight.graphs.snapshot import Snapshot, graph_module_of
 from passlight.probes.core.calls import Call
-from passlight.recorder.spans import OpenSpan, SpanFields
+from passlight.recorder.open_spans import OpenSpan, SpanFields
 
 running_step = ContextVar["Step | None"]("passlight_step", default=None)
 

@@ -13,10 +13,10 @@ from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
 from passlight.events import SpanDetails
-from passlight.events.spans import STAGE_KINDS
+from passlight.events.span_fields import STAGE_KINDS
 from passlight.probes.core.steps import Step, running_step
 from passlight.recorder.core import Recorder
-from passlight.recorder.spans import OpenSpan
+from passlight.recorder.open_spans import OpenSpan
 
 A = TypeVar("A")
 R = TypeVar("R")

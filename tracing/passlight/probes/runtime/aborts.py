@@ -9,7 +9,7 @@ from passlight.explain.runtime_log import kernel_checks
 from passlight.graphs.tensors import tensors_in
 from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import Tracing
-from passlight.probes.runtime.programs import Contents
+from passlight.probes.runtime.loaded_programs import Contents
 
 
 def record_abort(

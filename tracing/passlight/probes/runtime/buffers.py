@@ -24,10 +24,10 @@ from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any
 
 from passlight.probes.core.wrappers import original
-from passlight.recorder.spans import OpenSpan
+from passlight.recorder.open_spans import OpenSpan
 
 if TYPE_CHECKING:
-    from passlight.profiling.live import Calls, LiveProfile
+    from passlight.profiling.live_statistics import Calls, LiveProfile
 
 _BATCH_EXECUTIONS = 64
 _BATCH_EVENTS = 16384

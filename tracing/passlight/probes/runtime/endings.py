@@ -8,11 +8,11 @@ import os
 import signal
 from collections.abc import Iterable
 
-from passlight.events import RunWarning
+from passlight.events import RunWarning, WarningCode
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.tracing import Tracing
 from passlight.probes.runtime import faults
-from passlight.probes.runtime.timings import Timings
+from passlight.probes.runtime.timekeeping import Timings
 from passlight.recorder.core import Recorder
 from passlight.store import unwritten
 
@@ -24,7 +24,7 @@ def collect_statistics(recorder: Recorder, pids: Iterable[int]) -> None:
     for pid in unwritten.ask(recorder.identity.folder, pids):
         reason = f"process {pid} ended or was busy, so its last executions may not be counted"
         with recorder.at_root():
-            recorder.warn(RunWarning(code="uncounted_executions", reason=reason))
+            recorder.warn(RunWarning(code=WarningCode.UNCOUNTED_EXECUTIONS, reason=reason))
 
 
 def _watch_kill(tracing: Tracing, call: Call) -> Watch:

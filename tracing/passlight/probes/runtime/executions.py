@@ -16,23 +16,23 @@ from typing import TYPE_CHECKING, Any
 
 from passlight.compat.executorch import BINDINGS
 from passlight.events import Context, SpanDetails
-from passlight.explain.inputs import unnoticed_problems
+from passlight.explain.input_mismatches import unnoticed_problems
 from passlight.explain.runtime_log import has_run
 from passlight.graphs.tensors import is_tensor, shapes_text
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.tracing import SessionState, Tracing
-from passlight.probes.runtime import programs
+from passlight.probes.runtime import loaded_programs
 from passlight.probes.runtime.aborts import record_abort
 from passlight.probes.runtime.buffers import EtdumpBuffer, OpSpanParent
+from passlight.probes.runtime.execute_step import ExecuteStep
+from passlight.probes.runtime.loaded_programs import LoadedMethod, LoadedProgram
 from passlight.probes.runtime.loading import explainer
 from passlight.probes.runtime.native_log import NativeLog
-from passlight.probes.runtime.programs import LoadedMethod, LoadedProgram
-from passlight.probes.runtime.steps import ExecuteStep
-from passlight.probes.runtime.timings import Timings
+from passlight.probes.runtime.timekeeping import Timings
 from passlight.profiling.sampling import OTHER_SHAPES
 
 if TYPE_CHECKING:
-    from passlight.profiling.live import Calls, LiveProfile
+    from passlight.profiling.live_statistics import Calls, LiveProfile
 
 _BY_NAME = ("run_method", "plan_execute")
 _NEW_WITH_SPAN = 32
@@ -94,11 +94,11 @@ class _Targets(SessionState):
 def _method_called(tracing: Tracing, call: Call) -> LoadedMethod:
     target = call.args[0]
     if hasattr(target, "set_inputs"):
-        return programs.method_of(tracing, target)
+        return loaded_programs.method_of(tracing, target)
     name = "forward"
     if call.name in _BY_NAME:
         name = str(call.argument(1, "method_name"))
-    return LoadedMethod(name, programs.program_of(tracing, target), target)
+    return LoadedMethod(name, loaded_programs.program_of(tracing, target), target)
 
 
 def _inputs(call: Call) -> Sequence[Any] | None:

@@ -17,14 +17,14 @@ from typing import Any
 
 from passlight.compat.executorch import LLM_BINDINGS
 from passlight.events import Context, SpanDetails
-from passlight.explain.failures import Explanation
+from passlight.explain.compile_errors import Explanation
 from passlight.probes.core.calls import Call, Patch, Watch, Watcher
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.probes.runtime.loading import identify, replace_argument
-from passlight.profiling.generations import Generation, GenerationTotals
+from passlight.profiling.token_rates import Generation, GenerationTotals
 from passlight.recorder import withheld
-from passlight.recorder.spans import message_of
+from passlight.recorder.open_spans import message_of
 
 _PROBE = "llm_runner"
 _OWN_FAILURE = re.compile(r"(Generation|Prefill) failed")

@@ -16,20 +16,20 @@ from typing import Any
 from passlight.backends.registry import logged_trait
 from passlight.compat.executorch import BINDINGS
 from passlight.errors import InputError
-from passlight.events import CheckFailure, Context, RunWarning
-from passlight.explain.failures import Explanation
+from passlight.events import CheckFailure, Context, RunWarning, WarningCode
+from passlight.explain.compile_errors import Explanation
 from passlight.explain.runtime_errors import FailedCall, explain_runtime, failed_place
 from passlight.explain.runtime_log import kernel_checks
 from passlight.probes.core.calls import Call, Patch, Watch
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Tracing
-from passlight.probes.runtime import faults, native_log, programs
+from passlight.probes.runtime import faults, loaded_programs, native_log
 from passlight.probes.runtime.aborts import record_abort
 from passlight.probes.runtime.buffers import EnabledBy, EtdumpBuffer, unpatched
+from passlight.probes.runtime.installed_kernels import loaded_registry
+from passlight.probes.runtime.loaded_programs import Contents, LoadedMethod, LoadedProgram
 from passlight.probes.runtime.native_log import NativeLog
-from passlight.probes.runtime.programs import Contents, LoadedMethod, LoadedProgram
-from passlight.probes.runtime.registry import loaded_registry
-from passlight.probes.runtime.timings import Timings
+from passlight.probes.runtime.timekeeping import Timings
 from passlight.readers import pte
 from passlight.store import sourcemap
 
@@ -48,14 +48,14 @@ def after_fork() -> None:
     """Call it in a forked child, which has none of the parent's other threads or their calls."""
     faults.release(remove=False)
     native_log.after_fork()
-    programs.after_fork()
+    loaded_programs.after_fork()
 
 
 def identify(tracing: Tracing, source: object) -> Contents:
     """What the program in a path, in bytes or in a loaded bundle holds, and its source map."""
     try:
         if not isinstance(source, str | os.PathLike | bytes):
-            return programs.bundled_in(source)
+            return loaded_programs.bundled_in(source)
         program = pte.decode(source) if isinstance(source, bytes) else pte.read(Path(source))
     except InputError as error:
         return Contents(problem=str(error))
@@ -66,7 +66,7 @@ def identify(tracing: Tracing, source: object) -> Contents:
         found = sourcemap.find(program.fingerprint, folder, Path(tracing.recorder.settings.dir))
     except (InputError, OSError) as error:
         reason = f"ops will have no model lines: {error}"
-        tracing.recorder.warn(RunWarning(code="source_map", reason=reason))
+        tracing.recorder.warn(RunWarning(code=WarningCode.SOURCE_MAP, reason=reason))
         return Contents(program)
     if found is not None and found.run != folder.name:
         found = dataclasses.replace(found, program=None)
@@ -151,7 +151,7 @@ def _watch_load(tracing: Tracing, call: Call) -> Watch:
         if call.error is not None:
             return
         buffer = EtdumpBuffer(call.result, enabled_by)
-        programs.add_program(tracing, call.result, LoadedProgram(contents, buffer, source))
+        loaded_programs.add_program(tracing, call.result, LoadedProgram(contents, buffer, source))
     if timing and not unpatched(call.result, "has_etdump")():
         buffer.disable()
         tracing.state(Timings).warn_of_no_tracer()
@@ -161,12 +161,12 @@ def _watch_load_bundle(tracing: Tracing, call: Call) -> Watch:
     """The bindings' object for a bundle does not give its bytes back, so they are read now."""
     yield
     if call.error is None:
-        programs.add_bundle(call.result, identify(tracing, call.argument(0, "buffer")))
+        loaded_programs.add_bundle(call.result, identify(tracing, call.argument(0, "buffer")))
 
 
 def _watch_load_method(tracing: Tracing, call: Call) -> Watch:
     handle, name = call.args[0], str(call.argument(1))
-    program = programs.program_of(tracing, handle)
+    program = loaded_programs.program_of(tracing, handle)
     log = NativeLog(functools.partial(record_abort, tracing, program.contents, name), call)
     step = Step("load_method", "load", call, context=Context(method=name))
     step.explain = explainer(tracing, program.contents, name, log, None)
@@ -174,7 +174,7 @@ def _watch_load_method(tracing: Tracing, call: Call) -> Watch:
         tracing.state(Timings).drain_before_strays(program.buffer)
         yield
         if call.error is None:
-            programs.add_method(call.result, LoadedMethod(name, program, handle))
+            loaded_programs.add_method(call.result, LoadedMethod(name, program, handle))
 
 
 def _refuse_write(*_: Any, **__: Any) -> None:
@@ -189,7 +189,7 @@ def _read_back(path: Any) -> bytes:
 
 
 def _watch_write(tracing: Tracing, call: Call) -> Watch:
-    buffer, path = programs.buffer_of(call.args[0]), call.argument(1, "path")
+    buffer, path = loaded_programs.buffer_of(call.args[0]), call.argument(1, "path")
     if buffer is None or buffer.enabled_by is EnabledBy.NOBODY:
         return
     if buffer.enabled_by is EnabledBy.PASSLIGHT:
@@ -205,7 +205,7 @@ def _watch_write(tracing: Tracing, call: Call) -> Watch:
 
 def _watch_has_etdump(tracing: Tracing, call: Call) -> Watch:
     yield
-    buffer = programs.buffer_of(call.args[0])
+    buffer = loaded_programs.buffer_of(call.args[0])
     if buffer is not None and buffer.enabled_by is EnabledBy.PASSLIGHT:
         call.result = False
 

@@ -10,9 +10,9 @@ from passlight.events import MemoryPlanned
 from passlight.reports import blocks, coverage, numerics, tables
 from passlight.reports.annotations import Annotations
 from passlight.reports.generations import generation_rows
-from passlight.reports.html import charts, failures, links
-from passlight.reports.html.changes import MAX_CHANGES, Change, changes_of
-from passlight.reports.html.graph import drawings, layout
+from passlight.reports.html import charts, failure_context, links
+from passlight.reports.html.graph import box_layout, drawings
+from passlight.reports.html.pass_diffs import MAX_CHANGES, Change, changes_of
 from passlight.reports.html.source import Source
 from passlight.reports.html.timeline import Timeline
 from passlight.reports.memory import memory_table
@@ -128,7 +128,7 @@ def render(run: Run) -> str:
         is_program=coverage.is_program(run),
         found=found,
         answer=found.answer,
-        failures=[(each, failures.evidence_of(run, each.first)) for each in shown_failures],
+        failures=[(each, failure_context.evidence_of(run, each.first)) for each in shown_failures],
         error_bars=charts.error_bars(found),
         boundaries=numerics.boundaries_table(found.accuracy),
         sites=numerics.sites_table(found.accuracy),
@@ -136,7 +136,7 @@ def render(run: Run) -> str:
         source=Source.of(view),
         graphs=graphs,
         no_graph=None if graphs else drawings.why_no_graph(compiled),
-        box_size=(layout.WIDTH, layout.HEIGHT),
+        box_size=(box_layout.WIDTH, box_layout.HEIGHT),
         generations=generation_rows(run),
         shapes=profile_answer(found.time, "shape", run),
         profiles=_profiles(found),

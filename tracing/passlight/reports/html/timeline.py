@@ -10,7 +10,7 @@ from passlight.events import Span
 from passlight.reports import coverage
 from passlight.reports.html.links import Links
 from passlight.store.runs import Run
-from passlight.store.spans import start_ns
+from passlight.store.span_pairs import start_ns
 
 MAX_SPANS = 8000
 _SLACK = 2

@@ -9,9 +9,9 @@ from passlight import text
 from passlight.errors import InputError
 from passlight.events import GraphDumped
 from passlight.reports import coverage, graphs
-from passlight.reports.html import dumps
+from passlight.reports.html import usable_dumps
+from passlight.reports.html.graph.box_layout import Layout, lay_out
 from passlight.reports.html.graph.groups import Group, grouped, nodes_in
-from passlight.reports.html.graph.layout import Layout, lay_out
 from passlight.reports.html.graph.nodes import Node, nodes_of
 from passlight.reports.html.links import fallback_key
 from passlight.reports.runtime import RunTime
@@ -146,7 +146,7 @@ def _method_graph(found: Findings, number: int, dump: GraphDumped, method: str) 
     try:
         nodes = nodes_of(found, dump)
     except InputError as error:
-        return MethodGraph(method, note=dumps.unreadable(error))
+        return MethodGraph(method, note=usable_dumps.unreadable(error))
     if not nodes:
         return MethodGraph(method, note="It has no op.")
     if len(nodes) > MAX_NODES:
@@ -160,7 +160,7 @@ def method_graphs(found: Findings) -> list[MethodGraph]:
     name = "final" if coverage.is_program(found.compiled) else "lowered"
     last = {
         method_key(dump): dump
-        for dump in dumps.at_hand(found.compiled)
+        for dump in usable_dumps.at_hand(found.compiled)
         if dump.format == "fx-json" and dump.name == name
     }
     has_programs = len({dump.program for dump in last.values()}) > 1
@@ -177,7 +177,7 @@ def why_no_graph(run: Run) -> coverage.Missing:
     """For a run of which `method_graphs` gives nothing."""
     what = "dumps of a lowered graph"
     if any(dump.name == "lowered" for dump in graphs.dumps(run)):
-        return dumps.why_absent(run, what)
+        return usable_dumps.why_absent(run, what)
     return coverage.from_compiling(run, what, "graph", "lowering a program")
 
 

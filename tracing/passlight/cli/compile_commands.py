@@ -1,0 +1,166 @@
+"""The commands that read what compiling did."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from passlight import text
+from passlight.cli.options import (
+    ABOUT_RUN,
+    all_option,
+    format_option,
+    method_option,
+    names_a_file,
+    open_run,
+    run_argument,
+)
+from passlight.errors import InputError
+from passlight.reports import page, tables
+from passlight.reports.tables import Format
+from passlight.store import run_folder
+from passlight.store.runs import Run
+from passlight_exporters.terminal import printable
+
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command(epilog=ABOUT_RUN)
+@run_argument
+@method_option
+@format_option
+@all_option
+def why(run: Path | None, method: str | None, form: Format, everything: bool) -> None:
+    """Why it failed, and why ops fell back. They are ranked by run time where that is known."""
+    from passlight.reports.why import Findings, why_page, why_table
+
+    found = Findings.about(open_run(run), method)
+    if form is Format.TABLE:
+        page.show(why_page(found, everything))
+    else:
+        tables.write(why_table(found), form)
+
+
+@click.command(epilog=ABOUT_RUN)
+@run_argument
+@method_option
+@click.option("--program", type=int, help="Only this lowering, from 1.")
+@click.option(
+    "--selective-build", is_flag=True, help="A .pte's value for EXECUTORCH_SELECT_OPS_LIST."
+)
+@format_option
+def ops(
+    run: Path | None, method: str | None, program: int | None, selective_build: bool, form: Format
+) -> None:
+    """Op counts at each stage of a run, or in a .pte."""
+    from passlight.readers import pte
+    from passlight.reports.inspection import operators
+    from passlight.reports.ops import ops_table, program_table
+
+    if run is None or not names_a_file(run):
+        if selective_build:
+            raise InputError("--selective-build needs a .pte file")
+        return tables.write(ops_table(open_run(run), method, program), form, everything=True)
+    table = program_table(found := pte.read(run), method)
+    if selective_build:
+        print(printable(",".join(operators(found, method))))
+    else:
+        tables.write(table, form, everything=True)
+
+
+@click.command(epilog=ABOUT_RUN)
+@run_argument
+@click.option("--op", help="Which steps brought this op in and took it out.")
+@click.option("--diff", metavar="NAME", help="What this pass changed.")
+@click.option("--each", is_flag=True, help="One row a run of a pass, in order.")
+@format_option
+@all_option
+def passes(
+    run: Path | None, op: str | None, diff: str | None, each: bool, form: Format, everything: bool
+) -> None:
+    """Pass times and changes, the slowest first."""
+    from passlight.reports.graphs import pass_diff
+    from passlight.reports.passes import op_history, passes_table
+
+    if diff is not None:
+        lines = pass_diff(open_run(run), diff)
+        page.show(page.line((line, _DIFF_STYLES.get(line[:1], "")), width=None) for line in lines)
+    elif op is not None:
+        tables.write(op_history(open_run(run), op), form, everything=True)
+    else:
+        tables.write(passes_table(open_run(run), each), form, everything or each)
+
+
+def _is_program(path: Path) -> bool:
+    """A dump's own file may be named too, and lies in a run."""
+    is_dump = path.suffix in (".txt", ".json") and path.absolute().parent.name == run_folder.GRAPHS
+    return names_a_file(path) and not is_dump
+
+
+def _print_method(run: Run, method: str | None, form: str) -> None:
+    from passlight.reports import graphs
+
+    paths = {dump.method or "": dump.path for dump in graphs.dumps(run)}
+    method = method or ("forward" if "forward" in paths else next(iter(paths), ""))
+    if method not in paths:
+        raise InputError(
+            f"there is no graph of {method!r}; there are {text.some(paths, 8) or 'none'}"
+        )
+    if form not in ("text", "json", "dot"):
+        raise InputError(f"--format {form} does not suit a graph; choose from text, json, dot")
+    sys.stdout.write(graphs.show(run, paths[method], form))
+
+
+@click.command(epilog=f"{ABOUT_RUN} NAME is a step, or part of a dump's path.")
+@run_argument
+@click.argument("name", required=False)
+@click.option(
+    "--format", "-f", "form", help="text, json or dot for a dump; a table format for the list."
+)
+def graph(run: Path | None, name: str | None, form: str | None) -> None:
+    """Lists a run's graph dumps, or prints one. For a .pte, prints a method's instructions."""
+    from passlight.reports import graphs
+
+    if run is not None and _is_program(run):
+        return _print_method(open_run(run), name, (form or "text").lower())
+    if name is None and run is not None and not run.is_dir():
+        in_run = run.is_file() and run_folder.event_files(run.absolute().parent.parent)
+        run, name = (Path(run.absolute().parent.parent), run.name) if in_run else (None, str(run))
+    allowed = ["text", "json", "dot"] if name else list(Format)
+    form = (form or allowed[0]).lower()
+    if form not in allowed:
+        what = "a dump" if name else "the list of dumps"
+        raise InputError(f"--format {form} does not suit {what}; choose from {', '.join(allowed)}")
+    if name:
+        sys.stdout.write(graphs.show(open_run(run), name, form))
+    else:
+        tables.write(graphs.dumps_table(open_run(run)), Format(form), everything=True)
+
+
+@click.command(epilog=ABOUT_RUN)
+@run_argument
+@format_option
+@all_option
+def memory(run: Path | None, form: Format, everything: bool) -> None:
+    """The memory plan: arenas, the peak, and the tensors live at it."""
+    from passlight.reports.memory import memory_table
+
+    tables.write(memory_table(open_run(run)), form, everything)
+
+
+@click.command(epilog=ABOUT_RUN)
+@run_argument
+@format_option
+@all_option
+def numerics(run: Path | None, form: Format, everything: bool) -> None:
+    """Where the numbers go wrong. Shows each boundary's error, and the quantization sites."""
+    from passlight.reports import numerics as views
+
+    accuracy = views.Accuracy.of(open_run(run))
+    if form is not Format.TABLE:
+        return tables.write(views.numerics_table(accuracy), form)
+    page.show(views.numerics_lines(accuracy))
+    for table in (views.boundaries_table(accuracy), views.sites_table(accuracy)):
+        if table.rows:
+            print()
+            tables.write(table, form, everything)

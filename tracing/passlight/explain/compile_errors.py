@@ -1,0 +1,242 @@
+"""Finds the op and the model line behind an exception from compiling."""
+
+import linecache
+import re
+import traceback
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from types import FrameType
+from typing import Any
+
+from passlight import text
+from passlight.compat.pytorch import dispatched_in
+from passlight.events import Place
+from passlight.events.common import NOWHERE
+from passlight.explain.expressions import is_node, is_op
+from passlight.explain.hints import Problem
+from passlight.graphs.mutated_buffers import writer_place
+from passlight.graphs.ops import functional_name, node_op, target_name
+from passlight.graphs.places import (
+    Frame,
+    innermost,
+    is_framework,
+    line_of,
+    node_place,
+    origin_of,
+    place_in_trace,
+    place_or_inputs,
+)
+from passlight.graphs.snapshot import Snapshot
+from passlight.graphs.tensors import type_text
+from passlight.recorder.open_spans import message_of
+
+_MAX_CHAIN = 32
+_MAX_REASON = 600
+_NAMED_OP = re.compile(r"(\w+)(?:::|\.)(\w+)(?:\.(\w+))?")
+_PRINTED_GRAPH = re.compile(
+    r"Here is the node in the graph|\bgraph\(.*\):|%\w+ : \[num_users"
+    r"|class \w+\(torch\.nn\.Module\)|def forward\(self|Graph signature:"
+)
+_UNBACKED = re.compile(r"\bu\d+\b")
+_READS_A_VALUE = re.compile("is_nonzero|item|_local_scalar_dense|equal|allclose")
+_REWRAPPED = "An error occurred when running the"
+# Upstream's exceptions have no codes, so these are known by their words. The first match wins.
+_KNOWN_ERRORS = (
+    (r"Missing out variants.*quantized_decomposed", "missing_quantized_out_variant"),
+    (r"Missing out variants", "missing_out_variant"),
+    (r"is not in Core ATen opset", "not_core_aten"),
+    (r"Could not guard on data-dependent|Data-dependent (branching|jump)", "data_dependent"),
+    (r"extract specialized integer from data-dependent", "plain_number"),
+    (r"finite upper bound", "unbounded_size"),
+    (r"Unsupported control flow operator: while_loop", "while_loop"),
+)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why a call failed, and where in the model."""
+
+    reason: str
+    place: Place = NOWHERE
+    problem: Problem | None = None
+    """Its kind, where that is one that may have a hint."""
+    error_code: str | None = None
+    hint: str | None = None
+    """One that was worked out earlier, in place of the problem's."""
+
+
+def causes_of(error: BaseException) -> list[BaseException]:
+    """The exception, then the one that it was raised from or during, and so on."""
+    chain = [error]
+    while (inner := chain[-1].__cause__ or chain[-1].__context__) and len(chain) < _MAX_CHAIN:
+        chain.append(inner)
+    return chain
+
+
+def real_exception(error: BaseException) -> BaseException:
+    """Pass managers wrap a pass's exception in a plain one that says nothing of it."""
+    while type(error) is Exception and error.__cause__ and str(error).startswith(_REWRAPPED):
+        error = error.__cause__
+    return error
+
+
+def traceback_frames(error: BaseException) -> list[tuple[FrameType, int]]:
+    """Outermost first, continuing into the exceptions that it was explicitly raised from."""
+    chain = [error]
+    while chain[-1].__cause__ and len(chain) < _MAX_CHAIN:
+        chain.append(chain[-1].__cause__)
+    return [entry for each in chain for entry in traceback.walk_tb(each.__traceback__)]
+
+
+def frame_at(frame: FrameType, line: int) -> Frame:
+    """A running or finished frame, as plain data."""
+    file = frame.f_code.co_filename
+    return Frame(file, line, frame.f_code.co_name, linecache.getline(file, line))
+
+
+def summary_of(error: BaseException) -> str:
+    """The exception's class and the first paragraph of its text, on one line."""
+    message = message_of(error).strip()
+    # What follows these is advice, or a dump of the graph. The full text is kept beside it.
+    head = re.split(r"\n\s*\n|\n(?=While executing|There are a few|stack trace:)", message)
+    lead = " ".join(head[:2]) if head[0].endswith(":") else head[0]
+    lead = _PRINTED_GRAPH.split(lead)[0]
+    lead = text.shorten(" ".join(lead.split()), _MAX_REASON)
+    return f"{type(error).__name__}: {lead}" if lead else type(error).__name__
+
+
+def _problem(error: BaseException) -> Problem | None:
+    for pattern, code in _KNOWN_ERRORS:
+        if re.search(pattern, message_of(error), re.S):
+            return Problem(code)
+    return None
+
+
+def _nodes_in_hand(error: BaseException) -> Iterator[Any]:
+    """The ops that the raising code held: first those that a loop is at, innermost frame first."""
+    held = [
+        item for frame, _ in reversed(traceback_frames(error)) for item in frame.f_locals.items()
+    ]
+    for name, value in sorted(held, key=lambda item: item[0] not in ("node", "n")):
+        items = value if name == "node" and type(value) is tuple else (value,)
+        yield from (item for item in items if is_node(item) and node_op(item))
+
+
+def _named_nodes(message: str, graph: Snapshot) -> list[Any]:
+    """The nodes whose op the message names."""
+    message = re.sub(r"torch\.(_?ops\.)?", "", message)
+    named = {(f"{space}.{op}", overload) for space, op, overload in _NAMED_OP.findall(message)}
+    found = []
+    for row in graph.rows:
+        packet, _, overload = target_name(row.target).rpartition(".")
+        if node_op(row.node) and named & {(packet, overload), (packet, "")}:
+            found.append(row.node)
+
+    def on_constants(node: Any) -> bool:
+        names = (
+            source.name if source.op == "placeholder" else "" for source in node.all_input_nodes
+        )
+        return all(name.startswith(("b_", "p_", "c_")) for name in names)
+
+    return sorted(found, key=lambda node: (not line_of(node).model_file, on_constants(node)))
+
+
+def _size_source(reason: str, nodes: Iterable[Any]) -> Any:
+    """The first node that has a size of the message's which depends on a tensor's values."""
+    symbols = set(_UNBACKED.findall(reason))
+    for node in nodes if symbols else ():
+        if symbols.intersection(_UNBACKED.findall(type_text(node.meta.get("val")))):
+            return node
+    return None
+
+
+def _read_from_a_tensor(node: Any) -> Any:
+    """The nearest node before this one that turns a tensor's values into a size."""
+    pending = [node]
+    for each in pending:
+        has_one = _UNBACKED.search(type_text(each.meta.get("val")))
+        fed = [n for n in each.all_input_nodes if _UNBACKED.search(type_text(n.meta.get("val")))]
+        if has_one and not fed:
+            return each
+        pending += [n for n in fed if n not in pending]
+    return None
+
+
+def _with_size_source(reason: str, problem: Problem, blamed: Any) -> Explanation | None:
+    """Every retracing renames such a size, so it is followed back through the graph."""
+    source = _size_source(reason, blamed.graph.nodes) or _read_from_a_tensor(blamed)
+    if source is None or not _UNBACKED.search(reason):
+        return None
+    user = f"{origin_of(blamed)} ({text.model_line(line_of(blamed)) or 'no line'})"
+    if problem.code == "unbounded_size":
+        reason = f"a size read from a tensor here has no upper bound, so {user} cannot be planned"
+        return Explanation(reason, node_place(source), problem)
+    reason = f"{user} must know more of a size that is read from a tensor here: {reason}"
+    return Explanation(reason, node_place(source), Problem("unknown_size"))
+
+
+def _mutation(error: BaseException, reason: str) -> Explanation | None:
+    """For a complaint about a program's outputs, the buffers whose new values are among them."""
+    if not re.search(r"mutat|output", reason, re.I) or type(error).__name__ != "SpecViolationError":
+        return None
+    held = (
+        value for frame, _ in reversed(traceback_frames(error)) for value in frame.f_locals.values()
+    )
+    program = next((each for each in held if type(each).__name__ == "ExportedProgram"), None)
+    if program is None:
+        return None
+    words, outputs = set(re.findall(r"[\w.]*\w", reason)), program.graph_signature.output_specs
+    specs = [spec for spec in outputs if spec.kind.name.endswith("MUTATION")]
+    specs = [spec for spec in specs if words & {spec.target, spec.arg.name}] or specs
+    if not specs:
+        return None
+    nodes = {node.name: node for node in program.graph.nodes}
+    holders = {target: name for name, target in program.graph_signature.inputs_to_buffers.items()}
+    readers = getattr(nodes.get(holders.get(specs[0].target, specs[0].target)), "users", ())
+    writer = nodes.get(specs[0].arg.name) or next(iter(readers), None)
+    changed = text.some((str(spec.target) for spec in specs), 3)
+    place = writer_place(writer) if writer is not None else NOWHERE
+    return Explanation(f"{reason.rstrip('.')}; the model changes {changed}", place)
+
+
+def own_frame(error: BaseException) -> Frame | None:
+    """The innermost frame of the traceback that is in the user's own code, such as their pass."""
+    frames = (frame_at(*each) for each in reversed(traceback_frames(error)))
+    own = (each for each in frames if not is_framework(each.file) and "-packages/" not in each.file)
+    return next((each for each in own if not each.file.endswith("passlight/checker.py")), None)
+
+
+def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation:
+    """Blames the node that the raising code held, or one of `graph` that its message names."""
+    real = real_exception(error)
+    reason, problem = summary_of(real), _problem(real)
+    if (mutation := _mutation(real, reason)) is not None:
+        return mutation
+    in_hand = list(_nodes_in_hand(real))
+    named = _named_nodes(reason, graph) if graph else []
+    # A loop's variable outlives the loop, so a message that names another op overrules it.
+    named_ops = {node_op(node) for node in named}
+    candidates = [node for node in in_hand if node_op(node) in named_ops] or named or in_hand
+    if not candidates:
+        return Explanation(reason, problem=problem)
+    node = next((each for each in candidates if line_of(each).model_file), candidates[0])
+    if problem and (found := _with_size_source(reason, problem, node)):
+        return found
+    return Explanation(
+        reason, replace(place_or_inputs(node), op=functional_name(node.target)), problem
+    )
+
+
+def explain_export(error: BaseException) -> Explanation:
+    """Export runs the model, so the model's own line is in the traceback or the message."""
+    frames = traceback_frames(error)
+    place = innermost(frame_at(frame, line) for frame, line in frames)
+    if place.model_file is None:
+        place = place_in_trace(message_of(error))
+    ops = (dispatched_in(frame) for frame, _ in frames)
+    op = next((target_name(each) for each in ops if is_op(each)), None)
+    problem = _problem(error)
+    # An op that needs to know more of a size is no branch in the model's code.
+    if problem and problem.code == "data_dependent" and op and not _READS_A_VALUE.search(op):
+        problem = Problem("unknown_size")
+    return Explanation(summary_of(error), replace(place, op=op), problem)

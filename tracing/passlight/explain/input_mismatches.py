@@ -1,0 +1,154 @@
+"""Holds a call's inputs against all that was exported.
+
+The runtime checks only their number, dtypes, ranks and upper bounds. It takes a size under a lower
+bound, sizes that should agree and do not, and a tensor in another layout, and gives wrong numbers.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from passlight import text
+from passlight.events import Place
+from passlight.events.common import NOWHERE
+from passlight.explain.guards import broken_guard
+from passlight.graphs.dynamic_sizes import DynamicSize
+from passlight.graphs.tensors import dtype_name, is_tensor, layout_name, tensor_info, tensors_in
+from passlight.readers.pte import Tensor
+from passlight.store.demands import Demands
+
+_OF_SIZES = ("static_shape", "upper_bound")
+
+
+@dataclass(frozen=True)
+class InputSpecs:
+    """What a method takes: from its `.pte`, and from its source map."""
+
+    tensors: Sequence[Tensor | None]
+    sizes: Sequence[DynamicSize] = ()
+    demands: Demands | None = None
+    """None without a source map."""
+
+
+@dataclass(frozen=True)
+class InputProblem:
+    """One way in which the inputs are not as exported. `code` is the reason code."""
+
+    code: str
+    reason: str
+    place: Place = NOWHERE
+
+    @property
+    def is_layout(self) -> bool:
+        """Whether it is about the order of a tensor's elements in memory."""
+        return self.code.startswith("layout")
+
+
+def _wrong_tensor(spec: Tensor, shape: tuple[int, ...], dtype: str) -> tuple[str, str] | None:
+    """The reason code, and what the method wants instead."""
+    if spec.dtype and dtype != spec.dtype:
+        return "input_dtype", f"the dtype {spec.dtype} and shape {spec.sizes}"
+    if not spec.dynamic and shape != spec.sizes:
+        return "static_shape", f"the static shape {spec.sizes} and dtype {spec.dtype}"
+    if len(shape) != len(spec.sizes):
+        return "input_rank", f"the rank {len(spec.sizes)} and dtype {spec.dtype}"
+    if any(size > bound for size, bound in zip(shape, spec.sizes, strict=True)):
+        return "upper_bound", f"the upper bound {spec.sizes} and dtype {spec.dtype}"
+    return None
+
+
+def refused_problem(specs: InputSpecs, inputs: Sequence[Any]) -> InputProblem | None:
+    """What the runtime itself objects to, though it gives only an error code."""
+    if len(inputs) != len(specs.tensors):
+        takes = text.plural(len(specs.tensors), "input")
+        return InputProblem("input_count", f"the method takes {takes}, but got {len(inputs)}")
+    for index, (spec, given) in enumerate(zip(specs.tensors, inputs, strict=True)):
+        if spec is None:
+            continue
+        if not is_tensor(given):
+            reason = f"input {index} must be a tensor, but got {type(given).__name__}"
+            return InputProblem("input_type", reason)
+        shape, dtype = tuple(given.shape), dtype_name(given.dtype)
+        if wrong := _wrong_tensor(spec, shape, dtype):
+            code, wanted = wrong
+            fixed = list(_fixed_sizes(specs, index, spec, shape)) if code in _OF_SIZES else []
+            # Where every size is static, and was meant to be, the whole shape says more.
+            if fixed and (code == "upper_bound" or fixed[0].code != "static_shape"):
+                return fixed[0]
+            return InputProblem(code, f"input {index} has {wanted}, but got {shape} {dtype}")
+    return None
+
+
+def _is_dynamic(specs: InputSpecs, index: int, dim: int) -> bool:
+    """Without a source map, any dimension may be."""
+    return specs.demands is None or any(
+        (each.input, each.dim) == (index, dim) for each in specs.sizes
+    )
+
+
+def _fixed_sizes(
+    specs: InputSpecs, index: int, spec: Tensor, shape: Sequence[int]
+) -> Iterator[InputProblem]:
+    for dim, (size, exported) in enumerate(zip(shape, spec.sizes, strict=False)):
+        if size != exported and not _is_dynamic(specs, index, dim):
+            reason = f"dimension {dim} of input {index} is {size}, but is fixed at {exported}"
+            meant = specs.demands.fixed if specs.demands else ()
+            fixed = next((each for each in meant if (each.input, each.dim) == (index, dim)), None)
+            if fixed is None:
+                yield InputProblem("static_shape", reason)
+            else:
+                reason += ", though it was marked dynamic"
+                yield InputProblem(fixed.code, reason, fixed.place)
+
+
+def _formula(size: DynamicSize) -> str:
+    scaled = size.name if size.scale == 1 else f"{size.scale}*{size.name}"
+    return f"{scaled}{size.offset:+}" if size.offset else scaled
+
+
+def _dynamic_sizes(specs: InputSpecs, inputs: Sequence[Any]) -> Iterator[InputProblem]:
+    settled: dict[str, tuple[int, str]] = {}
+    for size in specs.sizes:
+        given = inputs[size.input].shape[size.dim]
+        where = f"dimension {size.dim} of input {size.input} is {given}"
+        value, remainder = divmod(given - size.offset, size.scale)
+        if remainder:
+            reason = f"{where}, but was exported as {_formula(size)}, which cannot be that"
+            yield InputProblem("derived_size", reason)
+            continue
+        first, first_where = settled.setdefault(size.name, (value, where))
+        if value != first:
+            reason = f"{where}, but was exported as {_formula(size)}; {size.name} is {first}, since"
+            yield InputProblem("sizes_disagree", f"{reason} {first_where}")
+        # torch itself lets 0 and 1 through where the bound is the 2 that export assumes.
+        elif value < size.low and size.low > 2:
+            reason = f"{where}, but was exported as {_formula(size)} with {size.name} at least"
+            yield InputProblem("lower_bound", f"{reason} {size.low}")
+
+
+def _layout(index: int, spec: Tensor, given: Any) -> Iterator[InputProblem]:
+    order = tensor_info(given).dim_order
+    moved = [[dim for dim in each if given.shape[dim] > 1] for each in (order, spec.dim_order)]
+    if moved[0] != moved[1]:
+        exported = layout_name(spec.dim_order)
+        reason = f"input {index} is {layout_name(order)}, but was exported {exported}"
+        code = "layout_contiguous" if exported == "contiguous" else "layout_channels_last"
+        yield InputProblem(code, f"{reason}, and the runtime reads its bytes as that")
+
+
+def unnoticed_problems(
+    specs: InputSpecs | None, inputs: Sequence[Any] | None
+) -> list[InputProblem]:
+    """What is wrong with inputs that pass the runtime's own checks."""
+    if specs is None or inputs is None or refused_problem(specs, inputs):
+        return []
+    problems = list(_dynamic_sizes(specs, inputs))
+    if problems and specs.demands and (broken := broken_guard(specs.demands.guards, inputs)):
+        problems[0] = replace(problems[0], place=broken[1])
+    for index, (spec, given) in enumerate(zip(specs.tensors, inputs, strict=True)):
+        if spec is not None and tensors_in(given):
+            problems += [
+                *_fixed_sizes(specs, index, spec, given.shape),
+                *_layout(index, spec, given),
+            ]
+    return problems

@@ -1,0 +1,105 @@
+"""Finds the delegates and the portable kernels that are wrong on right inputs.
+
+All of them go into one program, in which each has inputs and outputs of its own. If the runtime
+fails on that, it is halved until the one that fails is alone.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from passlight.compat.pytorch import schema_of
+from passlight.events import Mismatch
+from passlight.explain.hints import HINTS, Problem, first_hint
+from passlight.graphs.ops import is_delegate_call, op_name
+from passlight.graphs.snapshot import Row
+from passlight.numerics.cuts import DelegateSearch, KeepOut, Symptom
+from passlight.numerics.findings import Finding, Progress, about, call_text, on_inputs, place_of
+from passlight.numerics.pieces import PieceBuilder, has_tensors, values_in
+from passlight.numerics.pte_runner import RuntimeFailed
+from passlight.numerics.runnables import Runnable, State, inside
+
+_BATCH = 128
+_MOST_DELEGATES = 3
+
+
+def _can_run_alone(row: Row, values: Mapping[Any, Any]) -> bool:
+    if row.node.op != "call_function" or not has_tensors(values[row.node]):
+        return False
+    if is_delegate_call(row.node):
+        return True
+    op, schema = op_name(row.target), schema_of(row.target)
+    return op is not None and schema is not None and not schema.is_mutable and "empty" not in op
+
+
+def _symptoms(rows: Sequence[Row], values: Mapping[Any, Any]) -> Iterator[tuple[Row, Symptom]]:
+    builder, owners = PieceBuilder(values), list[Row]()
+    try:
+        for row in rows:
+            builder.add(row, alone=True)
+            owners += [row] * builder.give(row)
+        piece = builder.build()
+        judge = piece.judge()
+        results = piece.run()
+    except Exception as error:
+        if len(rows) > 1:
+            yield from _symptoms(rows[: len(rows) // 2], values)
+            yield from _symptoms(rows[len(rows) // 2 :], values)
+        elif isinstance(error, RuntimeFailed):
+            yield rows[0], Symptom(failure=str(error))
+        return
+    for position, (row, result) in enumerate(zip(owners, results, strict=True)):
+        if (judgement := judge.judge([result], position)).wrong:
+            yield row, Symptom(judgement.gap)
+
+
+def _kernel_mismatch(row: Row, symptom: Symptom, values: Mapping[Any, Any]) -> Mismatch:
+    args = [values[node] for node in row.inputs()]
+    reason = f"the portable kernel for {call_text(row)}{on_inputs(args)} {symptom.words()}"
+    found = about(row, args, "kernel", reason)
+    if not all(each.is_contiguous() for each in args if isinstance(each, torch.Tensor)):
+        contiguous = {
+            node: value.contiguous() if isinstance(value := values[node], torch.Tensor) else value
+            for node in (*row.inputs(), row.node)
+        }
+        if not any(_symptoms([row], contiguous)):
+            hint = first_hint(HINTS, Problem("kernel_layout"))
+            return replace(found, reason=f"{reason}, and right on contiguous input", hint=hint)
+    return replace(found, hint="Write this op another way, or delegate it.")
+
+
+def _same_work(row: Row, values: Mapping[Any, Any]) -> object:
+    """Equal for the delegates of a repeated block, which one search answers for."""
+    ops = [each for each in inside(values[row.args[0]]).rows if each.node.op == "call_function"]
+    return tuple((each.op, each.model_file, each.model_line) for each in map(place_of, ops))
+
+
+def wrong_instructions(
+    method: str,
+    graph: Runnable,
+    inputs: Sequence[Any],
+    state: State,
+    failed: bool,
+    keep_out: KeepOut,
+) -> Iterator[Finding]:
+    """A mismatch for each. With `failed`, only for the first that the runtime fails on."""
+    values = values_in(graph, inputs, state)
+    rows = [row for row in graph.rows if row.node in values and _can_run_alone(row, values)]
+    searched = set[object]()
+    for start in range(0, len(rows), _BATCH):
+        yield Progress(
+            method, "kernel", f"each delegate and kernel alone ({len(rows) - start} left)"
+        )
+        for row, symptom in _symptoms(rows[start : start + _BATCH], values):
+            if failed != (symptom.failure is not None):
+                continue
+            if not is_delegate_call(row.node):
+                yield replace(_kernel_mismatch(row, symptom, values), method=method)
+            elif len(searched) < _MOST_DELEGATES and _same_work(row, values) not in searched:
+                searched.add(_same_work(row, values))
+                lowered, *args = torch.fx.node.map_arg(row.args, values.__getitem__)
+                yield from DelegateSearch(lowered, args, failed).run(method, symptom, keep_out)
+            if failed:
+                return

@@ -1,0 +1,95 @@
+"""Has a model's quantization checked, and remembers the float model for later comparisons."""
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from passlight.compat.pytorch import leaves_of
+from passlight.observers.accuracy.searches import Searches
+from passlight.probes.compile.compile_steps import ExportStep, QuantizeStep, RewriteStep
+from passlight.probes.compile.quantizers import Calibration
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Observer, Tracing
+
+if TYPE_CHECKING:
+    from passlight.numerics.sites import Observed
+
+
+class QuantizationChecks(Observer):
+    """PT2E is checked just before `convert_pt2e`, which drops the float weights."""
+
+    NAME = "quantization_checks"
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self.converted: weakref.WeakKeyDictionary[Any, Observed] = weakref.WeakKeyDictionary()
+        """The observed model behind each converted one."""
+        self._replaced = weakref.WeakKeyDictionary[Any, dict[str, Any]]()
+        """Each layer's weights from before `quantize_`. A weak reference to a weight itself would
+        make `Module.to` fail."""
+        self._before: Any = None
+        self._has_filter: bool | None = None
+        self._examples: list[list[Any]] = []
+
+    def before(self, step: Step) -> None:
+        if not self.tracing.wants("numerics"):
+            return
+        if isinstance(step, QuantizeStep):
+            self._before = dict(step.model.named_parameters())
+        elif isinstance(step, RewriteStep) and step.name == "convert_pt2e":
+            self._before = self._check_calibration(step.call.argument(0, "model"))
+        elif isinstance(step, RewriteStep) and step.name.startswith("prepare"):
+            quantizer = step.call.argument(1, "quantizer")
+            self._has_filter = (
+                bool(quantizer.filter_fn) if hasattr(quantizer, "filter_fn") else None
+            )
+
+    def after(self, step: Step) -> None:
+        if not self.tracing.wants("numerics"):
+            return
+        if isinstance(step, ExportStep) and step.call.result.example_inputs is not None:
+            self._examples = [leaves_of(step.call.result.example_inputs)]
+        elif isinstance(step, QuantizeStep):
+            self._check_weights(self._before, step.model)
+            self._before = None
+        elif isinstance(step, RewriteStep) and step.name == "convert_pt2e":
+            self.converted[step.call.result], self._before = self._before, None
+
+    def float_weights(self) -> dict[int, Any]:
+        """By the id of each weight that `quantize_` made, the one that it replaced."""
+        return {
+            id(getattr(layer, name)): old
+            for layer, weights in self._replaced.items()
+            for name, old in weights.items()
+            if hasattr(layer, name)
+        }
+
+    def _check_calibration(self, model: Any) -> "Observed":
+        from passlight.numerics import site_ranking
+        from passlight.numerics.findings import Progress
+        from passlight.numerics.runnables import Runnable
+        from passlight.numerics.sites import Observed
+
+        searches = self.tracing.state(Searches)
+        seen = self.tracing.state(Calibration).inputs.pop(model, None)
+        graph = Runnable.of("float", model, copy=searches.weights.copy_of)
+        observed = Observed(graph, seen or self._examples, self._has_filter)
+        inputs = "the calibration inputs" if seen else "export's examples"
+        first = Progress(None, "quantization", site_ranking.NAME)
+        searches.run(first, lambda: site_ranking.check_calibration(observed, inputs))
+        return observed
+
+    def _check_weights(self, before: dict[str, Any], model: Any) -> None:
+        from passlight.numerics.findings import Progress
+        from passlight.numerics.weight_errors import check_weights
+
+        after = dict(model.named_parameters())
+        pairs = {
+            path: (old, after[path])
+            for path, old in before.items()
+            if after.get(path, old) is not old
+        }
+        for path, (old, _) in pairs.items():
+            layer, _, name = path.rpartition(".")
+            self._replaced.setdefault(model.get_submodule(layer), {})[name] = old
+        first = Progress(None, "quantization", "quantized weights")
+        self.tracing.state(Searches).run(first, lambda: check_weights(pairs))

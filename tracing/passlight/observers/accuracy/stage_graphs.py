@@ -1,0 +1,148 @@
+"""Keeps each method's graph after every step that changes it, from export to emit.
+
+A backend's own passes are left out. They need not keep a graph's meaning in PyTorch, so a backend
+is judged by its real output alone.
+"""
+
+import weakref
+from dataclasses import replace
+from typing import Any
+
+from passlight.compat.executorch import edge_programs
+from passlight.graphs.mutated_buffers import buffer_values, mutated_buffers, saved_buffers
+from passlight.graphs.snapshot import graph_module_of
+from passlight.numerics.runnables import Runnable, cloned, flat
+from passlight.numerics.trails import Stage, Trail
+from passlight.observers.accuracy.quantization_checks import QuantizationChecks
+from passlight.observers.accuracy.searches import Searches
+from passlight.probes.compile.compile_steps import (
+    EmitStep,
+    ExportStep,
+    GraphStep,
+    LoweringStep,
+    PassStep,
+    ToExecutorchStep,
+)
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import SessionState, Tracing
+
+
+def _program_in(holder: Any) -> Any:
+    program = getattr(holder, "exported_program", holder)
+    return program if hasattr(program, "graph_signature") else None
+
+
+class Trails(SessionState):
+    """The trail of each exported program, and of the methods that are being lowered."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self.current: dict[str, Trail] = {}
+        """By method, in the stage that the script has called."""
+        self._programs: dict[str, Any] = {}
+        self._by_module = weakref.WeakKeyDictionary[Any, Trail]()
+        self._copy = tracing.state(Searches).weights.copy_of
+
+    def _begin(self, program: Any) -> Trail:
+        graph = Runnable.of("export", program.graph_module, program, self._copy)
+        given = program.example_inputs
+        examples = None if given is None else list(map(cloned, flat(given)))
+        identities = {path: id(value) for path, value in buffer_values(program).items()}
+        floats = self.tracing.state(QuantizationChecks).float_weights()
+        swapped = {name: floats[id(v)] for name, v in graph.constants.items() if id(v) in floats}
+        in_float = replace(graph, constants={**graph.constants, **swapped}) if swapped else None
+        return Trail((Stage(graph),), examples, identities, in_float=in_float)
+
+    def _resume(self, program: Any) -> Trail:
+        """A program that the script has edited by hand is a new reference."""
+        known = self._by_module.get(program.graph_module)
+        if known is None:
+            return self._begin(program)
+        last = known.stages[-1].graph
+        now = Runnable.of(last.name, program.graph_module, program, self._copy)
+        weights = now.constants.keys() - now.buffers.keys()
+        has_weights = all(now.constants[name] is last.constants.get(name) for name in weights)
+        if has_weights and not now.graph.differs(last.graph):
+            return known
+        fresh = self._begin(program)
+        examples = known.examples if fresh.examples is None else fresh.examples
+        return replace(fresh, examples=examples, mutated=known.mutated)
+
+    def _remember(self, holder: Any, trail: Trail) -> None:
+        """Keeps the trail of a graph, for as long as its program lives.
+
+        The weak key is not enough: a trail's nodes lead back to their module.
+        """
+        module = graph_module_of(holder)
+        self._by_module[module] = trail
+        if (program := _program_in(holder)) is not None:
+            weakref.finalize(program, self._by_module.pop, module, None)
+
+    def close(self, exiting: bool) -> None:
+        """Lets go of the copies of weights, though their programs may live on."""
+        self._by_module.clear()
+
+    def _add(self, method: str, name: str, holder: Any, is_boundary: bool = False) -> None:
+        program = self._programs[method] = _program_in(holder) or self._programs[method]
+        graph = Runnable.of(name, graph_module_of(holder), program, self._copy)
+        trail = self.current[method].then(graph, is_boundary)
+        self.current[method] = replace(trail, mutated={**mutated_buffers(program), **trail.mutated})
+
+    def before(self, step: Step) -> None:
+        """Takes up the trails of the programs that a stage is given."""
+        if isinstance(step, LoweringStep) and step.parent is None:
+            self._programs = dict(step.programs)
+            self.current = {name: self._resume(each) for name, each in step.programs.items()}
+        if isinstance(step, ToExecutorchStep):
+            for method, trail in self.current.items():
+                self.current[method] = replace(trail, lowered=trail.stages[-1].graph)
+        elif isinstance(step, EmitStep):
+            for method in self.current.keys() & step.programs.keys():
+                program = step.programs[method]
+                self._add(method, "final", program, is_boundary=True)
+                values = buffer_values(program)
+                saved = {path: self._copy(values[path]) for path in saved_buffers(program)}
+                self.current[method] = replace(self.current[method], saved=saved)
+
+    def after(self, step: Step) -> None:
+        """Adds what a step has made."""
+        if isinstance(step, ExportStep):
+            observed = self.tracing.state(QuantizationChecks).converted.get(
+                step.call.argument(0, "mod")
+            )
+            trail = replace(self._begin(step.call.result), observed=observed)
+            self._remember(step.call.result, trail)
+        elif isinstance(step, GraphStep):
+            self._after_rewrite(step)
+        elif isinstance(step, LoweringStep):
+            for method in self.current.keys() & step.programs_after.keys():
+                self._add(method, str(step.gives), step.programs_after[method], is_boundary=True)
+            if step.parent is None and not isinstance(step, ToExecutorchStep):
+                programs = step.programs_after or edge_programs(step.call.result) or {}
+                for method in self.current.keys() & programs.keys():
+                    self._remember(programs[method], self.current[method])
+            if step.parent is None:
+                self._programs = {}
+
+    def _after_rewrite(self, step: GraphStep) -> None:
+        given = step.given if isinstance(step, PassStep) else step.call.argument(0)
+        made = step.call.result if graph_module_of(step.call.result) is not None else given
+        if graph_module_of(made) is None:
+            return
+        if step.parent is None:
+            self._after_the_scripts_own(step.name, given, made)
+        elif all(outer.kind == "stage" for outer in step.parent.lineage()):
+            method = self.recorder.context.method
+            if method in self._programs and method is not None:
+                self._add(method, step.name, made)
+
+    def _after_the_scripts_own(self, name: str, given: Any, made: Any) -> None:
+        module = graph_module_of(given)
+        if (trail := self._by_module.get(module) if module is not None else None) is None:
+            return
+        last = trail.stages[-1].graph
+        if (program := _program_in(made) or _program_in(given)) is not None:
+            graph = Runnable.of(name, graph_module_of(made), program, self._copy)
+        else:
+            graph = replace(last, name=name, graph=Runnable.of(name, graph_module_of(made)).graph)
+        self._remember(made, trail.then(graph))

@@ -1,0 +1,1 @@
+"""Observers that record exceptions and crashes."""

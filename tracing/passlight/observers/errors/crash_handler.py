@@ -1,0 +1,24 @@
+"""Has crashes caught from a process's first step to its end."""
+
+import os
+
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Observer
+from passlight.probes.runtime import faults
+from passlight.store import run_folder
+
+
+class Crashes(Observer):
+    """It tries once, so a script that switches the fault handler off is left without one."""
+
+    NAME = "crashes"
+    _has_tried = False
+
+    def before(self, step: Step) -> None:
+        if not self._has_tried and self.recorder.is_open:
+            self._has_tried = True
+            faults.catch_crashes(run_folder.crash_file(self.recorder.folder, os.getpid()))
+
+    def close(self, exiting: bool) -> None:
+        if self._has_tried:
+            faults.release()

@@ -1,0 +1,148 @@
+"""Records one `failure` for an exception that leaves a traced call.
+
+An exception fails each step that it passes through, innermost first, but upstream catches many of
+its own. So those steps are only noted, until the outermost one fails too. The innermost step on the
+model whose exception led to that one then gets the blame.
+"""
+
+import traceback
+from collections import Counter
+from dataclasses import dataclass
+
+from passlight.backends.registry import hint_for, keep_out_hint
+from passlight.events import CheckFailure, Context, Failure, RunWarning, WarningCode
+from passlight.explain.compile_errors import (
+    Explanation,
+    causes_of,
+    explain_compile,
+    own_frame,
+    real_exception,
+    traceback_frames,
+)
+from passlight.graphs.snapshot import Snapshot
+from passlight.graphs.tensors import tensors_in
+from passlight.observers.graph.dump_files import DumpFiles
+from passlight.probes.compile.compile_steps import PreprocessStep, VerifierStep
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Observer, Tracing
+from passlight.probes.core.wrappers import is_wrapper_frame
+from passlight.probes.runtime.execute_step import ExecuteStep
+from passlight.recorder.open_spans import message_of
+
+MAX_EXPLAINED = 50
+"""For each method. A server may be sent bad inputs without end, and its log must not grow."""
+
+_MOST_FRAMES = 24
+_EXTENSIBLE = ("pass", "partition", "preprocess")
+"""The kinds of step that may be the user's own code."""
+
+
+@dataclass(frozen=True)
+class _Raised:
+    step: Step
+    error: BaseException
+    context: Context
+
+
+def _explanation(raised: _Raised, graph: Snapshot | None) -> Explanation:
+    if not isinstance(raised.error, Exception):
+        return Explanation(f"interrupted by {type(raised.error).__name__}")
+    if raised.step.explain is not None:
+        return raised.step.explain(raised.error)
+    return explain_compile(raised.error, graph)
+
+
+def _verifiers_check(raised: _Raised, found: Explanation) -> CheckFailure:
+    frame, line = traceback_frames(raised.error)[-1]
+    return CheckFailure(
+        component=raised.step.name,
+        check=frame.f_code.co_name,
+        reason=found.reason,
+        file=frame.f_code.co_filename,
+        line=line,
+        place=found.place,
+    )
+
+
+def _stacktrace(error: BaseException) -> str | None:
+    frames = [each for each in traceback_frames(error) if not is_wrapper_frame(each[0])]
+    return "".join(traceback.StackSummary.extract(frames[-_MOST_FRAMES:]).format()) or None
+
+
+def _keep_out(step: Step, found: Explanation) -> str | None:
+    """For an op that a backend took and then could not compile."""
+    for outer in step.lineage():
+        if isinstance(outer, PreprocessStep) and found.place.op:
+            return keep_out_hint(outer.delegate.backend, found.place.op)
+    return None
+
+
+class Failures(Observer):
+    """Fails the spans, writes the `failure`, and dumps the graph that went in."""
+
+    NAME = "failures"
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self._raised: dict[Step, list[_Raised]] = {}
+        """By outermost step, for as long as that runs."""
+        self._failed_executions = Counter[str | None]()
+
+    def after(self, step: Step) -> None:
+        self._raised.pop(step, None)
+
+    def failed(self, step: Step, error: BaseException) -> None:
+        if step.kind == "execute":
+            self._failed_executions[step.context.method] += 1
+            if self._failed_executions[step.context.method] > MAX_EXPLAINED:
+                if step.span is not None:
+                    step.span.fail(error)
+                return
+        noted = self._raised.setdefault(step.outermost, [])
+        noted.append(_Raised(step, error, self.recorder.context))
+        # A pass that the filter left out still belongs on the path to a failure.
+        if step.span is not None or not step.internal:
+            self.tracing.span_for(step).fail(real_exception(error))
+        if step.parent is None:
+            causes = set(map(id, causes_of(error)))
+            involved = [each for each in self._raised.pop(step) if id(each.error) in causes]
+            culprit = next((each for each in involved if not each.step.internal), involved[-1])
+            with self.recorder.inside(step.span, culprit.context):
+                self._record(culprit, error)
+
+    def _record(self, culprit: _Raised, error: BaseException) -> None:
+        """`error` is the exception as the script gets it, which may wrap the culprit's."""
+        step = culprit.step
+        failed_in = step.python_name or step.call.name
+        graph = next((each.graph for each in step.lineage() if each.graph), None)
+        found = _explanation(culprit, graph)
+        if isinstance(step, VerifierStep) and isinstance(culprit.error, Exception):
+            self.recorder.emit(_verifiers_check(culprit, found))
+        dumps = self.tracing.state(DumpFiles)
+        own = own_frame(real_exception(culprit.error)) if step.kind in _EXTENSIBLE else None
+        failure = Failure(
+            failed_in=failed_in,
+            reason=found.reason,
+            hint=found.hint or hint_for(found.problem) or _keep_out(step, found),
+            exception_type=type(error).__name__,
+            exception_message=message_of(error),
+            stacktrace=_stacktrace(real_exception(culprit.error)),
+            error_code=found.error_code,
+            tensors=tensors_in(step.inputs or ()) if isinstance(step, ExecuteStep) else None,
+            file=own.file if own else None,
+            line=own.line if own else None,
+            dump=dumps.dump(graph, failed_in, "failure") if graph else None,
+            place=found.place,
+        )
+        self.recorder.emit(failure)
+        self.recorder.root.error = type(error).__name__
+
+    def close(self, exiting: bool) -> None:
+        for method, count in self._failed_executions.items():
+            if count > MAX_EXPLAINED:
+                reason = (
+                    f"{count} executions of {method} failed; the first {MAX_EXPLAINED} are recorded"
+                )
+                self.recorder.warn(
+                    RunWarning(method=method, code=WarningCode.MANY_FAILURES, reason=reason)
+                )

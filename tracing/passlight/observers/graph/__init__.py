@@ -1,0 +1,1 @@
+"""Observers that record the graph: its changes, op counts, dumps and fallbacks."""

@@ -1,0 +1,173 @@
+"""Says what was delegated, and why each other op was not, once that is final.
+
+After `to_backend` another partitioner may still take an op, so the records are worked out after
+each stage and then held back. They are written when `to_edge_transform_and_lower` returns, when
+`to_executorch` begins, on a failure, or at the end. They hold no graph, and so no weights.
+"""
+
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from passlight.backends.registry import hint_for
+from passlight.events import Fallback, OpsCounted, RunWarning, WarningCode
+from passlight.explain.hints import Problem
+from passlight.explain.verdicts import LoweredMethod, constant_at_export
+from passlight.graphs.kernel_nodes import becomes_an_alias, tensor_ops
+from passlight.graphs.ops import node_op
+from passlight.graphs.partitions import PartitionCost
+from passlight.graphs.snapshot import Snapshot, delegates_in, graphs_in
+from passlight.probes.compile.compile_steps import LoweringStep, Programs, ToExecutorchStep
+from passlight.probes.compile.lowerings import Lowering, Round, Rounds
+from passlight.probes.compile.stages import LOWER
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Observer, Tracing
+
+
+def _left_outside(module: Any, views_are_free: bool) -> dict[Any, str]:
+    """Each node that costs something outside a delegate, with the path of its graph."""
+    found: dict[Any, str] = {}
+    for path, each in graphs_in(module):
+        nodes = tensor_ops(each)
+        if views_are_free and any(map(becomes_an_alias, nodes)):
+            splitting = PartitionCost(each).splitting_views()
+            nodes = [node for node in nodes if node in splitting or not becomes_an_alias(node)]
+        found |= dict.fromkeys(nodes, path)
+    return found
+
+
+def _lowered_counts(method: str, module: Any, left: Iterable[Any]) -> OpsCounted:
+    delegated, delegates = Counter[str](), Counter[str]()
+    for _, lowered in delegates_in(module):
+        delegated += Snapshot(lowered.original_module.graph_module).counts
+        delegates[lowered.backend_id] += 1
+    counts = Counter(filter(None, map(node_op, left)))
+    return OpsCounted(
+        stage="lowered", method=method, counts=counts, delegated=delegated, delegates=delegates
+    )
+
+
+def _partitions_saved(
+    cost: PartitionCost, fallbacks: Mapping[Any, Fallback], key: Callable[[Fallback], Hashable]
+) -> dict[Any, int | None]:
+    """For each node, the partitions that delegating all the nodes with its key would save."""
+    groups = defaultdict(set)
+    for node, fallback in fallbacks.items():
+        groups[key(fallback)].add(node)
+    saved: dict[Any, int | None] = {}
+    for nodes in groups.values():
+        saved |= dict.fromkeys(nodes, cost.saved_by(nodes))
+    return saved
+
+
+def _fallbacks(
+    method: LoweredMethod, module: Any, left: Mapping[Any, str], rounds: Sequence[Round]
+) -> list[Fallback]:
+    found = {}
+    for node, path in left.items():
+        refusals = [(each.backend, each.why_left(path, node)) for each in rounds]
+        fallback, problem = method.fallback(node, refusals)
+        found[node] = replace(fallback, hint=hint_for(problem))
+    cost = PartitionCost(module)
+    by_origin = _partitions_saved(cost, found, lambda each: each.origin)
+    by_line = _partitions_saved(
+        cost, found, lambda each: (each.origin, each.place.model_file, each.place.model_line)
+    )
+    return [
+        replace(fallback, extra_partitions=by_line[node], origin_partitions=by_origin[node])
+        for node, fallback in found.items()
+    ]
+
+
+def _all_portable(method: str, rounds: Sequence[Round]) -> RunWarning:
+    code, what = WarningCode.NO_PARTITIONER, "no partitioner was used"
+    if rounds:
+        backends = " or ".join(each.backend for each in rounds)
+        code, what = WarningCode.NOTHING_DELEGATED, f"nothing was delegated to {backends}"
+    reason = f"{what}, so all of {method} runs on portable kernels"
+    return RunWarning(method=method, code=code, reason=reason, hint=hint_for(Problem(code)))
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """What there is to say of a lowering if it goes no further."""
+
+    rounds: Rounds
+    counts: Sequence[OpsCounted]
+    fallbacks: Sequence[Fallback]
+
+
+class Fallbacks(Observer):
+    """Writes `op.fallback`, the `lowered` counts, and the warning that nothing was delegated."""
+
+    NAME = "fallbacks"
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self._latest = weakref.WeakKeyDictionary[Lowering, _Outcome]()
+        self._unwritten: dict[Lowering, _Outcome] = {}
+        self._meant_to_lower = weakref.WeakSet[Lowering]()
+        """After `to_edge` alone, a program may be lowered in ways that cannot be followed."""
+
+    def before(self, step: Step) -> None:
+        if isinstance(step, ToExecutorchStep):
+            config = step.call.argument(1, "config")
+            self._update(step, step.programs, getattr(config, "remove_view_copy", True))
+            self._write(step.state.lowering)
+        elif isinstance(step, LoweringStep) and step.is_entry and self.tracing.wants("check"):
+            for method, program in step.programs.items():
+                step.state.lowering.constant_at_export[method] = constant_at_export(program)
+
+    def after(self, step: Step) -> None:
+        if not isinstance(step, LoweringStep):
+            return
+        if step.gives is not None:
+            self._update(step, step.programs_after)
+        elif step.name == LOWER and step.state.lowering.furthest:
+            self._write(step.state.lowering)
+        elif step.name == LOWER:
+            self._meant_to_lower.add(step.state.lowering)
+
+    def failed(self, step: Step, error: BaseException) -> None:
+        if step.parent is None:
+            for lowering, outcome in list(self._unwritten.items()):
+                if outcome.rounds:
+                    self._write(lowering)
+            self._meant_to_lower.clear()
+
+    def close(self, exiting: bool) -> None:
+        for lowering, outcome in list(self._unwritten.items()):
+            if outcome.rounds or lowering in self._meant_to_lower:
+                self._write(lowering)
+
+    def _update(self, step: LoweringStep, programs: Programs, views_are_free: bool = True) -> None:
+        lowering, rounds = step.state.lowering, step.state.rounds
+        modules = {name: each.graph_module for name, each in programs.items()}
+        left = {name: _left_outside(each, views_are_free) for name, each in modules.items()}
+        counts = [_lowered_counts(name, each, left[name]) for name, each in modules.items()]
+        known = self._latest.get(lowering)
+        if known is not None and known.rounds == rounds and known.counts == counts:
+            return
+        fallbacks = []
+        for counted in counts:
+            name = counted.method
+            if name in rounds and left[name] and self.tracing.wants("check"):
+                ops = {*counted.counts, *(counted.delegated or ())}
+                foldable = lowering.constant_at_export.get(name, set())
+                method = LoweredMethod(name, programs[name], foldable, ops)
+                fallbacks += _fallbacks(method, modules[name], left[name], rounds[name])
+        self._latest[lowering] = self._unwritten[lowering] = _Outcome(rounds, counts, fallbacks)
+
+    def _write(self, lowering: Lowering) -> None:
+        outcome = self._unwritten.pop(lowering, None)
+        if outcome is None:
+            return
+        warnings = [
+            _all_portable(counted.method, outcome.rounds.get(counted.method, ()))
+            for counted in outcome.counts
+            if counted.counts and not counted.delegates
+        ]
+        for event in (*outcome.counts, *outcome.fallbacks, *warnings):
+            self.recorder.emit(replace(event, program=lowering.number))

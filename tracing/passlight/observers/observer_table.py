@@ -1,0 +1,40 @@
+"""The observers, in the order in which they are told of a step."""
+
+from passlight.observers.accuracy.program_checks import NumericsChecks
+from passlight.observers.accuracy.quantization_checks import QuantizationChecks
+from passlight.observers.comparisons.call_inputs import InputChecks
+from passlight.observers.comparisons.fixed_sizes import DynamicSizes
+from passlight.observers.comparisons.foresight import Foresight
+from passlight.observers.comparisons.unsaved_state import UnsavedState
+from passlight.observers.errors.crash_handler import Crashes
+from passlight.observers.errors.exceptions import Failures
+from passlight.observers.graph.delegate_dumps import DelegateDumps
+from passlight.observers.graph.delegation import Fallbacks
+from passlight.observers.graph.graph_changes import GraphChanges
+from passlight.observers.graph.graph_dumps import GraphDumps
+from passlight.observers.graph.op_counts import OpCounts
+from passlight.observers.program.duplicate_weights import DuplicateWeights
+from passlight.observers.program.memory_plans import MemoryPlans
+from passlight.observers.program.runtime_gaps import RuntimeGaps
+from passlight.observers.program.source_maps import SourceMaps
+from passlight.probes.core.tracing import Observer
+
+OBSERVERS: tuple[type[Observer], ...] = (
+    Failures,
+    Crashes,
+    GraphChanges,
+    OpCounts,
+    Fallbacks,
+    GraphDumps,
+    DelegateDumps,
+    MemoryPlans,
+    DynamicSizes,
+    Foresight,
+    DuplicateWeights,
+    SourceMaps,
+    RuntimeGaps,
+    InputChecks,
+    UnsavedState,
+    QuantizationChecks,
+    NumericsChecks,
+)

@@ -1,0 +1,1 @@
+"""Observers that record the serialized program: its memory plan, source map and needs."""

@@ -1,0 +1,25 @@
+"""Records each method's memory plan."""
+
+from passlight.graphs.planned_memory import memory_plan
+from passlight.probes.compile.compile_steps import SerializeStep
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Observer
+
+
+class MemoryPlans(Observer):
+    """Takes the arenas' sizes from the `.pte`, and what fills them from the planned graph."""
+
+    NAME = "memory_plans"
+
+    def after(self, step: Step) -> None:
+        if isinstance(step, SerializeStep) and step.program and self.tracing.wants("ops"):
+            for name, planned in step.emit.programs.items():
+                arenas = step.program.methods[name].arenas
+                self.recorder.emit(
+                    memory_plan(
+                        name,
+                        planned.graph_module,
+                        arenas,
+                        planned.graph_signature.inputs_to_buffers,
+                    )
+                )

@@ -1,0 +1,127 @@
+"""Saves a source map for each program that is serialized."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from passlight.events import Place, RunWarning, WarningCode
+from passlight.graphs.dynamic_sizes import SizeNames, dynamic_sizes, with_names
+from passlight.graphs.ops import functional_name, target_name
+from passlight.graphs.places import place_or_inputs
+from passlight.graphs.replacements import Replacements
+from passlight.graphs.snapshot import Snapshot
+from passlight.graphs.tensors import is_tensor, typed_layout
+from passlight.probes.compile.compile_steps import (
+    Emitted,
+    LoweringStep,
+    SerializeStep,
+    ToExecutorchStep,
+)
+from passlight.probes.compile.size_guards import KnownSizes
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Observer, Tracing
+from passlight.store import sourcemap
+from passlight.store.demands import Demands
+from passlight.store.sourcemap import DelegateNode, InstructionSource, SourceMap
+
+_MOST_INPUTS = 4
+
+
+def _shared_place(nodes: Sequence[DelegateNode]) -> Place:
+    """A delegate has a line, or a module, of its own when all that is in it comes from one."""
+    places = [node.place for node in nodes if node.place.model_file or node.place.module]
+    lines = {
+        Place(model_file=each.model_file, model_line=each.model_line, model_code=each.model_code)
+        for each in places
+    }
+    modules = {each.module for each in places}
+    line = lines.pop() if len(lines) == 1 else Place()
+    return replace(line, module=modules.pop()) if len(modules) == 1 else line
+
+
+def _input_types(node: Any, names: SizeNames) -> str:
+    given = (each.meta.get("val") for each in node.all_input_nodes if "alloc" not in each.name)
+    tensors = list(filter(is_tensor, given))[:_MOST_INPUTS]
+    return with_names(", ".join(map(typed_layout, tensors)), names)
+
+
+def source_of(
+    emitted: Emitted | None, names: SizeNames, before: Replacements | None = None
+) -> InstructionSource:
+    """An instruction's entry in the source map. `before` finds the line of an op that was fused."""
+    if emitted is None:
+        return InstructionSource("")
+    inputs = _input_types(emitted.node, names)
+    if (delegate := emitted.delegate) is not None:
+        place = _shared_place(delegate.nodes)
+        return InstructionSource(delegate.backend, place, None, delegate.nodes, inputs)
+    kernel = target_name(emitted.op)
+    place = place_or_inputs(emitted.node)
+    if place.model_file is None and before is not None:
+        place = before.node_place(emitted.node)
+    place = replace(place, op=kernel)
+    return InstructionSource(kernel, place, functional_name(emitted.op), (), inputs)
+
+
+def _model_lines(source_map: SourceMap) -> list[tuple[str | None, int | None]]:
+    sources = [source for method in source_map.methods.values() for source in method]
+    places = [source.place for source in sources]
+    places += [node.place for source in sources for node in source.nodes]
+    return [(place.model_file, place.model_line) for place in places]
+
+
+def _demands(step: SerializeStep) -> dict[str, Demands]:
+    known = step.parent.state.lowering.demands if isinstance(step.parent, LoweringStep) else {}
+    data = step.call.result[1] if isinstance(step.call.result, tuple) else {}
+    files = [name if name.endswith(".ptd") else f"{name}.ptd" for name in data]
+    return {
+        name: replace(known.get(name, Demands()), data_files=files) for name in step.emit.programs
+    }
+
+
+class SourceMaps(Observer):
+    """The map is named after the program's fingerprint, by which any later process finds it."""
+
+    NAME = "source_maps"
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self._before: dict[str, Replacements] = {}
+        """Each method's graph as it went into the `to_executorch` that is running."""
+
+    def before(self, step: Step) -> None:
+        if isinstance(step, ToExecutorchStep):
+            graphs = {name: Snapshot(each.graph_module) for name, each in step.programs.items()}
+            self._before = {name: Replacements(graph) for name, graph in graphs.items()}
+
+    def failed(self, step: Step, error: BaseException) -> None:
+        if isinstance(step, ToExecutorchStep):
+            self._before = {}
+
+    def after(self, step: Step) -> None:
+        if isinstance(step, ToExecutorchStep):
+            self._before = {}
+        if not isinstance(step, SerializeStep) or step.program is None:
+            return
+        folder, (trace_id, span_id) = self.recorder.folder, self.tracing.span_for(step).ids
+        names = self.tracing.state(KnownSizes).names
+        source_map = SourceMap(
+            step.program.fingerprint,
+            {
+                name: [source_of(each, names, self._before.get(name)) for each in emitted]
+                for name, emitted in step.emit.instructions.items()
+            },
+            f"{trace_id:032x}",
+            f"{span_id:016x}",
+            folder.name,
+            self.recorder.context.program,
+            {name: dynamic_sizes(each, names) for name, each in step.emit.programs.items()},
+            _demands(step),
+            step.weights,
+            step.anatomy.parts if step.anatomy else (),
+        )
+        path = source_map.path(folder)
+        if path.exists() and _model_lines(sourcemap.load(path)) != _model_lines(source_map):
+            reason = "two models compiled to the same program; timings get the later one's lines"
+            self.recorder.warn(RunWarning(code=WarningCode.SOURCE_MAP, reason=reason))
+        self.recorder.save(path, lambda: source_map.save(folder))

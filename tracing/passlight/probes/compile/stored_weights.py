@@ -1,0 +1,84 @@
+"""Notes which of the model's weights each stored tensor is, as a backend or emit stores it.
+
+The `.pte` knows a delegate's weight only by the hash of its bytes, and a kernel's only by a number.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from passlight.backends.registry import BACKENDS
+from passlight.events import Place
+from passlight.graphs.places import node_place
+from passlight.graphs.weight_names import describe_weight, weight_paths
+from passlight.probes.compile.compile_steps import EmitStep, PreprocessStep
+from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.tracing import Tracing
+from passlight.store.parts import WeightName, state_key
+
+
+def _name(node: Any, paths: dict[str, str], place_of: Callable[[Any], Place]) -> WeightName:
+    name, is_derived, place = describe_weight(node, paths, place_of)
+    return WeightName(
+        name=name, name_from="module" if is_derived else None, place=replace(place, node=None)
+    )
+
+
+def _watch_writer(tracing: Tracing, call: Call) -> Watch:
+    if (step := tracing.enclosing(PreprocessStep)) is not None:
+        step.stored_node = call.argument(1)
+        yield
+        step.stored_node = None
+
+
+def _watch_named_data(tracing: Tracing, call: Call) -> Watch:
+    step = tracing.enclosing(PreprocessStep)
+    if step is not None and step.stored_node is not None:
+        found = _name(step.stored_node, step.weight_paths, step.place_of)
+        step.delegate.weights.setdefault(call.argument(1, "key"), found)
+        yield
+
+
+def _watch_placeholder(tracing: Tracing, call: Call) -> Watch:
+    if (step := tracing.enclosing(EmitStep)) is None:
+        return
+    yield
+    emitter = call.args[0]
+    if call.error is not None or not hasattr(call.result, "id"):
+        return
+    if id(emitter) not in step.weight_paths:
+        step.weight_paths[id(emitter)] = emitter, weight_paths(emitter.exported_program)
+    paths, tensor = (
+        step.weight_paths[id(emitter)][1],
+        emitter.emitter_state.values[call.result.id].val,
+    )
+    if emitter.node.name not in paths or not hasattr(tensor, "data_buffer_idx"):
+        return
+    if (planned := tensor.allocation_info) is not None:
+        key = state_key(emitter.name, (planned.memory_id, planned.memory_offset))
+    else:
+        key = f"constant {tensor.data_buffer_idx}"
+    step.weights.setdefault(key, _name(emitter.node, paths, node_place))
+
+
+def _backends_patches() -> Iterator[Patch]:
+    for backend in BACKENDS:
+        if (at := backend.weight_writer) is not None:
+            yield Patch(f"{backend.name}.weights", at.module, at.name, _watch_writer)
+
+
+PATCHES = (
+    Patch(
+        "weights",
+        "executorch.exir._serialize._named_data_store",
+        "NamedDataStore.add_named_data",
+        _watch_named_data,
+    ),
+    Patch(
+        "weights",
+        "executorch.exir.emit._emitter",
+        "_TopLevelEmitter.placeholder",
+        _watch_placeholder,
+    ),
+    *_backends_patches(),
+)

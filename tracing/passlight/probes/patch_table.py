@@ -1,0 +1,41 @@
+"""The one patch table."""
+
+from passlight.probes.compile import (
+    checks,
+    delegates,
+    emit,
+    partitioning,
+    passes,
+    quantizers,
+    size_guards,
+    stacks,
+    stages,
+    stored_weights,
+    verifiers,
+)
+from passlight.probes.core.calls import Patch
+from passlight.probes.runtime import endings, executions, faults, generation, loading
+
+_PROBES = (
+    stages,
+    stacks,
+    size_guards,
+    quantizers,
+    passes,
+    verifiers,
+    partitioning,
+    checks,
+    delegates,
+    emit,
+    stored_weights,
+    loading,
+    executions,
+    generation,
+    endings,
+    faults,
+)
+
+
+def patches() -> list[Patch]:
+    """The patches of every probe, those that the backends declare included."""
+    return [patch for module in _PROBES for patch in module.PATCHES]

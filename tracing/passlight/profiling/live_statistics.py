@@ -1,0 +1,221 @@
+"""Keeps the statistics of methods that are running, cheaply enough to leave on.
+
+An ETDump holds a batch of executions, of any of a program's methods and in any order. Its blocks
+do not name their method, so the caller says whose each one is. A batch whose blocks all fit their
+methods' templates is read through them; any other is decoded, and teaches the templates. Either
+way each block counts once. Durations wait in lists, and are folded into the statistics in bulk.
+Nothing here takes a lock: the caller holds one around every call.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from passlight.profiling.event_layout import EXECUTE, LOAD, entries_of
+from passlight.profiling.methods import Layout, MethodProfile, Timing, record_spans
+from passlight.profiling.sampling import MAX_SHAPES, OTHER_SHAPES, Sampler
+from passlight.profiling.templates import Blocks, Template
+from passlight.readers import etdump
+from passlight.readers.etdump import Ints
+from passlight.recorder.core import Recorder
+from passlight.recorder.open_spans import OpenSpan
+
+_FOLD_EXECUTIONS = 256
+_FOLD_EVENTS = 1 << 17
+_MAX_LAYOUTS = 64
+
+
+@dataclass(frozen=True)
+class OpTimes:
+    """When each event of one execution began, on the runtime's clock, and how long it took."""
+
+    layout: Layout
+    starts: Ints
+    durations: Ints
+
+    def record(self, recorder: Recorder, span: OpenSpan, began: int, ended: int) -> None:
+        """Adds the op spans, in the middle of the call that the host timed."""
+        first = self.layout.whole or [s.event for s in self.layout.slots if s.parent is None]
+        if first:
+            origin = int(self.starts[first].min())
+            length = int((self.starts + self.durations)[first].max()) - origin
+            shift = began + max(0, ended - began - length) // 2 - origin
+            starts = [start + shift for start in self.starts.tolist()]
+            record_spans(recorder, span, self.layout.slots, starts, self.durations.tolist())
+
+
+@dataclass
+class _Tally:
+    """The durations of one layout's executions, until they are folded into the statistics."""
+
+    layout: Layout
+    durations: dict[str, list[Ints]] = field(default_factory=lambda: defaultdict(list))
+    """By the shape of the inputs."""
+
+    def add(self, shape: str, starts: Ints, ends: Ints) -> OpTimes:
+        """Takes a line for each execution, and gives back the last."""
+        durations = self.layout.nanoseconds(ends - starts)
+        self.durations[shape].append(durations)
+        return OpTimes(self.layout, starts[-1], durations[-1])
+
+
+@dataclass(frozen=True)
+class _Match:
+    """Blocks that fit one template, and their times."""
+
+    tally: _Tally
+    last_block: int
+    starts: Ints
+    ends: Ints
+
+
+class Calls:
+    """The executions of one method whose inputs have one shape."""
+
+    def __init__(self, method: "LiveProfile", shape: str) -> None:
+        self.method = method
+        self.shape = shape
+        self.durations: list[int] = []
+        """Those that are not yet in the statistics."""
+
+
+class LiveProfile:
+    """One method's statistics and sampler, while the method runs."""
+
+    def __init__(self, profile: MethodProfile, span_limit: float | None) -> None:
+        self.profile = profile
+        self.sampler = Sampler(span_limit)
+        self.events_per_execution = 0
+        """As of its newest layout. It is 0 until a block has been read."""
+        self._tallies: dict[tuple[tuple[str, ...], bytes], _Tally] = {}
+        self._templates: dict[int, list[tuple[Template, _Tally]]] = {}
+        """By the size of their blocks."""
+        self._calls: dict[str, Calls] = {}
+        self._unfolded = 0
+
+    def calls_of(self, shape: str) -> Calls:
+        """Where executions with inputs of this shape are counted."""
+        if shape not in self._calls and len(self._calls) >= MAX_SHAPES:
+            shape = OTHER_SHAPES
+        return self._calls.setdefault(shape, Calls(self, shape))
+
+    def add_duration(self, calls: Calls, duration: int) -> None:
+        """Counts one execution in the method's own timing."""
+        calls.durations.append(duration)
+        count = self._unfolded = self._unfolded + 1
+        if count >= _FOLD_EXECUTIONS or count * self.events_per_execution >= _FOLD_EVENTS:
+            self._fold()
+
+    def add_block(
+        self, shape: str, events: etdump.Events, block: int, blocks: Blocks | None = None
+    ) -> OpTimes:
+        """Counts the ops of a decoded block. Given the ETDump's `blocks`, learns its template."""
+        part = slice(events.bounds[block], events.bounds[block + 1])
+        names = tuple(map(events.names.__getitem__, events.name[part].tolist()))
+        key = names, events.instruction[part].tobytes()
+        if key not in self._tallies:
+            if len(self._tallies) >= _MAX_LAYOUTS:
+                # Loops of varying length make new layouts without end.
+                self._fold()
+                self._tallies, self._templates = {}, {}
+            self._tallies[key] = _Tally(self.profile.layout(entries_of(events, block)))
+            self.events_per_execution = len(names)
+        tally = self._tallies[key]
+        if blocks is not None and (template := Template.of(blocks, events, block)):
+            known = self._templates.setdefault(blocks.sizes[block], [])
+            if not any(owner is tally and each.absorb(template) for each, owner in known):
+                known.append((template, tally))
+        return tally.add(shape, events.start[None, part], events.end[None, part])
+
+    def _match(self, blocks: Blocks, numbers: list[int]) -> list[_Match] | None:
+        """Reads these blocks, which are of one size. None if any of them fits no template."""
+        words = blocks.words(numbers)
+        matches: list[_Match] = []
+        for template, tally in self._templates.get(blocks.sizes[numbers[0]], ()):
+            fits = template.fits(words)
+            if fits.all():
+                return [*matches, _Match(tally, numbers[-1], *template.times_in(words))]
+            if fits.any():
+                last = numbers[np.flatnonzero(fits)[-1]]
+                matches.append(_Match(tally, last, *template.times_in(words[fits])))
+                words, numbers = words[~fits], np.compress(~fits, numbers).tolist()
+        return None
+
+    def _fold(self) -> None:
+        self._unfolded = 0
+        for calls in list(self._calls.values()):
+            if durations := calls.durations:
+                calls.durations = []
+                self.profile.add_whole(durations)
+                self.profile.add_shape(calls.shape, durations)
+        for tally in self._tallies.values():
+            while tally.durations:
+                shape, parts = tally.durations.popitem()
+                joined = np.concatenate(parts)
+                self.profile.add(tally.layout, joined)
+                self.profile.add_shape_ops(shape, tally.layout, joined.sum(axis=0))
+
+    def changed(self) -> Iterator[Timing]:
+        """The timing events that are due."""
+        self._fold()
+        return self.profile.changed()
+
+
+def execution_blocks(events: etdump.Events) -> list[int]:
+    """The numbers of the blocks that are not about loading."""
+
+    def blocks_with(name: str) -> set[int]:
+        number = events.names.index(name) if name in events.names else -1
+        found = np.flatnonzero(events.name == number)
+        return set((np.searchsorted(events.bounds, found, "right") - 1).tolist())
+
+    loads = blocks_with(LOAD) - blocks_with(EXECUTE)
+    return [block for block in range(len(events.bounds) - 1) if block not in loads]
+
+
+def _count_by_templates(blocks: Blocks, executions: Sequence[Calls]) -> OpTimes | None:
+    """Counts every block and gives back the last, or else counts none."""
+    groups = defaultdict(list)
+    for block, key in enumerate(zip(executions, blocks.sizes, strict=True)):
+        groups[key].append(block)
+    matches = []
+    for (calls, _), numbers in groups.items():
+        found = calls.method._match(blocks, numbers)
+        if found is None:
+            return None
+        matches += [(calls.shape, match) for match in found]
+    last = None
+    for shape, match in sorted(matches, key=lambda each: each[1].last_block):
+        last = match.tally.add(shape, match.starts, match.ends)
+    return last
+
+
+def count_batch(data: bytes, executions: Sequence[Calls], at_end: bool) -> OpTimes | None:
+    """Counts the ops of a batch of executions, and gives back the last execution's.
+
+    `executions` has the method and shape of each, in running order. Their blocks are the first in
+    the ETDump `data`, or with `at_end` the last. Any other block, such as a failed call's, is
+    ignored.
+    """
+    blocks = Blocks.of(data)
+    if blocks and len(blocks.sizes) == len(executions):
+        last = _count_by_templates(blocks, executions)
+        if last is not None:
+            return last
+    events, last = etdump.decode(data), None
+    numbers = execution_blocks(events)
+    if at_end:
+        numbers = numbers[-len(executions) :]
+    for calls, block in zip(executions, numbers, strict=False):
+        last = calls.method.add_block(calls.shape, events, block, blocks)
+    return last
+
+
+def write_timings(recorder: Recorder, profiles: Sequence[LiveProfile]) -> None:
+    """Writes the statistics that have changed."""
+    due = [event for profile in profiles for event in profile.changed()]
+    with recorder.at_root():
+        for timing in due:
+            recorder.emit(timing)

@@ -1,0 +1,56 @@
+"""Each step that changed a graph, with the beginning of its diff."""
+
+import shlex
+from dataclasses import dataclass
+
+from passlight.errors import InputError
+from passlight.events import GraphDumped, Span
+from passlight.reports import graphs
+from passlight.reports.html import usable_dumps
+from passlight.reports.html.usable_dumps import Excerpt
+from passlight.reports.passes import pass_row
+from passlight.reports.tables import Row
+from passlight.store.runs import Run
+
+MAX_CHANGES = 1000
+_DIFF_LINES = 120
+_DIFF_BUDGET = 2_000_000
+"""The characters that all diffs together may take."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """One run of a pass, or a stage that rewrites the graph itself."""
+
+    id: str
+    span: Span
+    row: Row
+    diff: Excerpt
+
+
+def _diff(run: Run, dump: GraphDumped | None, has_room: bool) -> Excerpt:
+    if dump is None:
+        return Excerpt(note=str(usable_dumps.why_absent(run, "diffs")))
+    command = f"passlight passes --diff {shlex.quote(dump.path)}"
+    if not has_room:
+        return Excerpt(note=f"The page has no room for more diffs. For this one: {command}")
+    try:
+        return Excerpt.of(graphs.diff_lines(run, dump)[2:], _DIFF_LINES, command)
+    except InputError as error:
+        return Excerpt(note=usable_dumps.unreadable(error))
+
+
+def changes_of(run: Run) -> list[Change]:
+    """The first `MAX_CHANGES`, in running order."""
+    by_span = {dump.span_id: dump for dump in usable_dumps.at_hand(run) if dump.before}
+    spans = [
+        span
+        for span in run.spans
+        if span.changed and not span.internal and (span.kind == "pass" or span.span_id in by_span)
+    ]
+    changes, budget = [], _DIFF_BUDGET
+    for number, span in enumerate(spans[:MAX_CHANGES]):
+        diff = _diff(run, by_span.get(span.span_id), budget > 0)
+        budget -= sum(len(each) + 40 for each in diff.lines)
+        changes.append(Change(f"change-{number}", span, pass_row(run, [span]), diff))
+    return changes
