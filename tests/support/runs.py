@@ -15,6 +15,7 @@ import pytest
 
 import passlight
 from passlight.events import codec
+from tests.support import forks
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests" / "data"
@@ -95,8 +96,11 @@ def script(source, verbose="1", **variables):
     return command(sys.executable, write_script(source), PASSLIGHT_VERBOSE=verbose, **variables)
 
 
-def cli(*words, status=0, **variables):
-    done = command(BIN / "passlight", *words, **variables)
+def cli(*words, status=0, timeout=300, **variables):
+    """Runs the `passlight` command in a fork that has done its imports, and checks its status."""
+    arguments = [str(word) for word in (BIN / "passlight", *words)]
+    environment = environment_with(variables)
+    done = forks.run_in_fork("tests.support.warm_cli", arguments, environment, timeout)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, get_args
 from passlight.events.common import NOWHERE, Event, Hint, Place, Reason, Tensors
 
 Source = Literal["input", "state", "quantization", "pass", "delegate", "kernel"]
+Subject = Literal["stage", "program", "call", "float"]
 SourceField = Annotated[Source, "One of " + ", ".join(get_args(Source))]
 Sqnr = Annotated[float | None, "Signal to noise in dB, within ±200, of the output that is worst"]
 MaxError = Annotated[float | None, "The largest difference between finite values"]
@@ -21,6 +22,11 @@ class NumericsCompared(Event):
 
     source: SourceField
     name: Annotated[str, "The stage, the `.pte`, or the script's call that was compared"]
+    subject: Annotated[
+        Subject | None,
+        "What was compared: a `stage`'s graph, the `program` on export's examples, a `call` of the "
+        "script's, or the quantized model with the `float` one",
+    ] = None
     verdict: Annotated[Literal["same", "differs", "skipped"], "`same`, `differs` or `skipped`"]
     inputs: Annotated[str | None, "Which inputs were used, or their shapes"] = None
     sqnr_db: Sqnr = None
