@@ -32,8 +32,8 @@ import pathlib, sys, time
 from passlight.backends.registry import DEVICES
 from passlight.profiling.etdumps import KnownProgram
 from passlight.profiling.files import open_capture
-from passlight.reports.profile import profile_table
-from passlight.reports.runtime import RunTime
+from passlight.reports.profile_tables import profile_table
+from passlight.views.run_time import RunTime
 began = time.process_time()
 capture = open_capture(pathlib.Path(sys.argv[1]), KnownProgram(DEVICES))
 profile_table(RunTime.from_timings(capture.timings()))

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from passlight.observers.program.memory_plans import MemoryPlans
-from passlight.reports.summary import time_by_stage
 from passlight.store.runs import Run
+from passlight.views.stage_times import time_by_stage
 from tests.support import models
 from tests.support.runs import only_run, tracing, write_script
 from tests.support.warm import run_script

@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 from passlight.backends.registry import BLOB_READERS
 from passlight.errors import InputError
 from passlight.readers.anatomy import dissect
-from passlight.reports.inspection import Inspection
+from passlight.reports.inspection_screen import inspection_lines
+from passlight.views.inspection import Inspection
 from tests.readers import programs
 from tests.support import models
 from tests.support.runs import DATA, cli, line_of, only_run, refusal, rows, tracing
@@ -204,7 +205,7 @@ def test_a_damaged_file_is_accounted_for_or_gets_one_message(compiled, name, dat
     with contextlib.suppress(InputError):
         found = dissect(bytes(damaged), "it", BLOB_READERS, lambda _: {}, find_duplicates=True)
         assert sum(part.bytes for part in found.parts) == len(damaged)
-        assert Inspection("it", found, None, {}).lines(everything=False)
+        assert inspection_lines(Inspection("it", found, None, {}), everything=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6

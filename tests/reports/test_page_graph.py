@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from passlight.events import Place
 from passlight.reports.html.graph.box_layout import HEIGHT, WIDTH, lay_out
 from passlight.reports.html.graph.groups import Group, grouped
-from passlight.reports.html.graph.nodes import Node
+from passlight.reports.html.graph.nodes import DrawnNode
 
 BOXES = 12
 PAIRS = st.sets(st.tuples(*[st.integers(0, BOXES - 1)] * 2).filter(lambda pair: len(set(pair)) > 1))
@@ -16,7 +16,7 @@ MODULES = st.lists(st.sampled_from(["a", "0", "1", "01", "²", ""]), max_size=3)
 
 
 def chain(places):
-    return [Node(n, [n - 1] if n else [], place, "") for n, place in enumerate(places)]
+    return [DrawnNode(n, [n - 1] if n else [], place, "") for n, place in enumerate(places)]
 
 
 @given(PAIRS)
@@ -39,7 +39,7 @@ def test_without_a_cycle_every_arrow_points_down(pairs):
 def test_every_node_is_in_exactly_one_drawing(modules):
     nodes = chain(Place(op="op", module=each or None) for each in modules)
     members = (each for path in grouped("forward", nodes).walk() for each in path[-1].members)
-    drawn = [each.number for each in members if isinstance(each, Node)]
+    drawn = [each.number for each in members if isinstance(each, DrawnNode)]
     assert sorted(drawn) == list(range(len(nodes)))
 
 

@@ -22,9 +22,11 @@ from passlight.events import (
     UserEvent,
 )
 from passlight.events.fields import ENVELOPE
-from passlight.reports import blocks, page, repeats, summary, why
+from passlight.reports import problem_blocks, screen, summary
 from passlight.store.records import to_record
 from passlight.store.runs import Run
+from passlight.views import repeats
+from passlight.views.run_findings import NOT_NEEDED, is_standalone
 from passlight_exporters.console import print_line
 from passlight_exporters.lines import Line
 
@@ -57,12 +59,12 @@ class Console:
             if event.name in summary.MAIN_STAGES and self._has_room("progress"):
                 text.say(f"{event.name} …")
         elif isinstance(event, Failure) and self._has_room("failure"):
-            page.show(blocks.failure_block(event, _LEAD), to_stderr=True)
+            screen.show(problem_blocks.failure_block(event, _LEAD), to_stderr=True)
         elif isinstance(event, Mismatch) and self._has_room("mismatch"):
-            page.show(blocks.mismatch_block(event, _LEAD), to_stderr=True)
+            screen.show(problem_blocks.mismatch_block(event, _LEAD), to_stderr=True)
         elif isinstance(event, RunWarning | ProbeUnavailable):
             if self._is_new("warning", repeats.sameness(event)):
-                page.show(blocks.warning_block(event, _LEAD), to_stderr=True)
+                screen.show(problem_blocks.warning_block(event, _LEAD), to_stderr=True)
         elif isinstance(event, CheckFailure):
             self._check_failed(event)
         elif isinstance(event, UserEvent) and self._has_room("event"):
@@ -95,7 +97,7 @@ class Console:
         return True
 
     def _check_failed(self, check: CheckFailure) -> None:
-        if not self._filtered and not why.is_standalone(check):
+        if not self._filtered and not is_standalone(check):
             return
         what = check.component, check.check, check.reason, check.place, repr(check.values)
         if self._is_new("check", what):
@@ -127,7 +129,7 @@ def _print(title: str, values: Mapping[str, object]) -> None:
 def print_summary(folder: Path, kept: bool, lost: int) -> None:
     """Reads the run back and prints its summary on stderr, or nothing if it has no records."""
     try:
-        run = Run(folder, skip_kinds=summary.NOT_NEEDED)
+        run = Run(folder, skip_kinds=NOT_NEEDED)
     except InputError:
         return
-    page.show(summary.summary(run, kept, lost), to_stderr=True)
+    screen.show(summary.summary(run, kept, lost), to_stderr=True)

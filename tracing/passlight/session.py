@@ -149,7 +149,7 @@ class Session:
             process_start=round(following.process_start(owner) or 0) or None,
         )
         pipeline = Pipeline(resource, [recorder.prepare])
-        recorder.host = self._host = HostForwarder(self.provider, recorder.root, _exit_first)
+        recorder.host = self._host = HostForwarder(self.provider, recorder, _exit_first)
         self._host.attach(pipeline)
         if self.explicit and not recorder.identity.joined and (host := self._host.current()):
             recorder.nest_under(host)

@@ -6,17 +6,16 @@ from pathlib import Path
 import click
 
 from passlight import text
+from passlight.cli.opening import names_a_file, open_run
 from passlight.cli.options import (
     ABOUT_RUN,
     all_option,
     format_option,
     method_option,
-    names_a_file,
-    open_run,
     run_argument,
 )
 from passlight.errors import InputError
-from passlight.reports import page, tables
+from passlight.reports import screen, tables
 from passlight.reports.tables import Format
 from passlight.store import run_folder
 from passlight.store.runs import Run
@@ -32,11 +31,12 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 @all_option
 def why(run: Path | None, method: str | None, form: Format, everything: bool) -> None:
     """Why it failed, and why ops fell back. They are ranked by run time where that is known."""
-    from passlight.reports.why import Findings, why_page, why_table
+    from passlight.reports.why import why_page, why_table
+    from passlight.views.run_findings import Findings
 
     found = Findings.about(open_run(run), method)
     if form is Format.TABLE:
-        page.show(why_page(found, everything))
+        screen.show(why_page(found, everything))
     else:
         tables.write(why_table(found), form)
 
@@ -54,8 +54,8 @@ def ops(
 ) -> None:
     """Op counts at each stage of a run, or in a .pte."""
     from passlight.readers import pte
-    from passlight.reports.inspection import operators
-    from passlight.reports.ops import ops_table, program_table
+    from passlight.reports.op_tables import ops_table, program_table
+    from passlight.views.inspection import operators
 
     if run is None or not names_a_file(run):
         if selective_build:
@@ -79,12 +79,14 @@ def passes(
     run: Path | None, op: str | None, diff: str | None, each: bool, form: Format, everything: bool
 ) -> None:
     """Pass times and changes, the slowest first."""
-    from passlight.reports.graphs import pass_diff
-    from passlight.reports.passes import op_history, passes_table
+    from passlight.reports.pass_tables import op_history, passes_table
+    from passlight.views.saved_graphs import pass_diff
 
     if diff is not None:
         lines = pass_diff(open_run(run), diff)
-        page.show(page.line((line, _DIFF_STYLES.get(line[:1], "")), width=None) for line in lines)
+        screen.show(
+            screen.line((line, _DIFF_STYLES.get(line[:1], "")), width=None) for line in lines
+        )
     elif op is not None:
         tables.write(op_history(open_run(run), op), form, everything=True)
     else:
@@ -98,9 +100,10 @@ def _is_program(path: Path) -> bool:
 
 
 def _print_method(run: Run, method: str | None, form: str) -> None:
-    from passlight.reports import graphs
+    from passlight.reports import graph_text
+    from passlight.views import saved_graphs
 
-    paths = {dump.method or "": dump.path for dump in graphs.dumps(run)}
+    paths = {dump.method or "": dump.path for dump in saved_graphs.dumps(run)}
     method = method or ("forward" if "forward" in paths else next(iter(paths), ""))
     if method not in paths:
         raise InputError(
@@ -108,7 +111,7 @@ def _print_method(run: Run, method: str | None, form: str) -> None:
         )
     if form not in ("text", "json", "dot"):
         raise InputError(f"--format {form} does not suit a graph; choose from text, json, dot")
-    sys.stdout.write(graphs.show(run, paths[method], form))
+    sys.stdout.write(graph_text.show(run, paths[method], form))
 
 
 @click.command(epilog=f"{ABOUT_RUN} NAME is a step, or part of a dump's path.")
@@ -119,7 +122,7 @@ def _print_method(run: Run, method: str | None, form: str) -> None:
 )
 def graph(run: Path | None, name: str | None, form: str | None) -> None:
     """Lists a run's graph dumps, or prints one. For a .pte, prints a method's instructions."""
-    from passlight.reports import graphs
+    from passlight.reports import graph_text
 
     if run is not None and _is_program(run):
         return _print_method(open_run(run), name, (form or "text").lower())
@@ -132,9 +135,9 @@ def graph(run: Path | None, name: str | None, form: str | None) -> None:
         what = "a dump" if name else "the list of dumps"
         raise InputError(f"--format {form} does not suit {what}; choose from {', '.join(allowed)}")
     if name:
-        sys.stdout.write(graphs.show(open_run(run), name, form))
+        sys.stdout.write(graph_text.show(open_run(run), name, form))
     else:
-        tables.write(graphs.dumps_table(open_run(run)), Format(form), everything=True)
+        tables.write(graph_text.dumps_table(open_run(run)), Format(form), everything=True)
 
 
 @click.command(epilog=ABOUT_RUN)
@@ -143,7 +146,7 @@ def graph(run: Path | None, name: str | None, form: str | None) -> None:
 @all_option
 def memory(run: Path | None, form: Format, everything: bool) -> None:
     """The memory plan: arenas, the peak, and the tensors live at it."""
-    from passlight.reports.memory import memory_table
+    from passlight.reports.memory_tables import memory_table
 
     tables.write(memory_table(open_run(run)), form, everything)
 
@@ -154,13 +157,17 @@ def memory(run: Path | None, form: Format, everything: bool) -> None:
 @all_option
 def numerics(run: Path | None, form: Format, everything: bool) -> None:
     """Where the numbers go wrong. Shows each boundary's error, and the quantization sites."""
-    from passlight.reports import numerics as views
+    from passlight.reports import numerics_tables
+    from passlight.views.closeness import Accuracy
 
-    accuracy = views.Accuracy.of(open_run(run))
+    accuracy = Accuracy.of(open_run(run))
     if form is not Format.TABLE:
-        return tables.write(views.numerics_table(accuracy), form)
-    page.show(views.numerics_lines(accuracy))
-    for table in (views.boundaries_table(accuracy), views.sites_table(accuracy)):
+        return tables.write(numerics_tables.numerics_table(accuracy), form)
+    screen.show(numerics_tables.numerics_lines(accuracy))
+    for table in (
+        numerics_tables.boundaries_table(accuracy),
+        numerics_tables.sites_table(accuracy),
+    ):
         if table.rows:
             print()
             tables.write(table, form, everything)

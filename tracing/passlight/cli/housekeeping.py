@@ -45,11 +45,13 @@ def runs(
     everything: bool,
 ) -> None:
     """Lists runs, or removes old ones. Shows each one's state, age, size and headline."""
-    from passlight.reports.run_list import list_runs, runs_table
+    from passlight.reports.run_table import runs_table
+    from passlight.reports.summary import headline
+    from passlight.views.run_list import list_runs
 
     if not prune and (keep or older_than or force):
         raise InputError("--keep, --older-than and --force go with --prune")
-    found = list_runs(folder or Path(text.path(load_settings().dir)))
+    found = list_runs(folder or Path(text.path(load_settings().dir)), headline)
     if not prune:
         return tables.write(runs_table(found), form, everything)
     removed = []

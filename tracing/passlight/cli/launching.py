@@ -45,5 +45,5 @@ def doctor(form: Format) -> None:
     from passlight.doctor import examine
 
     rows = examine(load_settings())
-    tables.write(tables.Table(["check", "status", "detail"], rows), form, everything=True)
+    tables.write(tables.ReportTable(["check", "status", "detail"], rows), form, everything=True)
     sys.exit(1 if any(row["status"] == "failed" for row in rows) else 0)

@@ -8,11 +8,9 @@ from pathlib import Path
 
 import click
 
-from passlight import settings, text
+from passlight import settings
 from passlight.errors import InputError
 from passlight.reports.tables import Format
-from passlight.store import finding
-from passlight.store.runs import OP_KINDS, Run
 
 PATH = click.Path(path_type=Path, readable=False)
 """A path that is not checked here, so that each reader can say what is wrong with it."""
@@ -42,33 +40,6 @@ def load_settings(verbose: str | None = None) -> settings.Settings:
     if found.problems:
         raise InputError("; ".join(found.problems))
     return found
-
-
-def names_a_file(path: Path) -> bool:
-    """Whether the path is meant as a program's file, and not as a run."""
-    if path.suffix in (".pte", ".bpte", ".ptd"):
-        return True
-    return path.is_file() and path.suffix != ".jsonl"
-
-
-def find_run(path: Path | None) -> Path:
-    """The folder of the run that `path` stands for, or of the newest in PASSLIGHT_DIR."""
-    return finding.find(path or Path(text.path(load_settings().dir)))
-
-
-def open_run(
-    path: Path | None, skip_kinds: tuple[str, ...] = OP_KINDS, keep_lines: bool = False
-) -> Run:
-    """Reads that run, or makes one of a `.pte`. It says if some lines could not be read."""
-    if path is not None and names_a_file(path):
-        from passlight.cli.program_commands import run_of_program
-
-        path = run_of_program(path)
-    run = Run(find_run(path), skip_kinds, keep_lines)
-    if run.skipped_lines:
-        lines = text.plural(run.skipped_lines, "line")
-        text.say(f"skipped {lines} of {run.folder} that held no whole record")
-    return run
 
 
 @contextlib.contextmanager

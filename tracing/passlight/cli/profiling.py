@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from passlight import text
+from passlight.cli.opening import open_run
 from passlight.cli.options import (
     ABOUT_RUN,
     PATH,
@@ -16,19 +17,18 @@ from passlight.cli.options import (
     load_settings,
     map_option,
     method_option,
-    open_run,
     progress_bar,
     run_argument,
 )
 from passlight.errors import InputError
 from passlight.events import OpTiming
-from passlight.reports import page, tables
+from passlight.reports import screen, tables
 from passlight.reports.tables import Format
 from passlight.store.runs import Run
 
 if TYPE_CHECKING:
     from passlight.profiling.files import Capture
-    from passlight.reports.runtime import RunTime
+    from passlight.views.run_time import RunTime
 
 _pte_option = click.option(
     "--pte", "program", type=PATH, help="The program, for op names and its source map."
@@ -66,9 +66,9 @@ def _saved_time(
 ) -> "RunTime":
     """A run's times, narrowed to a program and a method, with the places of a named map."""
     from passlight.readers import pte
-    from passlight.reports.mapped_timings import with_map
-    from passlight.reports.runtime import RunTime, timings_of
     from passlight.store import sourcemap
+    from passlight.views.mapped_timings import with_map
+    from passlight.views.run_time import RunTime, timings_of
 
     timings, ops = timings_of(run), run.events(OpTiming)
     if program is not None:
@@ -129,8 +129,8 @@ def profile(
     everything: bool,
 ) -> None:
     """Where the run time goes: calls, total, share and percentiles."""
-    from passlight.reports.profile import profile_answer
-    from passlight.reports.runtime import RunTime
+    from passlight.reports.profile_tables import profile_answer
+    from passlight.views.run_time import RunTime
 
     run = None
     if execute:
@@ -184,14 +184,14 @@ def annotate(
     run: Path | None, method: str | None, shape: str | None, form: Format, everything: bool
 ) -> None:
     """The model's source, with time, fallbacks, bytes and errors."""
-    from passlight.reports.annotations import Annotations
     from passlight.reports.listings import annotated_page, annotated_table
-    from passlight.reports.why import Findings
+    from passlight.views.annotations import Annotations
+    from passlight.views.run_findings import Findings
 
     found = Findings.about(open_run(run), method)
     if shape is not None:
         found = dataclasses.replace(found, time=found.time.only_shape(shape))
     if form is Format.TABLE:
-        page.show(annotated_page(Annotations.of(found), everything))
+        screen.show(annotated_page(Annotations.of(found), everything))
     else:
         tables.write(annotated_table(Annotations.of(found)), form)

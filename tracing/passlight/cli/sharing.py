@@ -7,14 +7,13 @@ from pathlib import Path
 import click
 
 from passlight import settings, text
+from passlight.cli.opening import find_run, open_run
 from passlight.cli.options import (
     ABOUT_RUN,
     PATH,
     all_option,
-    find_run,
     format_option,
     load_settings,
-    open_run,
     progress_bar,
     run_argument,
 )
@@ -84,12 +83,13 @@ def send(run: Path | None) -> None:
 @all_option
 def diff(old: Path, new: Path, fail_on: tuple[str, ...], form: Format, everything: bool) -> None:
     """What changed between two runs; a gate for CI."""
-    from passlight.reports.diff import Diff
-    from passlight.reports.gates import parse_gates
+    from passlight.reports.diff_tables import diff_table
+    from passlight.views.gates import parse_gates
+    from passlight.views.run_diff import Diff
 
     gates = parse_gates(",".join(fail_on))
     found = Diff(open_run(old), open_run(new), gates)
-    tables.write(found.table(), form, everything)
+    tables.write(diff_table(found), form, everything)
     # On a terminal, the table's first lines have just said this.
     if form is not Format.TABLE or not sys.stdout.isatty():
         for gap in found.gaps:

@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from passlight import text
 from passlight.compat import otel
 from passlight.events import SpanDetails
-from passlight.recorder.open_spans import OpenSpan
+from passlight.recorder.core import Recorder
 from passlight.recorder.pipeline import (
     Ids,
     Pipeline,
@@ -42,9 +42,10 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
     """Our spans are made by our own provider, so that the run folder gets them all. Those that
     the host's sampler wants then go through its processors too, with the same ids."""
 
-    def __init__(self, given: Any, root: OpenSpan, on_found: Callable[[], None]) -> None:
+    def __init__(self, given: Any, recorder: Recorder, on_found: Callable[[], None]) -> None:
         self.given = given
-        self._root = root
+        self._recorder = recorder
+        self._root = recorder.root
         self._on_found = on_found
         self._provider: Any = None
         self._mirror: SpanEventMirror | None = None
@@ -86,7 +87,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
 
     def is_recording(self) -> bool:
         """Whether the host has a current span that is recording."""
-        with self._root.recorder.guard("host"):
+        with self._recorder.guard("host"):
             return trace.get_current_span().is_recording() and self.current() is not None
         return False
 
@@ -96,7 +97,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
             return self._sampled[parent]
         context: Context | None = None
         if parent != trace.get_current_span().get_span_context().span_id:
-            recorder = self._root.recorder
+            recorder = self._recorder
             context = context_under(recorder.root_parent, recorder.identity.sampled)
         result = provider.sampler.should_sample(context, span.context.trace_id, span.name)
         return bool(result.decision.is_sampled())
@@ -105,7 +106,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         hosts = trace.get_current_span().get_span_context()
         if hosts.trace_id == trace_id:
             return hosts.trace_state
-        return parse_trace_state(self._root.recorder.identity.trace_state)
+        return parse_trace_state(self._recorder.identity.trace_state)
 
     def on_start(self, span: Any, parent_context: Context | None = None) -> None:
         provider = self._find()
@@ -117,7 +118,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         if sampled:
             self._states[span.context.span_id] = self._trace_state(span.context.trace_id)
             self._root_wanted |= bool(span.parent and span.parent.span_id == self._root.ids[1])
-            with self._root.recorder.guard("host"):
+            with self._recorder.guard("host"):
                 otel.span_processor(provider).on_start(span, parent_context)
 
     def on_emit(self, log_record: Any) -> None:
@@ -127,7 +128,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
 
     def on_end(self, span: ReadableSpan) -> None:
         if self._sampled.pop(span.context.span_id, False) and self._mirror is not None:
-            with self._root.recorder.guard("host"):
+            with self._recorder.guard("host"):
                 self._mirror.on_end(span)
 
     def finish(self) -> None:

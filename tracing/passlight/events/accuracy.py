@@ -7,7 +7,7 @@ from typing import Annotated, Literal, get_args
 from passlight.events.common import NOWHERE, Event, Hint, Place, Reason, Tensors
 
 Source = Literal["input", "state", "quantization", "pass", "delegate", "kernel"]
-Subject = Literal["stage", "program", "call", "float"]
+Subject = Literal["stage", "program", "call", "float", "weights"]
 SourceField = Annotated[Source, "One of " + ", ".join(get_args(Source))]
 Sqnr = Annotated[float | None, "Signal to noise in dB, within ±200, of the output that is worst"]
 MaxError = Annotated[float | None, "The largest difference between finite values"]
@@ -25,7 +25,7 @@ class NumericsCompared(Event):
     subject: Annotated[
         Subject | None,
         "What was compared: a `stage`'s graph, the `program` on export's examples, a `call` of the "
-        "script's, or the quantized model with the `float` one",
+        "script's, the quantized model with the `float` one, or quantized `weights` alone",
     ] = None
     verdict: Annotated[Literal["same", "differs", "skipped"], "`same`, `differs` or `skipped`"]
     inputs: Annotated[str | None, "Which inputs were used, or their shapes"] = None

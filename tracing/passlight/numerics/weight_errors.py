@@ -43,5 +43,5 @@ def check_weights(pairs: Mapping[str, tuple[Any, Any]]) -> Iterator[Finding]:
                 place=place,
             )
     if gaps:
-        compared = work.compared(worst(gaps), is_ruined, "no input")
+        compared = replace(work.compared(worst(gaps), is_ruined, "no input"), subject="weights")
         yield replace(compared, reason=worst(gaps).words("the worst weight", "the float one"))

@@ -1,18 +1,20 @@
 """A span while it is open, and the place in the run that new records belong to."""
 
 import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from passlight import text
 from passlight.events import CompileLink, Context, ExceptionInfo, GraphChange, SpanDetails, TimedOp
 from passlight.events.codec import fields_of
 from passlight.recorder import withheld
+from passlight.recorder.identity import Identity
 
 if TYPE_CHECKING:
-    from passlight.recorder.core import Recorder
-    from passlight.recorder.pipeline import Ids
+    from passlight.recorder.pipeline import Ids, Pipeline
 
 SpanFields = SpanDetails | GraphChange | CompileLink | TimedOp | ExceptionInfo | Context
 """The groups of fields that a span can be given."""
@@ -36,11 +38,28 @@ def _ends_normally(error: BaseException) -> bool:
     return isinstance(error, GeneratorExit)
 
 
+class SpanOwner(Protocol):
+    """What an open span needs from the recorder that began it."""
+
+    identity: Identity
+    abandoned: bool
+
+    @property
+    def pipeline(self) -> "Pipeline":
+        """The pipeline that ends the span."""
+
+    def guard(self, probe: str) -> AbstractContextManager[None]:
+        """Keeps a fault of ours in the block from reaching the user's program."""
+
+    def clean(self, fields: Mapping[str, object]) -> dict[str, Any]:
+        """Returns the fields in a form that is safe to record."""
+
+
 @dataclass
 class OpenSpan:
     """A span that has begun. What is added to it meanwhile is written when it ends."""
 
-    recorder: "Recorder"
+    recorder: SpanOwner
     ids: "Ids"
     host_ids: "Ids | None" = None
     """The host's span that was current when this one began."""

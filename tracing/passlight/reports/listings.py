@@ -11,11 +11,13 @@ from rich.text import Text
 
 from passlight import text
 from passlight.events import Failure, Fallback, Mismatch
-from passlight.reports import blocks, coverage
-from passlight.reports.annotations import AnnotatedFunction, Annotations, LineFacts
-from passlight.reports.numerics import decibels
-from passlight.reports.page import line
-from passlight.reports.tables import Row, Table
+from passlight.reports import problem_blocks
+from passlight.reports.screen import line
+from passlight.reports.tables import ReportTable
+from passlight.views import coverage
+from passlight.views.annotations import AnnotatedFunction, Annotations, LineFacts
+from passlight.views.closeness import decibels
+from passlight.views.rows import Row
 
 TWO_SCREENS = 48
 _NOTABLE_SHARE = 0.01
@@ -238,7 +240,7 @@ def annotated_page(view: Annotations, everything: bool = False) -> list[Text]:
         name, file, share = title(view, function)
         shown.append(line((name, "bold"), (f"  {file}", "cyan"), f"  {share}", width=None))
         if (note := function.source.note) not in noted:
-            shown.append(blocks.detail("note", str(note), "yellow"))
+            shown.append(problem_blocks.detail("note", str(note), "yellow"))
             noted.add(note)
         shown += _function_lines(view, lines, widths, everything)
     return shown + [line((each, "dim"), width=None) for each in _left_out(view, every_line) + last]
@@ -268,12 +270,12 @@ def _row(view: Annotations, function: AnnotatedFunction, facts: LineFacts) -> Ro
     }
 
 
-def annotated_table(view: Annotations) -> Table:
+def annotated_table(view: Annotations) -> ReportTable:
     """A row for every line that the run knows something of."""
     rows = [_row(view, function, facts) for function in view.functions for facts in function.lines]
     shown = ["line", "share", "per_call_ns", "bytes", "runs_in", "reason", "mismatch", "model_code"]
     files = dict.fromkeys(each.source.note for each in view.functions if each.source.note)
-    table = Table(_COLUMNS, rows, shown, view.time.lines(3), [*files, *notes(view)])
+    table = ReportTable(_COLUMNS, rows, shown, view.time.lines(3), [*files, *notes(view)])
     if rows:
         return table
     return dataclasses.replace(table, notes=(), missing=why_empty(view))

@@ -1,22 +1,22 @@
 """The one screen that ends a traced script."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from rich.text import Text
 
 from passlight import text
-from passlight.events import CheckFailure, Mismatch, Span, WarningCode
-from passlight.events.span_fields import STAGE_KINDS
-from passlight.reports import blocks, coverage
-from passlight.reports.fallback_answer import FallbackAnswer
-from passlight.reports.generations import generation_rows
-from passlight.reports.page import line
-from passlight.reports.passes import passes_table
-from passlight.reports.profile import profile_table
-from passlight.reports.runtime import RunTime
-from passlight.reports.why import Findings
-from passlight.store.runs import OP_KINDS, Run
+from passlight.events import Mismatch, Span, WarningCode
+from passlight.reports import problem_blocks
+from passlight.reports.generation_lines import generation_rows
+from passlight.reports.pass_tables import passes_table
+from passlight.reports.profile_tables import profile_table
+from passlight.reports.screen import line
+from passlight.store.runs import Run
+from passlight.views import coverage
+from passlight.views.fallback_answer import FallbackAnswer
+from passlight.views.run_findings import Findings
+from passlight.views.run_time import RunTime
+from passlight.views.stage_times import time_by_stage
 
 _MOST_LINES = 24
 _CUTS = (("passes", 1), ("slowest", 3), ("stages", 2), ("fallbacks", 3), ("numerics", 2))
@@ -34,21 +34,6 @@ MAIN_STAGES = (
     "to_executorch",
 )
 _NO_LINE = {"kernel": "inside a delegate, on no model line", "delegate": "outside its kernels"}
-NOT_NEEDED = (*OP_KINDS, "execute", "user", CheckFailure.NAME)
-"""What grows with a server's load. The summary is made in the server, and must not hold it."""
-
-
-def time_by_stage(run: Run) -> Counter[str]:
-    """Each stage's time outside the stages within it, and without passlight's own."""
-    times = Counter[str]()
-    for span in run.spans:
-        if span.kind in STAGE_KINDS and not span.internal:
-            outer = [s for s in run.ancestry(span)[:-1] if s.kind not in ("run", "user", "pass")]
-            took = span.duration_ns - (span.own_ns or 0)
-            times[span.name] += took
-            if outer:
-                times[outer[-1].name] -= took
-    return +times
 
 
 def _section(label: str, rows: Sequence[str]) -> list[Text]:
@@ -97,7 +82,7 @@ def headline(run: Run) -> str:
     """The one thing to know of a run."""
     found = Findings.of(run, run)
     if found.accuracy.mismatches:
-        return text.shorten(blocks.mismatch_title(found.accuracy.mismatches[0]), 70)
+        return text.shorten(problem_blocks.mismatch_title(found.accuracy.mismatches[0]), 70)
     if found.failures:
         failure = found.failures[-1].first
         return text.shorten(f"failed in {failure.failed_in}: {failure.reason}", 70)
@@ -139,7 +124,8 @@ def _sections(found: Findings) -> dict[str, list[str]]:
         "slowest": _slowest_rows(found.time),
         "lines": found.line_notes,
         "repeated": [
-            text.shorten(blocks.warning_text(each.first), 60) + each.tally for each in repeated[:1]
+            text.shorten(problem_blocks.warning_text(each.first), 60) + each.tally
+            for each in repeated[:1]
         ],
         "numerics": accuracy.status() if tells_of_numerics else [],
     }

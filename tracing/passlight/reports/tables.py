@@ -6,22 +6,18 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import orjson
 from rich.console import RenderableType
 from rich.text import Text
 
 from passlight import text
-from passlight.errors import InputError, nearest
-from passlight.reports import page
-from passlight.reports.coverage import Missing
+from passlight.reports import screen
+from passlight.views.coverage import Missing
+from passlight.views.rows import Row
 from passlight_exporters.terminal import printable
 
 SHOWN_ROWS = 25
-
-Row = dict[str, Any]
-"""A row of a table, by column. A column that it lacks is empty."""
 
 
 class Format(enum.StrEnum):
@@ -35,7 +31,7 @@ class Format(enum.StrEnum):
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """Rows, with the lines that people see above and below them."""
 
     columns: Sequence[str]
@@ -82,16 +78,6 @@ class Table:
         return any(type(row.get(column)) in (int, float) for row in self.rows)
 
 
-def grouping_keys(by: str, groupings: Mapping[str, Sequence[str]]) -> list[str]:
-    """The columns that the words of `--by` stand for. Raises InputError for an unknown word."""
-    words = [word.strip().lower() for word in by.split(",")]
-    for word in words:
-        if word not in groupings:
-            meant = nearest(word, groupings)
-            raise InputError(f"--by: unknown word {word!r}; did you mean {meant!r}?")
-    return list(dict.fromkeys(key for word in words for key in groupings[word]))
-
-
 def heading(column: str) -> str:
     """A column's name as people read it."""
     return column.removesuffix("_ns").replace("_", " ")
@@ -121,7 +107,7 @@ def markdown_text(value: str) -> str:
     return escaped
 
 
-def _markdown(table: Table) -> str:
+def _markdown(table: ReportTable) -> str:
     columns = table.shown_columns or list(table.for_people or table.columns)
     rows = [
         list(map(heading, columns)),
@@ -135,7 +121,7 @@ def _markdown(table: Table) -> str:
     )
 
 
-def _aligned(table: Table, everything: bool) -> list[RenderableType]:
+def _aligned(table: ReportTable, everything: bool) -> list[RenderableType]:
     import rich.table
 
     grid = rich.table.Table(box=None, pad_edge=False, header_style="bold")
@@ -153,18 +139,18 @@ def _aligned(table: Table, everything: bool) -> list[RenderableType]:
     notes = table.footnotes
     if hidden := len(table.rows) - len(rows):
         notes.insert(0, f"{text.plural(hidden, 'more row')}; --all shows them.")
-    shown: list[RenderableType] = [page.line((each, "bold"), width=None) for each in table.lead]
+    shown: list[RenderableType] = [screen.line((each, "bold"), width=None) for each in table.lead]
     if rows:
         shown.append(grid)
-    return [*shown, *(page.line((each, "dim"), width=None) for each in notes)]
+    return [*shown, *(screen.line((each, "dim"), width=None) for each in notes)]
 
 
-def write(table: Table, form: Format, everything: bool = False) -> None:
+def write(table: ReportTable, form: Format, everything: bool = False) -> None:
     """Prints the table. The `table` form shows one screen, unless `everything` is asked for."""
     if table.missing and form not in (Format.TABLE, Format.MARKDOWN):
         text.say(str(table.missing))
     if form is Format.TABLE:
-        page.show(_aligned(table, everything))
+        screen.show(_aligned(table, everything))
     elif form is Format.MARKDOWN:
         sys.stdout.write(_markdown(table))
     elif form is Format.JSON:

@@ -6,25 +6,17 @@ torch function that fell back, the costliest first, for as long as one screen ha
 
 import dataclasses
 from collections import Counter
-from dataclasses import dataclass
 
 from rich.text import Text
 
 from passlight import text
-from passlight.errors import InputError, nearest
-from passlight.events import CheckFailure, Failure, ProbeUnavailable, RunWarning, WarningCode, codec
-from passlight.reports import blocks, repeats
-from passlight.reports.fallback_answer import FallbackAnswer
-from passlight.reports.fallbacks import FallbackGroup, compile_run
-from passlight.reports.numerics import Accuracy
-from passlight.reports.page import line
-from passlight.reports.repeats import Repeated
-from passlight.reports.runtime import RunTime
-from passlight.reports.stops import Stop, stops
-from passlight.reports.tables import Table
-from passlight.store.runs import Run
-from passlight.store.span_pairs import start_ns
-from passlight_exporters.lines import parse_time
+from passlight.events import Failure, ProbeUnavailable, RunWarning, WarningCode, codec
+from passlight.reports import problem_blocks
+from passlight.reports.screen import line
+from passlight.reports.tables import ReportTable
+from passlight.views.fallback_answer import FallbackAnswer
+from passlight.views.fallback_groups import FallbackGroup
+from passlight.views.run_findings import Findings
 
 _SCREEN = 23
 _MOST_FAILURES = _MOST_WARNINGS = 3
@@ -35,81 +27,6 @@ _COLUMNS += ["model_file", "model_line", "module", "extra_partitions", "total_ns
 _COLUMNS += ["line_from", "constant"]
 _SHOWN = ["failed_in", "count", "origin", "ops", "line", "reason", "extra_partitions"]
 _SHOWN += ["total_ns", "hint"]
-
-
-def is_standalone(check: CheckFailure) -> bool:
-    """Whether no other event accounts for a failed check, as for a user's or oneDNN's.
-
-    A partitioner's refusal leads to a fallback, and a verifier's or kernel's to a failure.
-    """
-    return check.component != check.backend and check.values is not None
-
-
-@dataclass(frozen=True)
-class Findings:
-    """All that `why`, its table, the summary and the page's first screen say of a run."""
-
-    run: Run
-    compiled: Run
-    stops: list[Stop]
-    failures: list[Repeated[Failure]]
-    warnings: list[Repeated[RunWarning | ProbeUnavailable]]
-    accuracy: Accuracy
-    time: RunTime
-    answer: FallbackAnswer
-
-    @classmethod
-    def of(cls, run: Run, compiled: Run) -> "Findings":
-        """`compiled` is the run that compiled what `run` executed, and is often the same."""
-        time = RunTime.of(run)
-        return cls(
-            run,
-            compiled,
-            stops(run),
-            repeats.failures_of(run),
-            repeats.warnings_of(run),
-            Accuracy.of(run),
-            time,
-            FallbackAnswer.of(compiled, time),
-        )
-
-    @classmethod
-    def about(cls, run: Run, method: str | None = None) -> "Findings":
-        """Looks for the compiling run. Raises InputError if neither run has `method`."""
-        compiled = compile_run(run)
-        known = run.methods | compiled.methods
-        if method is not None and method not in known:
-            meant = f"; did you mean {nearest(method, known)!r}?" if known else ""
-            raise InputError(f"there is no method {method!r}{meant}")
-        return cls.of(run.about(method), compiled.about(method))
-
-    @property
-    def has_crashed(self) -> bool:
-        """Whether a process of the run is known to have died."""
-        return any(stop.has_died for stop in self.stops)
-
-    @property
-    def ends_in_failure(self) -> bool:
-        """Whether the script got no further than its last failure."""
-        if not self.failures:
-            return False
-        last = parse_time(self.failures[-1].events[-1].time)
-        return not any(start_ns(span) > last and span.status == "ok" for span in self.run.spans)
-
-    @property
-    def checks(self) -> Counter[str]:
-        """How often each standalone check failed, by its component and reason."""
-        checks = filter(is_standalone, self.run.events(CheckFailure))
-        return Counter(f"{each.component}: {each.reason}" for each in checks)
-
-    @property
-    def line_notes(self) -> list[str]:
-        """The note on lines that may be callers', if any line here is such."""
-        places = [each.place for each in self.run.events(Failure)]
-        places += [each.place for each in self.run.events(RunWarning)]
-        places += [each.place for each in self.accuracy.mismatches]
-        places += [each.place for each in self.answer.fallbacks.fallbacks]
-        return blocks.caller_notes([*places, *(each.timing.place for each in self.time.ops)])
 
 
 def _quiet(words: str) -> Text:
@@ -188,7 +105,7 @@ def _failure_lines(found: Findings, everything: bool) -> list[Text]:
     failures = found.failures
     lines = [line((stop.reason, "bold red"), width=None) for stop in found.stops[:5]]
     for failure in failures if everything else failures[-_MOST_FAILURES:]:
-        lines += blocks.failure_block(failure.first, tally=failure.tally)
+        lines += problem_blocks.failure_block(failure.first, tally=failure.tally)
     if not everything and len(failures) > _MOST_FAILURES:
         lines.append(_quiet(f"These are the last of {len(failures)} failures; --all shows all."))
     return lines
@@ -208,7 +125,7 @@ def _warning_lines(found: Findings, everything: bool) -> list[Text]:
     ]
     shown, lines = warnings if everything else warnings[:_MOST_WARNINGS], []
     for warning in shown:
-        lines += blocks.warning_block(warning.first, tally=warning.tally)
+        lines += problem_blocks.warning_block(warning.first, tally=warning.tally)
     if hidden := len(warnings) - len(shown):
         lines.append(_quiet(f"{text.plural(hidden, 'more warning')}; --all shows them."))
     return lines
@@ -217,7 +134,9 @@ def _warning_lines(found: Findings, everything: bool) -> list[Text]:
 def why_page(found: Findings, everything: bool = False) -> list[Text]:
     """What `passlight why` prints: about one screen, unless `everything` is asked for."""
     accuracy, answer, time = found.accuracy, found.answer, found.time
-    lines = [each for mismatch in accuracy.mismatches for each in blocks.mismatch_block(mismatch)]
+    lines = [
+        each for mismatch in accuracy.mismatches for each in problem_blocks.mismatch_block(mismatch)
+    ]
     lines += _failure_lines(found, everything)
     if accuracy.was_asked and not accuracy.mismatches:
         lines += [line(f"Numerics: {each}.", width=None) for each in accuracy.status()]
@@ -249,7 +168,7 @@ def why_page(found: Findings, everything: bool = False) -> list[Text]:
     return lines
 
 
-def why_table(found: Findings) -> Table:
+def why_table(found: Findings) -> ReportTable:
     """The stops, failures and groups of fallbacks, as rows."""
     answer = found.answer
     rows = [
@@ -260,4 +179,4 @@ def why_table(found: Findings) -> Table:
     ]
     lead = [] if answer.missing else [answer.headline]
     notes = [*answer.notes, *found.line_notes]
-    return Table(_COLUMNS, rows, _SHOWN, lead, notes, missing=answer.missing)
+    return ReportTable(_COLUMNS, rows, _SHOWN, lead, notes, missing=answer.missing)

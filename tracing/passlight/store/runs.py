@@ -17,6 +17,7 @@ from passlight.events import (
     Event,
     Fallback,
     MethodTiming,
+    NumericsCompared,
     OpsCounted,
     OpTiming,
     ShapeTiming,
@@ -24,7 +25,7 @@ from passlight.events import (
     SpanStart,
     UserEvent,
 )
-from passlight.store import records, run_folder, sourcemap
+from passlight.store import old_records, records, run_folder, sourcemap
 from passlight.store.records import Record
 from passlight.store.span_pairs import OpenSpans, start_ns
 from passlight_exporters.lines import SPAN_END, SPAN_START, Line
@@ -115,6 +116,9 @@ class Run:
         event = record.event
         if type(event) in (SpanStart, UserEvent):
             return
+        if type(event) is NumericsCompared:
+            event = old_records.with_subject(event)
+            record = Record(event, record.line)
         if self._kept is not None:
             self._kept[id(event)] = record
         if isinstance(event, _TIMINGS):

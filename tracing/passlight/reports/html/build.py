@@ -7,28 +7,32 @@ import jinja2
 
 from passlight import text
 from passlight.events import MemoryPlanned
-from passlight.reports import blocks, coverage, numerics, tables
-from passlight.reports.annotations import Annotations
-from passlight.reports.generations import generation_rows
+from passlight.reports import numerics_tables, problem_blocks, tables
+from passlight.reports.generation_lines import generation_rows
 from passlight.reports.html import charts, failure_context, links
 from passlight.reports.html.graph import box_layout, drawings
 from passlight.reports.html.pass_diffs import MAX_CHANGES, Change, changes_of
-from passlight.reports.html.source import Source
+from passlight.reports.html.source_listing import AnnotatedSource
 from passlight.reports.html.timeline import Timeline
-from passlight.reports.memory import memory_table
-from passlight.reports.ops import ops_table
-from passlight.reports.passes import model_passes, passes_table
-from passlight.reports.profile import profile_answer, profile_table
-from passlight.reports.size import size_table
-from passlight.reports.tables import Row, Table
-from passlight.reports.why import Findings
+from passlight.reports.memory_tables import memory_table
+from passlight.reports.op_tables import ops_table
+from passlight.reports.pass_tables import passes_table
+from passlight.reports.profile_tables import profile_answer, profile_table
+from passlight.reports.size_tables import size_table
+from passlight.reports.tables import ReportTable
 from passlight.store.runs import Run
+from passlight.views import coverage
+from passlight.views.annotations import Annotations
+from passlight.views.caller_lines import CALLERS_LINES
+from passlight.views.pass_costs import model_passes
+from passlight.views.rows import Row
+from passlight.views.run_findings import Findings
 
 MAX_ROWS = 2000
 MAX_FAILURES = 20
 
 
-def _uncut(table: Table, row: Row) -> str:
+def _uncut(table: ReportTable, row: Row) -> str:
     """What a row's cells leave out, for the filter: they cut lists of ops, and code."""
     words = []
     for column in table.for_people or table.columns:
@@ -50,16 +54,16 @@ def _environment() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.filters |= {
-        "caller": blocks.nearest_caller,
+        "caller": problem_blocks.nearest_caller,
         "caveat": text.caveat,
         "counted": text.counted,
         "heading": tables.heading,
-        "mismatch_title": blocks.mismatch_title,
+        "mismatch_title": problem_blocks.mismatch_title,
         "model_line": text.model_line,
         "plural": text.plural,
         "size": text.size,
         "uncut": _uncut,
-        "warning": blocks.warning_text,
+        "warning": problem_blocks.warning_text,
     }
     return environment
 
@@ -75,7 +79,7 @@ def _versions(run: Run) -> list[str]:
     return [f"{name} {version}" for name, version in versions.items() if version]
 
 
-def _profiles(found: Findings) -> dict[str, Table]:
+def _profiles(found: Findings) -> dict[str, ReportTable]:
     """By title. A grouping that would be one nameless row is left out."""
     time, places = found.time, [each.timing.place for each in found.time.ops]
     has_lines = any(each.model_line for each in places)
@@ -89,7 +93,7 @@ def _profiles(found: Findings) -> dict[str, Table]:
     return profiles | {"By op": profile_answer(time, "op", found.run)}
 
 
-def _tensors(run: Run) -> Table:
+def _tensors(run: Run) -> ReportTable:
     """The memory table without the arenas and the peak, which the page has beside its chart."""
     table = memory_table(run)
     rows = [row for row in table.rows if row["kind"] == "tensor"]
@@ -119,7 +123,7 @@ def render(run: Run) -> str:
     shown_failures = found.failures[-MAX_FAILURES:]
     environment = _environment()
     # Macros see only globals. The note on callers' lines is said once, at the top.
-    environment.globals |= {"links": targets, "said_once": blocks.CALLERS_LINES}
+    environment.globals |= {"links": targets, "said_once": CALLERS_LINES}
     environment.globals |= {"max_rows": MAX_ROWS, "max_changes": MAX_CHANGES}
     return environment.get_template("templates/report.html").render(
         run=run,
@@ -128,12 +132,12 @@ def render(run: Run) -> str:
         is_program=coverage.is_program(run),
         found=found,
         answer=found.answer,
-        failures=[(each, failure_context.evidence_of(run, each.first)) for each in shown_failures],
+        failures=[(each, failure_context.context_of(run, each.first)) for each in shown_failures],
         error_bars=charts.error_bars(found),
-        boundaries=numerics.boundaries_table(found.accuracy),
-        sites=numerics.sites_table(found.accuracy),
+        boundaries=numerics_tables.boundaries_table(found.accuracy),
+        sites=numerics_tables.sites_table(found.accuracy),
         fallbacks=fallbacks,
-        source=Source.of(view),
+        source=AnnotatedSource.of(view),
         graphs=graphs,
         no_graph=None if graphs else drawings.why_no_graph(compiled),
         box_size=(box_layout.WIDTH, box_layout.HEIGHT),

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from passlight.events import MemoryPlanned, Mismatch, Place, QuantizationSite
-from passlight.reports import memory
-from passlight.reports.html.instructions import instructions_of
-from passlight.reports.numerics import decibels
-from passlight.reports.why import Findings
+from passlight.reports import memory_tables
+from passlight.views.closeness import decibels
+from passlight.views.run_findings import Findings
+from passlight.views.timed_instructions import instructions_of
 
 _MOST_BARS = 24
 _NO_ERROR_DB = 120
@@ -99,7 +99,7 @@ class MemoryChart:
             f"V{100 - 100 * size / top:.1f}H{1000 * (index + 1) / len(live):.1f}"
             for index, size in enumerate(live)
         )
-        return cls(plan, memory.headline(plan), top, f"M0,100{''.join(edges)}V100Z")
+        return cls(plan, memory_tables.headline(plan), top, f"M0,100{''.join(edges)}V100Z")
 
     @property
     def peak(self) -> float | None:

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from passlight.errors import InputError
 from passlight.events import Failure, Span
 from passlight.graphs.places import frames_of
-from passlight.reports import graphs
 from passlight.reports.html import usable_dumps
 from passlight.reports.html.usable_dumps import Excerpt
 from passlight.store.runs import Run
+from passlight.views import saved_graphs
 
 _DUMP_LINES = 400
 
 
 @dataclass(frozen=True)
-class Evidence:
+class FailureContext:
     """`traceback` has the steps, the model's frames and Python's own, as far as a run has them."""
 
     traceback: list[str]
@@ -52,12 +52,12 @@ def _traceback(run: Run, failure: Failure, span: Span | None) -> list[str]:
 def _dump(run: Run, path: str) -> Excerpt:
     command = f"passlight graph {shlex.quote(os.path.basename(path))}"
     try:
-        return Excerpt.of(graphs.read(run, path).splitlines(), _DUMP_LINES, command)
+        return Excerpt.of(saved_graphs.read(run, path).splitlines(), _DUMP_LINES, command)
     except InputError as error:
         return Excerpt(note=usable_dumps.unreadable(error))
 
 
-def evidence_of(run: Run, failure: Failure) -> Evidence:
+def context_of(run: Run, failure: Failure) -> FailureContext:
     """Reads the failure's dump, if it has one."""
     span, dump = _failed_span(run, failure), _dump(run, failure.dump) if failure.dump else None
-    return Evidence(_traceback(run, failure, span), dump, span.span_id if span else None)
+    return FailureContext(_traceback(run, failure, span), dump, span.span_id if span else None)

@@ -8,10 +8,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from passlight.events import Fallback, Place
-from passlight.reports.annotations import AnnotatedFunction
-from passlight.reports.fallbacks import FallbackGroup
-from passlight.reports.tables import Row
 from passlight.store.runs import method_key
+from passlight.views.annotations import AnnotatedFunction
+from passlight.views.fallback_groups import FallbackGroup
+from passlight.views.rows import Row
 
 
 def fallback_key(fallback: Fallback) -> Hashable:

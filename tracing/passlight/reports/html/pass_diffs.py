@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from passlight.errors import InputError
 from passlight.events import GraphDumped, Span
-from passlight.reports import graphs
 from passlight.reports.html import usable_dumps
 from passlight.reports.html.usable_dumps import Excerpt
-from passlight.reports.passes import pass_row
-from passlight.reports.tables import Row
 from passlight.store.runs import Run
+from passlight.views import saved_graphs
+from passlight.views.pass_costs import pass_row
+from passlight.views.rows import Row
 
 MAX_CHANGES = 1000
 _DIFF_LINES = 120
@@ -35,7 +35,7 @@ def _diff(run: Run, dump: GraphDumped | None, has_room: bool) -> Excerpt:
     if not has_room:
         return Excerpt(note=f"The page has no room for more diffs. For this one: {command}")
     try:
-        return Excerpt.of(graphs.diff_lines(run, dump)[2:], _DIFF_LINES, command)
+        return Excerpt.of(saved_graphs.diff_lines(run, dump)[2:], _DIFF_LINES, command)
     except InputError as error:
         return Excerpt(note=usable_dumps.unreadable(error))
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from passlight import text
 from passlight.events import Span
-from passlight.reports import coverage
 from passlight.reports.html.links import Links
 from passlight.store.runs import Run
 from passlight.store.span_pairs import start_ns
+from passlight.views import coverage
 
 MAX_SPANS = 8000
 _SLACK = 2

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from passlight import text
 from passlight.errors import InputError
 from passlight.events import GraphDumped
-from passlight.reports import coverage, graphs
-from passlight.reports.coverage import Missing
 from passlight.store import run_folder
 from passlight.store.runs import Run
+from passlight.views import coverage, saved_graphs
+from passlight.views.coverage import Missing
 
 _LINE_WIDTH = 240
 
@@ -31,12 +31,12 @@ class Excerpt:
 
 def at_hand(run: Run) -> list[GraphDumped]:
     """A run may have been shared without its dumps."""
-    return graphs.dumps(run) if (run.folder / run_folder.GRAPHS).is_dir() else []
+    return saved_graphs.dumps(run) if (run.folder / run_folder.GRAPHS).is_dir() else []
 
 
 def why_absent(run: Run, what: str) -> Missing:
     """For a step that ran, and of which the page has no dump."""
-    if graphs.dumps(run) and not at_hand(run):
+    if saved_graphs.dumps(run) and not at_hand(run):
         return coverage.cannot_tell(
             f"{what} need the run's {run_folder.GRAPHS} folder, which is gone"
         )

@@ -30,7 +30,7 @@ class _Slot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class BoxLayout:
     """Where everything goes, in CSS pixels."""
 
     width: int
@@ -124,7 +124,7 @@ def _back_arrow(start: tuple[int, int], end: tuple[int, int]) -> str:
     return f"M{x1},{y1}C{bow},{y1} {bow},{y2} {x2},{y2}"
 
 
-def lay_out(count: int, edges: Collection[Edge]) -> Layout:
+def lay_out(count: int, edges: Collection[Edge]) -> BoxLayout:
     """For boxes that are numbered from 0 in running order. There must be at least one."""
     back = _back_edges(edges)
     forward = sorted(set(edges) - back)
@@ -138,4 +138,4 @@ def lay_out(count: int, edges: Collection[Edge]) -> Layout:
     arrows = [_arrow(route, x) for route in routes]
     arrows += [_back_arrow(corners[start], corners[end]) for start, end in sorted(back)]
     right = max(x[slot] + halves[slot] for slot in x) + (_BOW if back else _MARGIN)
-    return Layout(right, _top(max(rows)) + HEIGHT + _MARGIN, corners, arrows)
+    return BoxLayout(right, _top(max(rows)) + HEIGHT + _MARGIN, corners, arrows)

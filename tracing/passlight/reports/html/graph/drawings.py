@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from passlight import text
 from passlight.errors import InputError
 from passlight.events import GraphDumped
-from passlight.reports import coverage, graphs
 from passlight.reports.html import usable_dumps
-from passlight.reports.html.graph.box_layout import Layout, lay_out
+from passlight.reports.html.graph.box_layout import BoxLayout, lay_out
 from passlight.reports.html.graph.groups import Group, grouped, nodes_in
-from passlight.reports.html.graph.nodes import Node, nodes_of
+from passlight.reports.html.graph.nodes import DrawnNode, nodes_of
 from passlight.reports.html.links import fallback_key
-from passlight.reports.runtime import RunTime
-from passlight.reports.why import Findings
 from passlight.store.runs import Run, method_key
+from passlight.views import coverage, saved_graphs
+from passlight.views.run_findings import Findings
+from passlight.views.run_time import RunTime
 
 MAX_NODES = 3000
 
@@ -30,7 +30,7 @@ class Box:
     title: str
     subtitle: str
     cost: str
-    node: Node | None = None
+    node: DrawnNode | None = None
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Drawing:
     path: Sequence[tuple[str, str]]
     """The id and the name of each group from the method down to this one."""
     boxes: Sequence[Box]
-    layout: Layout
+    layout: BoxLayout
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _within(name: str, group: Group) -> str:
     return ".".join(name.split(".")[-len(parts) - 1 :]) if short[:1].isdecimal() else short
 
 
-def _cost(nodes: Sequence[Node], time: RunTime) -> str:
+def _cost(nodes: Sequence[DrawnNode], time: RunTime) -> str:
     times = [node.total_ns for node in nodes if node.total_ns is not None]
     if not times or not time.op_ns:
         return ""
@@ -76,7 +76,7 @@ def _cost(nodes: Sequence[Node], time: RunTime) -> str:
     return share
 
 
-def _node_box(node: Node, box_id: str, group: Group, time: RunTime) -> Box:
+def _node_box(node: DrawnNode, box_id: str, group: Group, time: RunTime) -> Box:
     names = [each for each in node.modules if node.backend or each != group.name]
     modules = text.some((_within(each, group) for each in names), 2)
     cost = _cost([node], time)
@@ -104,7 +104,7 @@ def _group_box(inner: Group, box_id: str, group: Group, time: RunTime) -> Box:
     return Box(box_id, "module", title, held, _cost(inner.nodes, time))
 
 
-def _layout(group: Group) -> Layout:
+def _layout(group: Group) -> BoxLayout:
     members = list(map(nodes_in, group.members))
     box_of = {node.number: box for box, nodes in enumerate(members) for node in nodes}
     edges = {
@@ -116,7 +116,7 @@ def _layout(group: Group) -> Layout:
     return lay_out(len(members), sorted(edges))
 
 
-def _drawn(number: int, method: str, nodes: Sequence[Node], time: RunTime) -> MethodGraph:
+def _drawn(number: int, method: str, nodes: Sequence[DrawnNode], time: RunTime) -> MethodGraph:
     paths = list(grouped(method, nodes).walk())
     ids = {path[-1]: f"module-{number}-{position}" for position, path in enumerate(paths)}
     drawings = []
@@ -176,7 +176,7 @@ def method_graphs(found: Findings) -> list[MethodGraph]:
 def why_no_graph(run: Run) -> coverage.Missing:
     """For a run of which `method_graphs` gives nothing."""
     what = "dumps of a lowered graph"
-    if any(dump.name == "lowered" for dump in graphs.dumps(run)):
+    if any(dump.name == "lowered" for dump in saved_graphs.dumps(run)):
         return usable_dumps.why_absent(run, what)
     return coverage.from_compiling(run, what, "graph", "lowering a program")
 

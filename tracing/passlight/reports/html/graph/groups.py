@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from passlight.reports.html.graph.nodes import Node
+from passlight.reports.html.graph.nodes import DrawnNode
 
 _FLAT = 12
 """A module with no more nodes than this is not split further."""
@@ -23,11 +23,11 @@ class Group:
     """A module, a row of modules that repeat, or a module's own ops."""
 
     name: str
-    members: Sequence["Node | Group"]
+    members: Sequence["DrawnNode | Group"]
     repeats: int = 1
 
     @functools.cached_property
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[DrawnNode]:
         """All that it holds at any depth, in running order."""
         inner = (node for member in self.members for node in nodes_in(member))
         return sorted(inner, key=lambda node: node.number)
@@ -40,7 +40,7 @@ class Group:
                 yield from member.walk([*above, self])
 
 
-def nodes_in(member: Node | Group) -> list[Node]:
+def nodes_in(member: DrawnNode | Group) -> list[DrawnNode]:
     """A group's nodes, or the node itself."""
     return member.nodes if isinstance(member, Group) else [member]
 
@@ -65,13 +65,13 @@ def _folded(path: Sequence[str], numbered: dict[int, Group]) -> Iterator[Group]:
             yield Group(name, members, len(numbers))
 
 
-def _boxed(group: Group, loose: int) -> Sequence[Node | Group]:
+def _boxed(group: Group, loose: int) -> Sequence[DrawnNode | Group]:
     if len(group.nodes) <= loose and group.repeats == 1:
         return group.nodes
     return group.members if len(group.members) == 1 else [group]
 
 
-def _members(path: Sequence[str], nodes: Sequence[Node]) -> list[Node | Group]:
+def _members(path: Sequence[str], nodes: Sequence[DrawnNode]) -> list[DrawnNode | Group]:
     if len(nodes) <= _FLAT:
         return list(nodes)
     by_child = defaultdict(list)
@@ -94,25 +94,25 @@ def _members(path: Sequence[str], nodes: Sequence[Node]) -> list[Node | Group]:
     return sorted(_opened([*members, *own]), key=_middle)
 
 
-def _opened(members: list[Node | Group]) -> list[Node | Group]:
+def _opened(members: list[DrawnNode | Group]) -> list[DrawnNode | Group]:
     """A module that is most of its parent is opened in place, where there is room."""
     largest = max(members, key=lambda each: len(nodes_in(each)))
     others = [each for each in members if each is not largest]
-    if isinstance(largest, Node) or largest.repeats > 1:
+    if isinstance(largest, DrawnNode) or largest.repeats > 1:
         return members
     is_most = len(largest.nodes) > sum(len(nodes_in(each)) for each in others)
     has_room = len(others) + len(largest.members) <= _FLAT
     return [*others, *largest.members] if is_most and has_room else members
 
 
-def _middle(member: Node | Group) -> int:
+def _middle(member: DrawnNode | Group) -> int:
     nodes = nodes_in(member)
     return nodes[len(nodes) // 2].number
 
 
-def grouped(name: str, nodes: Sequence[Node]) -> Group:
+def grouped(name: str, nodes: Sequence[DrawnNode]) -> Group:
     """The whole graph, as a group of this name."""
-    members: Sequence[Node | Group] = _members([], nodes)
+    members: Sequence[DrawnNode | Group] = _members([], nodes)
     if len(members) == 1 and isinstance(members[0], Group) and members[0].repeats == 1:
         members = members[0].members
     return Group(name, members)

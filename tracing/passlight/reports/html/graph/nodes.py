@@ -13,19 +13,19 @@ from dataclasses import dataclass, field, replace
 from passlight.errors import InputError
 from passlight.events import Fallback, GraphDumped, Place, codec
 from passlight.graphs.ops import DELEGATE_CALL, is_wrapper
-from passlight.reports import graphs
-from passlight.reports.backend_dumps import Json
-from passlight.reports.fallbacks import FallbackGroup
-from passlight.reports.html.instructions import Instruction, instructions_of
-from passlight.reports.runtime import OpTime
-from passlight.reports.why import Findings
 from passlight.store.runs import method_key
+from passlight.views import saved_graphs
+from passlight.views.backend_dumps import Json
+from passlight.views.fallback_groups import FallbackGroup
+from passlight.views.run_findings import Findings
+from passlight.views.run_time import OpTime
+from passlight.views.timed_instructions import TimedInstruction, instructions_of
 
 _NOT_DRAWN = ("placeholder", "get_attr", "output", "getitem")
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class DrawnNode:
     """An op outside the delegates, or a call of a delegate."""
 
     number: int
@@ -84,12 +84,12 @@ def _fallback_of(saved: Json, same_name: Sequence[FallbackGroup]) -> FallbackGro
     return next((each for each in same_name if each.first.place.op == saved["op"]), None)
 
 
-def _read(saved_nodes: Sequence[Json], fallbacks: Sequence[FallbackGroup]) -> list[Node]:
+def _read(saved_nodes: Sequence[Json], fallbacks: Sequence[FallbackGroup]) -> list[DrawnNode]:
     """Edges pass through the nodes that are not drawn."""
     by_name = defaultdict(list)
     for each in fallbacks:
         by_name[each.first.place.node].append(each)
-    nodes, sources = list[Node](), dict[str, list[int]]()
+    nodes, sources = list[DrawnNode](), dict[str, list[int]]()
     for saved in saved_nodes:
         inputs = list(dict.fromkeys(n for name in saved["inputs"] for n in sources.get(name, ())))
         fallback = _fallback_of(saved, by_name[saved["node"]])
@@ -97,7 +97,7 @@ def _read(saved_nodes: Sequence[Json], fallbacks: Sequence[FallbackGroup]) -> li
             sources[saved["name"]] = inputs
             continue
         sources[saved["name"]] = [len(nodes)]
-        node = Node(
+        node = DrawnNode(
             len(nodes),
             inputs,
             fallback.first.place if fallback else codec.read_part(Place, saved),
@@ -111,7 +111,9 @@ def _read(saved_nodes: Sequence[Json], fallbacks: Sequence[FallbackGroup]) -> li
     return nodes
 
 
-def _placed(calls: Sequence[Node], instructions: Sequence[Instruction]) -> list[Node]:
+def _placed(
+    calls: Sequence[DrawnNode], instructions: Sequence[TimedInstruction]
+) -> list[DrawnNode]:
     backends = {each.backend for each in calls}
     emitted = [each for each in instructions if each.source.name in backends]
     if [each.source.name for each in emitted] != [each.backend for each in calls]:
@@ -124,11 +126,11 @@ def _placed(calls: Sequence[Node], instructions: Sequence[Instruction]) -> list[
     return placed
 
 
-def _indexed(calls: Sequence[Node], found: Findings, dump: GraphDumped) -> list[Node]:
+def _indexed(calls: Sequence[DrawnNode], found: Findings, dump: GraphDumped) -> list[DrawnNode]:
     """Each call was dumped as it was emitted. Calls of one and the same blob share an index."""
     emitted = [
         each
-        for each in graphs.dumps(found.compiled)
+        for each in saved_graphs.dumps(found.compiled)
         if each.delegate_index is not None and method_key(each) == method_key(dump)
     ][-len(calls) :]
     if [each.name for each in emitted] != [each.backend for each in calls]:
@@ -137,7 +139,7 @@ def _indexed(calls: Sequence[Node], found: Findings, dump: GraphDumped) -> list[
     return [replace(node, index=each.delegate_index) for node, each in pairs]
 
 
-def nodes_of(found: Findings, dump: GraphDumped) -> list[Node]:
+def nodes_of(found: Findings, dump: GraphDumped) -> list[DrawnNode]:
     """The nodes to draw, in running order. Raises InputError if the dump is lost or damaged."""
 
     def is_here(fallback: Fallback) -> bool:
@@ -146,7 +148,7 @@ def nodes_of(found: Findings, dump: GraphDumped) -> list[Node]:
     groups = (found.answer.fallbacks, found.answer.custom)
     fallbacks = [each for group in groups for each in group.where(is_here).split(id)]
     try:
-        saved = graphs.as_data(found.compiled, dump)["nodes"]
+        saved = saved_graphs.as_data(found.compiled, dump)["nodes"]
         nodes = _read(saved, fallbacks)
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"{dump.path} is damaged: {error!r}") from error

@@ -1,10 +1,8 @@
 """One screen on a program's file: what it takes and gives, and what a runtime needs for it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-
-from rich.text import Text
 
 from passlight import text
 from passlight.backends.registry import backend_named
@@ -13,11 +11,9 @@ from passlight.graphs.tensors import layout_name
 from passlight.readers.anatomy import Anatomy
 from passlight.readers.plans import Plan
 from passlight.readers.pte import Program, Tensor
-from passlight.reports.page import line
-from passlight.reports.size import Size
-from passlight.reports.tables import Row, Table
 from passlight.store.parts import state_key
 from passlight.store.sourcemap import SourceMap
+from passlight.views.rows import Row
 
 _BUILT_IN = "built into every runtime"
 _PORTABLE = "portable_ops_lib, or a library of your own for any that it lacks"
@@ -30,20 +26,6 @@ _LIBRARIES = {
     "torchao": "torchao's kernels, -DEXECUTORCH_BUILD_KERNELS_TORCHAO=ON",
 }
 _PRIMITIVES = ("aten::sym_", "aten::_local_scalar_dense")
-_COLUMNS = [
-    "section",
-    "method",
-    "name",
-    "value",
-    "dtype",
-    "sizes",
-    "dynamic",
-    "layout",
-    "bytes",
-    "needs",
-]
-_MOST = {"input": 6, "output": 4, "state": 2, "weight": 4, "constant": 12, "kernel": 12}
-"""How many rows of each section fit the screen, for each method or library."""
 
 
 def library_of(operator: str) -> str:
@@ -166,44 +148,3 @@ class Inspection:
             row = {"section": "weight", "name": part.name, "value": value}
             rows.append(row | {"dtype": part.dtype, "sizes": part.sizes, "bytes": part.bytes})
         return rows
-
-    def table(self) -> Table:
-        """The rows, for programs."""
-        return Table(_COLUMNS, self.rows(), ["section", "method", "name", "value", "needs"])
-
-    def lines(self, everything: bool) -> list[Text]:
-        """The screen. Each section shows its first few rows, unless `everything` is asked for."""
-        groups = defaultdict(list)
-        for row in self.rows():
-            is_methods = row["section"] in ("input", "output", "arena", "state")
-            groups[row["method"] if is_methods else None, row["section"], row.get("needs")].append(
-                row
-            )
-        lines = [line((self.name, "bold"), f"  {Size(self.anatomy.parts).headline}", width=None)]
-        last_method = None
-        for (method, section, needs), rows in groups.items():
-            if method not in (None, last_method):
-                lines.append(line((method, "bold")))
-            last_method, indent = method, "  " if method is not None else ""
-            most = len(rows) if everything else _MOST.get(section, len(rows))
-            for index, words in enumerate(_worded(section, rows, most, needs)):
-                label = "" if index else section
-                lines.append(line((f"{indent}{label}".ljust(10), "dim"), words, width=None))
-        return lines
-
-
-def _worded(section: str, rows: Sequence[Row], most: int, needs: str | None) -> list[str]:
-    if section == "kernel":
-        return [f"{needs}: {text.some((row['name'] for row in rows), most)}"]
-    if section == "constant":
-        return [
-            text.some((f"{row['name']} = {text.shorten(row['value'], 40)}" for row in rows), most)
-        ]
-    if section == "arena":
-        return [" + ".join(row["value"] for row in rows)]
-    cells = ((row.get("name"), row["value"], needs) for row in rows[:most])
-    worded = ["  ".join(filter(None, each)) for each in cells]
-    if len(rows) > most:
-        rest = text.size(sum(row.get("bytes", 0) for row in rows[most:]))
-        worded.append(f"and {len(rows) - most:,} more, of {rest}")
-    return worded

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 
 from passlight.events import Failure, Mismatch, Place, QuantizationSite
 from passlight.graphs.places import Frame, frames_of
-from passlight.reports.fallbacks import FallbackGroup
-from passlight.reports.runtime import OpTime, RunTime
-from passlight.reports.size import Size
-from passlight.reports.source_files import Function, SourceFile
-from passlight.reports.why import Findings
 from passlight.store.runs import Run
+from passlight.views.fallback_groups import FallbackGroup
+from passlight.views.program_size import Size
+from passlight.views.run_findings import Findings
+from passlight.views.run_time import OpTime, RunTime
+from passlight.views.source_files import Function, SourceFile
 from passlight_exporters.lines import parse_time
 
 PORTABLE = "portable"

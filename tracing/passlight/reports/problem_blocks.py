@@ -3,29 +3,20 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
 
 from rich.text import Text
 
 from passlight import text
 from passlight.events import Failure, Mismatch, Place, ProbeUnavailable, RunWarning
 from passlight.graphs.places import frames_of
-from passlight.reports.page import line
+from passlight.reports.screen import line
 
 _DECORATOR = re.compile(r"wrapper|wrapped|decorate")
-CALLERS_LINES = (
-    "The program was exported untraced, so its lines may be callers'. Trace the export too."
-)
 
 
 def detail(label: str, words: str, style: str = "") -> Text:
     """One labelled line of a block."""
     return line((f"  {label:<5}", "dim"), (words, style), width=None)
-
-
-def caller_notes(places: Iterable[Place]) -> list[str]:
-    """The one note for lines that may be callers', or nothing if none of these is."""
-    return [CALLERS_LINES] if any(each.line_from == "caller" for each in places) else []
 
 
 def nearest_caller(place: Place) -> str | None:

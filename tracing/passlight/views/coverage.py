@@ -17,8 +17,8 @@ from passlight.events import (
     RunWarning,
     WarningCode,
 )
-from passlight.reports.stops import stops
 from passlight.store.runs import Run
+from passlight.views.stops import stops
 
 _NO_ETDUMP = (
     WarningCode.NO_EVENT_TRACER,

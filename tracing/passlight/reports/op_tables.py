@@ -1,62 +1,18 @@
 """Op counts across the stages."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from passlight import text
 from passlight.errors import InputError, nearest
 from passlight.events import STAGES, OpsCounted
-from passlight.reports import coverage
-from passlight.reports.tables import Table
-from passlight.store.runs import Run, method_key
+from passlight.reports.tables import ReportTable
+from passlight.store.runs import Run
+from passlight.views import coverage
+from passlight.views.op_totals import counted, total
 
 if TYPE_CHECKING:
     from passlight.readers.pte import Program
-
-
-def counted(run: Run, stage: str) -> list[OpsCounted]:
-    """The last count at this stage of each method of each lowering."""
-    events = (event for event in run.events(OpsCounted) if event.stage == stage)
-    return list({method_key(event): event for event in events}.values())
-
-
-def total(counts: Iterable[Mapping[str, int] | None]) -> Counter[str]:
-    """The sum of several counts by name."""
-    return sum((Counter(each or {}) for each in counts), Counter[str]())
-
-
-@dataclass(frozen=True)
-class Delegation:
-    """How many ops lie inside delegates and outside, and the delegate calls by backend."""
-
-    inside: int
-    outside: int
-    delegates: Counter[str]
-
-    @classmethod
-    def of(cls, run: Run) -> "Delegation | None":
-        """None if the run has no counts of a lowered program."""
-        lowered = counted(run, "lowered")
-        inside = total(each.delegated for each in lowered).total()
-        outside = total(each.counts for each in lowered).total()
-        delegates = total(each.delegates for each in lowered)
-        return cls(inside, outside, delegates) if inside + outside else None
-
-    @property
-    def share(self) -> float:
-        """The fraction of ops that are delegated."""
-        return self.inside / (self.inside + self.outside)
-
-    def __str__(self) -> str:
-        parts = [
-            text.plural(count, f"{backend} partition") for backend, count in self.delegates.items()
-        ]
-        where = f", in {' and '.join(parts)}" if parts else ""
-        # Rounded down, so that one fallback among thousands never reads as 100%.
-        percent = int(100 * self.share)
-        return f"{self.inside:,} of {self.inside + self.outside:,} ops ({percent}%){where}"
 
 
 def _check_method(method: str | None, known: set[str]) -> None:
@@ -64,7 +20,7 @@ def _check_method(method: str | None, known: set[str]) -> None:
         raise InputError(f"there is no method {method!r}; did you mean {nearest(method, known)!r}?")
 
 
-def ops_table(run: Run, method: str | None = None, program: int | None = None) -> Table:
+def ops_table(run: Run, method: str | None = None, program: int | None = None) -> ReportTable:
     """A row for each op, with its count at each stage."""
     _check_method(method, {event.method for event in run.events(OpsCounted)})
     numbers = sorted({event.program or 0 for event in run.events(OpsCounted)})
@@ -93,15 +49,15 @@ def ops_table(run: Run, method: str | None = None, program: int | None = None) -
     notes = ["lowered counts the ops left outside delegates; final counts the .pte's kernels."]
     if not run.events(OpsCounted):
         missing = coverage.from_compiling(run, "op counts", "ops", "making an edge program")
-        return Table(["op", *counts], rows, missing=missing)
+        return ReportTable(["op", *counts], rows, missing=missing)
     if unreached := [stage for stage, found in by_stage.items() if not found]:
         notes.append(f"The run did not reach: {', '.join(unreached)}.")
     if (methods := max(map(len, by_stage.values()))) > 1:
         notes.append(f"Summed over {methods} methods; --method and --program pick one.")
-    return Table(["op", *counts], rows, notes=notes)
+    return ReportTable(["op", *counts], rows, notes=notes)
 
 
-def program_table(program: "Program", method: str | None = None) -> Table:
+def program_table(program: "Program", method: str | None = None) -> ReportTable:
     """A row for each kernel that a `.pte` calls."""
     _check_method(method, set(program.methods))
     methods = [each for name, each in program.methods.items() if method in (None, name)]
@@ -110,6 +66,6 @@ def program_table(program: "Program", method: str | None = None) -> Table:
     notes = [
         f"And {text.plural(count, f'{backend} call')}." for backend, count in delegates.items()
     ]
-    return Table(
+    return ReportTable(
         ["op", "final"], [{"op": op, "final": n} for op, n in counts.most_common()], notes=notes
     )

@@ -1,6 +1,5 @@
 """What changed between two runs, and whether any of it is a regression."""
 
-import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import asdict
@@ -15,36 +14,23 @@ from passlight.events import (
     WarningCode,
     codec,
 )
-from passlight.reports import coverage, ops
-from passlight.reports.fallback_answer import FallbackAnswer
-from passlight.reports.fallbacks import FallbackGroup
-from passlight.reports.gates import Threshold
-from passlight.reports.latency_changes import MIN_CALLS, pair_up, slower_lines
-from passlight.reports.numerics import Accuracy, decibels
-from passlight.reports.passes import model_passes
-from passlight.reports.runtime import RunTime
-from passlight.reports.size import Size, grown_weights
-from passlight.reports.stops import stops
-from passlight.reports.summary import time_by_stage
-from passlight.reports.tables import Row, Table
 from passlight.store.runs import Run
+from passlight.views import coverage, op_totals
+from passlight.views.closeness import Accuracy
+from passlight.views.fallback_answer import FallbackAnswer
+from passlight.views.fallback_groups import FallbackGroup
+from passlight.views.gates import Threshold
+from passlight.views.latency_changes import MIN_CALLS, pair_up, slower_lines
+from passlight.views.pass_costs import model_passes
+from passlight.views.program_size import Size, grown_weights
+from passlight.views.rows import Row
+from passlight.views.run_time import RunTime
+from passlight.views.stage_times import time_by_stage
+from passlight.views.stops import stops
 
 _EXACT_ENOUGH_DB = 90.0
 _LEAST_WEIGHT_SHARE = 0.001
 _STAGE_NOISE, _STAGE_FLOOR_NS = 0.3, 500_000_000
-_COLUMNS = [
-    "status",
-    "metric",
-    "name",
-    "old",
-    "new",
-    "op",
-    "model_file",
-    "model_line",
-    "module",
-    "reason",
-    "shape",
-]
 _ORDER = ("regression", "worse", "better", "changed", "noise", "same")
 # Fallbacks pair off by the strictest of these first. None has a node's name, and only the first
 # a line number, so renamed nodes, shifted lines and renamed modules all still match.
@@ -88,11 +74,13 @@ def _recorded_fallbacks(run: Run) -> list[Fallback] | None:
 
 
 def _totals(run: Run) -> dict[str, int | None]:
-    lowered = ops.counted(run, "lowered") or ops.counted(run, "final")
+    lowered = op_totals.counted(run, "lowered") or op_totals.counted(run, "final")
     plans = run.events(MemoryPlanned)
     sizes = [span.size_bytes for span in run.serialized if span.size_bytes]
     return {
-        "partitions": ops.total(each.delegates for each in lowered).total() if lowered else None,
+        "partitions": op_totals.total(each.delegates for each in lowered).total()
+        if lowered
+        else None,
         "size": sum(sizes) if sizes else None,
         "memory": sum(sum(plan.arenas) for plan in plans) if plans else None,
     }
@@ -112,7 +100,7 @@ class Diff:
     def __init__(self, old: Run, new: Run, gates: Mapping[str, Threshold]) -> None:
         self._old, self._new, self._gates = old, new, gates
         self._compared: set[str] = set()
-        self._remarks: list[str] = []
+        self.remarks: list[str] = []
         self._pairing = pair_up(RunTime.of(old), RunTime.of(new))
         rows = [
             *self._failures(),
@@ -176,9 +164,11 @@ class Diff:
             }
             for run in (self._old, self._new)
         )
-        lowered = ops.counted(self._new, "lowered")
+        lowered = op_totals.counted(self._new, "lowered")
         for method in new.keys() - old.keys():
-            count = ops.total(each.counts for each in lowered if each.method == method).total()
+            count = op_totals.total(
+                each.counts for each in lowered if each.method == method
+            ).total()
             self._compared.add("fallback")
             status = self._status("fallback", 0, max(count, 1))
             yield codec.fields_of(new[method]) | _row("fallback", "every op", 0, count, status)
@@ -192,7 +182,7 @@ class Diff:
         resolved, added = _unmatched(before, after)
         if resolved and added:
             counts = f"{len(before)} fallbacks became {len(after)}"
-            self._remarks.append(f"{counts}: {len(resolved)} are gone, and {len(added)} are new.")
+            self.remarks.append(f"{counts}: {len(resolved)} are gone, and {len(added)} are new.")
         worse = self._status("fallback", len(before), len(before) + len(added))
         for group in _by_op_and_line(added):
             yield group.row() | _row("fallback", group.place.op or "", 0, len(group), worse)
@@ -201,10 +191,10 @@ class Diff:
 
     def _kernels(self) -> Iterator[Row]:
         """A `.pte` has no reasons, but each call of a kernel in it is an op that fell back."""
-        counted = [ops.counted(run, "final") for run in (self._old, self._new)]
+        counted = [op_totals.counted(run, "final") for run in (self._old, self._new)]
         if all(counted) and any(map(coverage.is_program, (self._old, self._new))):
             self._compared.add("fallback")
-            old, new = (ops.total(each.counts for each in events) for events in counted)
+            old, new = (op_totals.total(each.counts for each in events) for events in counted)
             status = self._status("fallback", old.total(), old.total() + (new - old).total())
             for op in new - old:
                 yield _row("fallback", op, old[op], new[op], status) | {"op": op}
@@ -244,8 +234,8 @@ class Diff:
 
     def _ops(self) -> Iterator[Row]:
         for stage in ("edge", "final"):
-            counted = [ops.counted(run, stage) for run in (self._old, self._new)]
-            old, new = (ops.total(each.counts for each in events) for events in counted)
+            counted = [op_totals.counted(run, stage) for run in (self._old, self._new)]
+            old, new = (op_totals.total(each.counts for each in events) for events in counted)
             for op in sorted(old | new) if all(counted) else ():
                 if old[op] != new[op]:
                     yield _row(f"{stage} ops", op, old[op], new[op], "changed") | {"op": op}
@@ -273,7 +263,7 @@ class Diff:
         few = [pair.name for pair in self._pairing.pairs if not pair.has_enough_calls]
         return [*few, *self._pairing.unpaired]
 
-    def _verdict(self) -> str:
+    def verdict(self) -> str:
         """Regressions lead. It is no all-clear for a gate that had nothing to look at."""
         if self.regressions:
             return f"Regression: {', '.join(self.regressions)}."
@@ -299,19 +289,3 @@ class Diff:
             why = f"latency not checked, since a run has fewer than {MIN_CALLS} such calls"
             gaps.append(f"{why}: {text.some(self.unjudged, 3)}")
         return gaps
-
-    def table(self) -> Table:
-        """One row a difference, the worst first, under the verdict."""
-        lead = [self._verdict(), *(f"{gap[0].upper()}{gap[1:]}." for gap in self.gaps)]
-        lead += self._remarks
-        cells = {side: functools.partial(_amount, side=side) for side in ("old", "new")}
-        shown = ["status", "metric", "name", "old", "new", "line", "reason"]
-        return Table(_COLUMNS, self.rows, shown, lead, (), cells)
-
-
-def _amount(row: Row, side: str) -> str:
-    if row["metric"] == "accuracy":
-        return decibels(row[side])
-    if row["metric"] in ("latency", "line time", "time"):
-        return text.duration(row[side])
-    return f"{row[side]:,} B" if row["metric"] in ("size", "memory", "weight") else str(row[side])

@@ -9,11 +9,11 @@ from dataclasses import asdict, dataclass
 from typing import TypeVar
 
 from passlight.events import Fallback, OpTiming, Place, Verdict
-from passlight.reports.coverage import has_compiled
-from passlight.reports.runtime import OpTime
-from passlight.reports.tables import Row
 from passlight.store import finding, sourcemap
 from passlight.store.runs import OP_KINDS, Run, method_key
+from passlight.views.coverage import has_compiled
+from passlight.views.rows import Row
+from passlight.views.run_time import OpTime
 
 T = TypeVar("T")
 

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from passlight.events import Event
-from passlight.reports.runtime import OpTime, RunTime
 from passlight.store import sourcemap
 from passlight.store.runs import Run
 from passlight.store.sourcemap import InstructionSource
+from passlight.views.run_time import OpTime, RunTime
 
 
 @dataclass(frozen=True)
-class Instruction:
+class TimedInstruction:
     """An instruction's source, and the times of it and of the kernels inside it."""
 
     source: InstructionSource
     ops: Sequence[OpTime]
 
 
-def instructions_of(compiled: Run, about: Event, time: RunTime) -> list[Instruction]:
+def instructions_of(compiled: Run, about: Event, time: RunTime) -> list[TimedInstruction]:
     """Those of the method that an event is about. Empty if it was never serialized."""
     fingerprints = [
         span.fingerprint
@@ -34,4 +34,4 @@ def instructions_of(compiled: Run, about: Event, time: RunTime) -> list[Instruct
     for op in time.ops:
         if (sourcemap.structure_of(op.timing.fingerprint or ""), op.timing.method) == wanted:
             times.setdefault(op.timing.instruction, []).append(op)
-    return [Instruction(source, times.get(index, ())) for index, source in enumerate(sources)]
+    return [TimedInstruction(source, times.get(index, ())) for index, source in enumerate(sources)]

@@ -2,9 +2,11 @@
 
 from passlight import text
 from passlight.events import MemoryPlanned, codec
-from passlight.reports import blocks, coverage
-from passlight.reports.tables import Row, Table
+from passlight.reports.tables import ReportTable
 from passlight.store.runs import Run
+from passlight.views import coverage
+from passlight.views.caller_lines import caller_notes
+from passlight.views.rows import Row
 
 _COLUMNS = ["kind", "method", "program", "arena", "nbytes", "op", "node", "dtype", "sizes"]
 _COLUMNS += ["offset", "model_file", "model_line", "module"]
@@ -20,7 +22,7 @@ def headline(plan: MemoryPlanned) -> str:
     )
 
 
-def memory_table(run: Run) -> Table:
+def memory_table(run: Run) -> ReportTable:
     """For each method, a row an arena, one for the peak, and one for each tensor listed at it."""
     plans, rows = run.events(MemoryPlanned), list[Row]()
     for plan in plans:
@@ -37,6 +39,6 @@ def memory_table(run: Run) -> Table:
     )
     if not plans:
         missing = coverage.from_compiling(run, "memory plans", "ops", "serializing a program")
-        return Table(_COLUMNS, rows, shown, missing=missing)
-    notes = [note, *blocks.caller_notes(each.place for plan in plans for each in plan.tensors)]
-    return Table(_COLUMNS, rows, shown, list(map(headline, plans)), notes)
+        return ReportTable(_COLUMNS, rows, shown, missing=missing)
+    notes = [note, *caller_notes(each.place for plan in plans for each in plan.tensors)]
+    return ReportTable(_COLUMNS, rows, shown, list(map(headline, plans)), notes)

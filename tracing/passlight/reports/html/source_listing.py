@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from passlight.reports import listings
-from passlight.reports.annotations import AnnotatedFunction, Annotations, LineFacts
+from passlight.views.annotations import AnnotatedFunction, Annotations, LineFacts
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def _listing(view: Annotations, function: AnnotatedFunction) -> Listing:
 
 
 @dataclass(frozen=True)
-class Source:
+class AnnotatedSource:
     """What `passlight annotate --all` prints, with less context."""
 
     functions: Sequence[Listing]
@@ -56,7 +56,7 @@ class Source:
     notes: Sequence[str]
 
     @classmethod
-    def of(cls, view: Annotations) -> "Source":
+    def of(cls, view: Annotations) -> "AnnotatedSource":
         """The hottest function is first."""
         functions = [_listing(view, function) for function in view.functions]
         cells = [row.cells for each in functions for row in each.rows]

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from passlight import text
 from passlight.events import RunWarning, Span, WarningCode
-from passlight.reports import coverage
-from passlight.reports.coverage import Missing
-from passlight.reports.fallbacks import FallbackGroup, timed_fallbacks
-from passlight.reports.ops import Delegation
-from passlight.reports.runtime import RunTime, delegated_share
 from passlight.store.runs import Run
+from passlight.views import coverage
+from passlight.views.coverage import Missing
+from passlight.views.fallback_groups import FallbackGroup, timed_fallbacks
+from passlight.views.op_totals import Delegation
+from passlight.views.run_time import RunTime, delegated_share
 
 _WHAT = "fallback records"
 

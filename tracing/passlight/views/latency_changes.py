@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from passlight.events import Place
 from passlight.profiling.ranks import percentile
-from passlight.reports.runtime import Latency, OpTime, RunTime
+from passlight.views.run_time import Latency, OpTime, RunTime
 
 MIN_CALLS = 5
 _FLOOR_NS = 100_000

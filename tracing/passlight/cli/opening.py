@@ -1,0 +1,34 @@
+"""Opens the run that a command's argument stands for."""
+
+from pathlib import Path
+
+from passlight import text
+from passlight.cli.options import load_settings
+from passlight.cli.program_files import run_of_program
+from passlight.store import finding
+from passlight.store.runs import OP_KINDS, Run
+
+
+def names_a_file(path: Path) -> bool:
+    """Whether the path is meant as a program's file, and not as a run."""
+    if path.suffix in (".pte", ".bpte", ".ptd"):
+        return True
+    return path.is_file() and path.suffix != ".jsonl"
+
+
+def find_run(path: Path | None) -> Path:
+    """The folder of the run that `path` stands for, or of the newest in PASSLIGHT_DIR."""
+    return finding.find(path or Path(text.path(load_settings().dir)))
+
+
+def open_run(
+    path: Path | None, skip_kinds: tuple[str, ...] = OP_KINDS, keep_lines: bool = False
+) -> Run:
+    """Reads that run, or makes one of a `.pte`. It says if some lines could not be read."""
+    if path is not None and names_a_file(path):
+        path = run_of_program(path)
+    run = Run(find_run(path), skip_kinds, keep_lines)
+    if run.skipped_lines:
+        lines = text.plural(run.skipped_lines, "line")
+        text.say(f"skipped {lines} of {run.folder} that held no whole record")
+    return run

@@ -1,0 +1,78 @@
+"""How close a run's numbers came to PyTorch's: one view for the summary, `why` and `numerics`."""
+
+from rich.text import Text
+
+from passlight.events import codec
+from passlight.reports import problem_blocks
+from passlight.reports.screen import line
+from passlight.reports.tables import ReportTable
+from passlight.views.caller_lines import caller_notes
+from passlight.views.closeness import Accuracy, decibels
+from passlight.views.rows import Row
+
+_COLUMNS = ["event", "method", "source", "name", "verdict", "inputs", "sqnr_db", "max_error"]
+_COLUMNS += ["non_finite", "output_sqnr_db", "in_float_sqnr_db", "scale", "op", "pass", "backend"]
+_COLUMNS += ["model_file", "model_line", "module", "reason", "hint"]
+
+
+def boundaries_table(accuracy: Accuracy) -> ReportTable:
+    """A row for each boundary."""
+    rows = list(map(codec.line_of, accuracy.compared))
+    cells = {
+        "sqnr": lambda row: decibels(row.get("sqnr_db")),
+        "max_error": lambda row: f"{row['max_error']:.3g}" if "max_error" in row else "",
+        "reason": lambda row: (
+            row.get("reason", "") if row["verdict"] == "skipped" or row.get("non_finite") else ""
+        ),
+    }
+    shown = ["method", "name", "inputs", "verdict", "sqnr", "max_error", "reason"]
+    return ReportTable(_COLUMNS, rows, shown, cells=cells)
+
+
+def _range(row: Row) -> str:
+    return "{:.3g} to {:.3g}".format(*row["range"]) if len(row.get("range") or ()) == 2 else ""
+
+
+def sites_table(accuracy: Accuracy) -> ReportTable:
+    """A row for each quantization site, the most harmful first."""
+    cells = {
+        "output": lambda row: decibels(row.get("output_sqnr_db")),
+        "own": lambda row: decibels(row.get("sqnr_db")),
+        "in_float": lambda row: decibels(row.get("in_float_sqnr_db")),
+        "range": _range,
+    }
+    shown = ["output", "own", "in_float", "name", "line", "module", "scale", "range", "reason"]
+    notes = []
+    if any(site.output_sqnr_db is not None for site in accuracy.sites):
+        notes.append(
+            "output: with only this site quantized. in float: with it and those above it left out."
+        )
+    return ReportTable(_COLUMNS, list(map(codec.line_of, accuracy.sites)), shown, (), notes, cells)
+
+
+def numerics_lines(accuracy: Accuracy) -> list[Text]:
+    """What `passlight numerics` prints above its tables."""
+    lines = [
+        each for mismatch in accuracy.mismatches for each in problem_blocks.mismatch_block(mismatch)
+    ]
+    lines += [line((each[0].upper() + each[1:], "bold"), width=None) for each in accuracy.status()]
+    places = [each.place for each in accuracy.mismatches] + [each.place for each in accuracy.sites]
+    lines += [line((each, "dim"), width=None) for each in caller_notes(places)]
+    return lines + [problem_blocks.detail("try", each, "green") for each in accuracy.advice()]
+
+
+def numerics_table(accuracy: Accuracy) -> ReportTable:
+    """The mismatches, boundaries and sites as one table, for programs."""
+    events = [*accuracy.mismatches, *accuracy.compared, *accuracy.sites]
+    shown = [
+        "event",
+        "name",
+        "verdict",
+        "sqnr_db",
+        "output_sqnr_db",
+        "op",
+        "line",
+        "reason",
+        "hint",
+    ]
+    return ReportTable(_COLUMNS, list(map(codec.line_of, events)), shown, accuracy.status())

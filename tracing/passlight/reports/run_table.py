@@ -1,0 +1,32 @@
+"""The table that `passlight runs` prints."""
+
+from passlight import text
+from passlight.reports.tables import ReportTable
+from passlight.views.run_list import ListedRun
+
+_COLUMNS = ["run", "state", "delivered", "age_seconds", "size_bytes", "headline"]
+
+
+def _age(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def runs_table(runs: list[ListedRun]) -> ReportTable:
+    """What `passlight runs` prints."""
+    rows = [
+        vars(each) | {"run": each.folder.name, "age_seconds": round(each.age_seconds)}
+        for each in runs
+    ]
+    total = text.size(sum(each.size_bytes for each in runs))
+    cells = {
+        "age": lambda row: _age(row["age_seconds"]),
+        "size": lambda row: text.size(row["size_bytes"]),
+        "delivered": lambda row: {True: "yes", False: "no", None: ""}[row["delivered"]],
+    }
+    shown = ["run", "state", "delivered", "age", "size", "headline"]
+    return ReportTable(
+        _COLUMNS, rows, shown, (), [f"{text.plural(len(runs), 'run')}, {total}."], cells
+    )

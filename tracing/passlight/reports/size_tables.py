@@ -1,0 +1,66 @@
+"""The table that `passlight size` prints."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+
+from passlight import text
+from passlight.events import codec
+from passlight.reports.tables import ReportTable
+from passlight.views.program_size import Size
+from passlight.views.rows import Row, grouping_keys
+
+_COLUMNS = ["bytes", "share", "kind", "name", "dtype", "sizes", "module"]
+_COLUMNS += ["model_file", "model_line", "method", "backend", "delegate_index"]
+_COLUMNS += ["duplicate_of", "name_from", "key"]
+_GROUPINGS = {
+    "kind": ("kind",),
+    "dtype": ("kind", "dtype"),
+    "parameter": ("kind", "name"),
+    "module": ("kind", "module"),
+    "line": ("kind", "model_file", "model_line"),
+    "delegate": ("method", "backend", "delegate_index"),
+    "backend": ("backend",),
+    "method": ("method",),
+}
+_CELLS: dict[str, Callable[[Row], str]] = {
+    "name": lambda row: row.get("name") or text.shorten(row.get("key") or "", 20),
+    "backend": lambda row: row.get("backend") or "",
+}
+
+
+def _grouped(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
+    groups: dict[Hashable, list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[tuple(row.get(key) for key in keys)].append(row)
+    return [
+        {key: group[0].get(key) for key in keys} | {"bytes": sum(row["bytes"] for row in group)}
+        for group in groups.values()
+    ]
+
+
+def size_table(size: Size, by: str | None = None) -> ReportTable:
+    """A row for each part, or for each group of `--by`, the largest first."""
+    rows = list(map(codec.fields_of, size.parts))
+    shown = ["kind", "name", "dtype", "sizes", "backend", "line", "duplicate_of"]
+    if by is not None:
+        rows = _grouped(rows, keys := grouping_keys(by, _GROUPINGS))
+        shown = ["line" if key == "model_file" else key for key in keys if key != "model_line"]
+    if size.missing:
+        return ReportTable(_COLUMNS, [], missing=size.missing)
+    rows = [row | {"share": row["bytes"] / size.total} for row in rows]
+    lead, notes = [size.headline], []
+    if size.duplicated:
+        lead.append(f"{text.size(size.duplicated)} of that are copies of other weights.")
+    weights = size.weights
+    if weights and not any(each.name for each in weights):
+        notes.append(
+            "Weights have no names: that needs the source map of a traced compile (--map)."
+        )
+    if any(each.name_from for each in weights):
+        notes.append(
+            "A weight that was quantized or fused is named after the module that reads it."
+        )
+    if size.programs > 1:
+        notes.append(f"The run made {size.programs} programs; --program picks one.")
+    rows.sort(key=lambda row: -row["bytes"])
+    return ReportTable(_COLUMNS, rows, ["bytes", "share", *shown], lead, notes, _CELLS)

@@ -1,0 +1,97 @@
+"""The view of all that a run found: its failures, warnings, accuracy, times and fallbacks."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from passlight.errors import InputError, nearest
+from passlight.events import CheckFailure, Failure, ProbeUnavailable, RunWarning
+from passlight.store.runs import OP_KINDS, Run
+from passlight.store.span_pairs import start_ns
+from passlight.views import repeats
+from passlight.views.caller_lines import caller_notes
+from passlight.views.closeness import Accuracy
+from passlight.views.fallback_answer import FallbackAnswer
+from passlight.views.fallback_groups import compile_run
+from passlight.views.repeats import Repeated
+from passlight.views.run_time import RunTime
+from passlight.views.stops import Stop, stops
+from passlight_exporters.lines import parse_time
+
+NOT_NEEDED = (*OP_KINDS, "execute", "user", CheckFailure.NAME)
+"""The kinds of record that a summary skips. They grow with a server's load, and the summary is
+made inside the server, so it must not read them into memory."""
+
+
+def is_standalone(check: CheckFailure) -> bool:
+    """Whether no other event accounts for a failed check, as for a user's or oneDNN's.
+
+    A partitioner's refusal leads to a fallback, and a verifier's or kernel's to a failure.
+    """
+    return check.component != check.backend and check.values is not None
+
+
+@dataclass(frozen=True)
+class Findings:
+    """All that `why`, its table, the summary and the page's first screen say of a run."""
+
+    run: Run
+    compiled: Run
+    stops: list[Stop]
+    failures: list[Repeated[Failure]]
+    warnings: list[Repeated[RunWarning | ProbeUnavailable]]
+    accuracy: Accuracy
+    time: RunTime
+    answer: FallbackAnswer
+
+    @classmethod
+    def of(cls, run: Run, compiled: Run) -> "Findings":
+        """`compiled` is the run that compiled what `run` executed, and is often the same."""
+        time = RunTime.of(run)
+        return cls(
+            run,
+            compiled,
+            stops(run),
+            repeats.failures_of(run),
+            repeats.warnings_of(run),
+            Accuracy.of(run),
+            time,
+            FallbackAnswer.of(compiled, time),
+        )
+
+    @classmethod
+    def about(cls, run: Run, method: str | None = None) -> "Findings":
+        """Looks for the compiling run. Raises InputError if neither run has `method`."""
+        compiled = compile_run(run)
+        known = run.methods | compiled.methods
+        if method is not None and method not in known:
+            meant = f"; did you mean {nearest(method, known)!r}?" if known else ""
+            raise InputError(f"there is no method {method!r}{meant}")
+        return cls.of(run.about(method), compiled.about(method))
+
+    @property
+    def has_crashed(self) -> bool:
+        """Whether a process of the run is known to have died."""
+        return any(stop.has_died for stop in self.stops)
+
+    @property
+    def ends_in_failure(self) -> bool:
+        """Whether the script got no further than its last failure."""
+        if not self.failures:
+            return False
+        last = parse_time(self.failures[-1].events[-1].time)
+        return not any(start_ns(span) > last and span.status == "ok" for span in self.run.spans)
+
+    @property
+    def checks(self) -> Counter[str]:
+        """How often each standalone check failed, by its component and reason."""
+        checks = filter(is_standalone, self.run.events(CheckFailure))
+        return Counter(f"{each.component}: {each.reason}" for each in checks)
+
+    @property
+    def line_notes(self) -> list[str]:
+        """The note on lines that may be callers', if any line here is such."""
+        places = [each.place for each in self.run.events(Failure)]
+        places += [each.place for each in self.run.events(RunWarning)]
+        places += [each.place for each in self.accuracy.mismatches]
+        places += [each.place for each in self.answer.fallbacks.fallbacks]
+        return caller_notes([*places, *(each.timing.place for each in self.time.ops)])

@@ -1,0 +1,65 @@
+"""Groups a run's op times by op, line, module or input shape, and counts nothing twice."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+
+from passlight.events import Durations, OpTiming
+from passlight.views.rows import Row
+from passlight.views.run_time import OpTime, RunTime, merged
+
+FIGURES = ("calls", "total_ns", "share", "p50_ns", "p90_ns", "p99_ns", "max_ns")
+_COLUMN_VALUES: dict[str, Callable[[OpTiming], Hashable]] = {
+    # A backend may number its kernels of one kind: "Add (ND) #3".
+    "name": lambda timing: re.sub(r" #\d+$", "", timing.name),
+    "kind": lambda timing: timing.kind,
+    "op": lambda timing: timing.place.op,
+    "method": lambda timing: timing.method,
+    "instruction": lambda timing: timing.instruction,
+    "position": lambda timing: timing.position,
+    "detail": lambda timing: timing.detail,
+    "global_workgroup": lambda timing: timing.global_workgroup,
+    "local_workgroup": lambda timing: timing.local_workgroup,
+    "model_file": lambda timing: timing.place.model_file,
+    "model_line": lambda timing: timing.place.model_line,
+    "module": lambda timing: timing.place.module,
+}
+
+
+def column_value(op: OpTime, key: str) -> Hashable:
+    return op.shape if key == "shape" else _COLUMN_VALUES[key](op.timing)
+
+
+def statistics_row(figures: Durations) -> Row:
+    return {name: getattr(figures, name) for name in FIGURES if name != "share"}
+
+
+def _figures(ops: list[OpTime], time: RunTime, run_ns: int) -> Row:
+    total, row = sum(each.ns for each in ops), Row()
+    # Of a delegate's own time, and of an op's time at one shape, only the sum is known.
+    if all(each.ns == each.timing.total_ns for each in ops):
+        row = statistics_row(merged([each.timing for each in ops]))
+    elif not any(each.shape and each.timing.shape_ns for each in ops):
+        row = {"calls": sum(each.timing.calls for each in ops)}
+    return row | {
+        "total_ns": total,
+        "share": total / run_ns if run_ns else 0.0,
+        "per_call_ns": time.per_call_ns(ops),
+    }
+
+
+def grouped_rows(time: RunTime, keys: list[str]) -> list[Row]:
+    groups = defaultdict(list)
+    for op in time.ops:
+        groups[tuple(column_value(op, key) for key in keys)].append(op)
+    run_ns, rows = time.op_ns, []
+    for values, group in groups.items():
+        row = dict(zip(keys, values, strict=True)) | _figures(group, time, run_ns)
+        heaviest = max(group, key=lambda each: each.ns).timing
+        if "model_line" in keys:
+            row["line_from"] = heaviest.place.line_from
+        if "name" not in keys:
+            row["op"] = heaviest.place.op or _COLUMN_VALUES["name"](heaviest)
+            row["model_code"] = heaviest.place.model_code if "model_line" in keys else None
+        rows.append(row)
+    return sorted(rows, key=lambda row: -row["total_ns"])
