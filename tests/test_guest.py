@@ -137,7 +137,7 @@ def test_a_fault_turns_one_probe_off_and_is_said_once(monkeypatch, capsys):
 
 
 def test_a_missing_target_is_reported(monkeypatch):
-    from passlight.probes.core.calls import Patch
+    from passlight.probes.core.watchers import Patch
 
     patches = [*patch_table.patches(), Patch("future", "torch.export", "no_such_function", None)]
     monkeypatch.setattr(patch_table, "patches", lambda: patches)

@@ -26,23 +26,29 @@ def instrument(verbose: str | None = None, *, tracer_provider: Any = None) -> Tr
     `verbose` is read like PASSLIGHT_VERBOSE; without it, that variable applies, or else `1`.
     Spans also go to `tracer_provider`, or to the global one. If tracing is on, it stays as it is.
     """
-    running, verbose = session.current(), None if verbose is None else str(verbose)
+    if verbose is not None:
+        verbose = str(verbose)
+    running = session.current()
     if running is None:
-        found = settings.load(os.environ, verbose, default="1")
-        for problem in found.problems:
-            if problem not in os.environ.get(settings.REPORTED, ""):
-                text.say(problem)
-        if found.verbose.help:
-            text.say_block(settings.help_text())
-        if not found.verbose:
-            return TracedRun(None, None)
-        running = session.start(found, tracer_provider, explicit=True)
-    else:
-        running.adopt(tracer_provider)
-        wanted = settings.parse_verbosity(verbose or "", text.say).topics
-        if missing := sorted(wanted - running.settings.verbose.topics):
-            text.say(f"tracing is already on, and goes on without {', '.join(missing)}")
+        return _start(verbose, tracer_provider)
+    running.adopt(tracer_provider)
+    wanted = settings.parse_verbosity(verbose or "", text.say).topics
+    if missing := sorted(wanted - running.settings.verbose.topics):
+        text.say(f"tracing is already on, and goes on without {', '.join(missing)}")
     return running.handle
+
+
+def _start(verbose: str | None, tracer_provider: object) -> TracedRun:
+    """Reads the settings, reports what is wrong with them, and starts a session."""
+    chosen = settings.load(os.environ, verbose, default="1")
+    for problem in chosen.problems:
+        if problem not in os.environ.get(settings.REPORTED, ""):
+            text.say(problem)
+    if chosen.verbose.help:
+        text.say_block(settings.help_text())
+    if not chosen.verbose:
+        return TracedRun(None, None)
+    return session.start(chosen, tracer_provider, explicit=True).handle
 
 
 def uninstrument() -> None:
@@ -58,7 +64,7 @@ _lock = threading.RLock()
 
 @contextlib.contextmanager
 def trace(verbose: str | None = None, *, tracer_provider: Any = None) -> Iterator[TracedRun]:
-    """`instrument` for the length of a block. Inside a run that is already on, it joins that."""
+    """Traces for the length of a `with` block. If a run is already on, the block joins it."""
     global _blocks
     with _lock:
         shared = _blocks > 0 or session.current() is None
@@ -83,11 +89,13 @@ class span:
     """Times a step of your own; also a decorator. It does nothing while tracing is off."""
 
     def __init__(self, name: str, /, **values: Any) -> None:
-        self._name, self._values = name, values
+        self._name = name
+        self._values = values
         self._open: list[tuple[OpenSpan, Visit] | None] = []
 
     def __enter__(self) -> None:
-        recorder, entered = active.for_users_code(), None
+        recorder = active.for_users_code()
+        entered = None
         if recorder is not None:
             with recorder.guard("spans"):
                 begun = recorder.start(

@@ -1,4 +1,4 @@
-"""Starts a Python of our own that the traced script can neither see nor has to wait for."""
+"""Starts a Python process of our own that the traced script neither sees nor has to wait for."""
 
 import subprocess
 import sys

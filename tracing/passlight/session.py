@@ -15,7 +15,7 @@ from passlight.compat import otel
 from passlight.delivery import courier
 from passlight.delivery.outcome import failed, report_outcome
 from passlight.events import SpanDetails, SpanStart, codec
-from passlight.observers.observer_table import OBSERVERS
+from passlight.observers.observer_table import OBSERVERS, numerics_observers
 from passlight.probes import patch_table
 from passlight.probes.core.patching import Patcher
 from passlight.probes.core.tracing import Tracing
@@ -44,7 +44,7 @@ class TracedRun:
 
 
 def _import_rich() -> None:
-    """Importing it draws a number from `random`, whose sequence belongs to the script."""
+    """Imports rich without changing the state of `random`, from which that import draws."""
     if "rich.style" not in sys.modules:
         state = random.getstate()
         importlib.import_module("rich.style")
@@ -65,10 +65,12 @@ class Session:
         self.provider = tracer_provider
         # The run folder is also the collectors' queue, so only the console can do without it.
         self._keep = settings.export != {"console"} or settings.verbose.wants("graph")
-        own = joining or identity.fresh(name or identity.script_name(), settings, os.environ)
-        own = own if joining or self._keep else own.in_temporary_folder()
-        self.recorder = Recorder(settings, own, self._connect)
-        self.tracing = Tracing(self.recorder, OBSERVERS)
+        run = joining or identity.fresh(name or identity.script_name(), settings, os.environ)
+        if not joining and not self._keep:
+            run = run.in_temporary_folder()
+        self.recorder = Recorder(settings, run, self._connect)
+        late_observers = numerics_observers if settings.verbose.wants("numerics") else None
+        self.tracing = Tracing(self.recorder, OBSERVERS, late_observers)
         self.explicit = False
         self._writer: RunWriter | None = None
         self._host: HostForwarder | None = None
@@ -76,13 +78,13 @@ class Session:
 
     @property
     def handle(self) -> TracedRun:
-        """What the script is told of the run. Asking opens it."""
+        """The run's folder and trace id, for the script. Reading this opens the run."""
         with self.recorder.guard("recorder"):
             return TracedRun(self.recorder.folder, f"{self.recorder.identity.trace_id:032x}")
         return TracedRun(None, None)
 
     def adopt(self, tracer_provider: Any) -> None:
-        """Takes a host's provider that is named late, unless one has been."""
+        """Takes the host's TracerProvider after tracing has begun, unless one was given before."""
         self.provider = self.provider or tracer_provider
         if self._host is not None:
             self._host.given = self.provider
@@ -94,13 +96,15 @@ class Session:
             os.environ[PARENT] = self.recorder.identity.for_children(words, os.environ)
 
     def _root_start(self) -> SpanStart:
-        recorder, own = self.recorder, self.recorder.identity
+        """The start of the run's root span, as it will stand on the first line of the file."""
+        recorder = self.recorder
+        run = recorder.identity
         root = SpanStart(
-            time=format_time(own.started),
-            trace_id=f"{own.trace_id:032x}",
-            span_id=f"{own.root_id:016x}",
+            time=format_time(run.started),
+            trace_id=f"{run.trace_id:032x}",
+            span_id=f"{run.root_id:016x}",
             parent_span_id=f"{recorder.root_parent[1]:016x}" if recorder.root_parent else None,
-            name=own.name,
+            name=run.name,
             kind="run",
             hosted=recorder.root.host_ids is not None or None,
         )
@@ -109,30 +113,32 @@ class Session:
         )
 
     def _open_writer(self) -> "RunWriter | None":
-        """In the run's folder, or else in a temporary one. None if neither can be written."""
+        """Opens the events file in the run's folder, or a temporary one. None if it cannot."""
         from passlight.store.writing import RunWriter, make_run_folder
 
         def lost(error: OSError) -> None:
             recorder.cannot_write(recorder.identity.folder, error)
 
-        recorder, root = self.recorder, self._root_start()
-        for own in (recorder.identity, recorder.identity.in_temporary_folder()):
-            child_pid = os.getpid() if own.joined else None
+        recorder = self.recorder
+        root = self._root_start()
+        for run in (recorder.identity, recorder.identity.in_temporary_folder()):
+            child_pid = os.getpid() if run.joined else None
             try:
-                make_run_folder(own.folder, private=own.temporary)
-                writer = RunWriter(own.folder, child_pid, root, self.settings.max_size, lost)
+                make_run_folder(run.folder, private=run.temporary)
+                writer = RunWriter(run.folder, child_pid, root, self.settings.max_size, lost)
             except OSError as error:
                 refusal = error
             else:
-                if own != recorder.identity:
-                    outcome = f"recording in {own.folder} instead"
+                if run != recorder.identity:
+                    outcome = f"recording in {run.folder} instead"
                     recorder.cannot_write(recorder.identity.folder, refusal, outcome)
-                    recorder.identity = own
+                    recorder.identity = run
                 return writer
         lost(refusal)
         return None
 
     def _connect(self) -> "Pipeline":
+        """Builds the pipeline to the run folder, the console and the host, at the first record."""
         _import_rich()
         otel.import_logs_sdk()
         from passlight.console import Console
@@ -141,7 +147,8 @@ class Session:
         from passlight_exporters.sinks import Sink, SinkLogExporter, SinkSpanExporter, both
 
         recorder = self.recorder
-        owner, resource = recorder.identity.owner, make_resource(recorder.identity.root_id)
+        owner = recorder.identity.owner
+        resource = make_resource(recorder.identity.root_id)
         recorder.root_details = dataclasses.replace(
             recorder.root_details,
             resource=dict(resource.attributes),
@@ -158,6 +165,12 @@ class Session:
         if "console" in self.settings.export:
             sink = both(sink, Console(self.settings.verbose.filter is not None))
         pipeline.add_exporters(SinkSpanExporter(sink), SinkLogExporter(sink))
+        self._link_processes()
+        return pipeline
+
+    def _link_processes(self) -> None:
+        """Ties this process to the run's others: its own children, and the courier."""
+        recorder = self.recorder
         if recorder.identity.joined:
             # A forked worker skips exit handlers, but runs multiprocessing's finalizers.
             if utilities := sys.modules.get("multiprocessing.util"):
@@ -165,8 +178,7 @@ class Session:
         elif PARENT in os.environ and self is _session:
             self.invite_children()
         if self._writer and (self._writer.began_the_run or not recorder.identity.joined):
-            courier.start(recorder.identity.folder, self.settings, owner)
-        return pipeline
+            courier.start(recorder.identity.folder, self.settings, recorder.identity.owner)
 
     def _write(self, line: Line) -> bool:
         if self._delivered:
@@ -175,7 +187,8 @@ class Session:
         return self._writer is not None and self._writer(line)
 
     def _note_undelivered(self, why: str) -> None:
-        state, folder = failed(f"a collector ({why})"), self.recorder.identity.folder
+        state = failed(f"a collector ({why})")
+        folder = self.recorder.identity.folder
         deliveries.save(folder, state)
         report_outcome(state, folder)
 
@@ -186,11 +199,11 @@ class Session:
             return True
         self._closed = True
         self.tracing.close(exiting)
-        own = recorder.identity
-        if not recorder.is_open and (own.joined or not run_folder.event_files(own.folder)):
+        run = recorder.identity
+        if not recorder.is_open and (run.joined or not run_folder.event_files(run.folder)):
             return True
         folder = recorder.folder
-        if not own.joined:
+        if not run.joined:
             with recorder.guard("endings"):
                 endings.collect_statistics(recorder, run_folder.child_files(folder))
         if self._writer is not None:
@@ -199,13 +212,14 @@ class Session:
         recorder.root.add(SpanDetails(own_ns=self.tracing.own_ns))
         assert self._host is not None
         self._host.finish()
-        if not own.joined:
+        if not run.joined:
             return self._end_run(folder, exiting)
         if (state := deliveries.load(folder)) is not None and state.done:
             self._note_undelivered("this process outlived its run")
         return True
 
     def _end_run(self, folder: Path, exiting: bool) -> bool:
+        """Prints the summary and waits for the courier. Says whether collectors got everything."""
         forwards = self.settings.export & courier.FORWARDS and not courier.is_disabled()
         has_courier = bool(forwards) or deliveries.load(folder) is not None
         if has_courier:
@@ -231,13 +245,16 @@ _outer_parent: str | None = None
 
 
 def current() -> Session | None:
-    """The session, or None while tracing is off. Asking starts one that is waiting to."""
+    """The session, or None while tracing is off. A session that waits for torch is started now."""
     active.current()
     return _session
 
 
 def start(settings: Settings, tracer_provider: Any = None, explicit: bool = False) -> Session:
-    """`explicit` opens the run at once, and under the host's current span if there is one."""
+    """Starts tracing in this process.
+
+    With `explicit`, the run opens at once, under the host's current span if there is one.
+    """
     global _session, _patcher, _outer_parent
     parent, _ = identity.inherited(os.environ)
     joining = parent if parent and parent.owner != os.getpid() else None
@@ -281,12 +298,13 @@ def at_exit() -> None:
 
 
 def _exit_first() -> None:
-    """Handlers run last in, first out, and a host's provider must still be up when ours runs."""
+    """Makes our exit handler the first to run, while a host's provider is still up."""
     atexit.unregister(at_exit)
     atexit.register(at_exit)
 
 
 def _after_fork() -> None:
+    """Gives a forked child a session of its own, which joins the parent's run."""
     global _session
     # With no recorder, this is a fork of one of our own, in which nothing is traced.
     if _session is None or _patcher is None or active.recorder is None:

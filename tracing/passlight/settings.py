@@ -16,7 +16,7 @@ TOPICS = {
     "pass": "One span a pass, with the ops that it added and removed",
     "ops": "Op counts at each stage; the memory plan",
     "latency": "Each method's time by input shape, and checks of its inputs, with ETDump off",
-    "runtime": "That, and op and kernel timings",
+    "runtime": "All of latency, and the time of each op and kernel",
     "graph": "Graph dumps",
     "numerics": "Runs the program at each stage, and says where numbers part. Includes latency.",
 }
@@ -33,7 +33,7 @@ _WORDS["runtime"] = frozenset(["runtime", "latency"])
 VERBOSE_HELP = {
     **TOPICS,
     **{", ".join(words): meaning for words, _, meaning in _GROUPS},
-    "-WORD": "Takes one away: all,-runtime",
+    "-WORD": "Takes a word away, as in all,-runtime",
     "filter=REGEX": "Last in the list. Only matching passes and check components are recorded.",
     "help": "Prints this table",
 }
@@ -51,7 +51,7 @@ Complain = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Verbosity:
-    """What PASSLIGHT_VERBOSE asks for. It is false if that is nothing."""
+    """The topics that PASSLIGHT_VERBOSE asks for. A `Verbosity` with no topic is false."""
 
     topics: frozenset[str] = frozenset()
     filter: re.Pattern[str] | None = None
@@ -76,27 +76,37 @@ def _words(text: str) -> list[str]:
     return text.lower().replace(",", " ").split()
 
 
+def _parse_filter(regex: str, complain: Complain) -> re.Pattern[str] | None:
+    try:
+        return re.compile(regex.strip(), re.I)
+    except (re.error, RecursionError, OverflowError) as error:
+        complain(f"filter={regex} is not a regular expression: {error}")
+        return None
+
+
+def _topics_of(words: list[str], has_filter: bool) -> frozenset[str]:
+    """The topics that these words add, less those that they take away."""
+    added = [_WORDS[word] for word in words if word in _WORDS]
+    if not added and (has_filter or set(words) - {"help"}):
+        added = [_USUAL]
+    removed = [_WORDS.get(word[1:], ()) for word in words if word.startswith("-")]
+    return frozenset[str]().union(*added).difference(*removed)
+
+
 def parse_verbosity(text: str, complain: Complain) -> Verbosity:
-    """Reads a list of words. A wrong one is complained of and skipped."""
+    """Reads a list of verbosity words. It complains of a wrong word, and skips it."""
     listed, *regex = re.split(r"(?:^|[,\s])filter\s*=", text, maxsplit=1, flags=re.I)
-    pattern = None
-    if regex:
-        try:
-            pattern = re.compile(regex[0].strip(), re.I)
-        except (re.error, RecursionError, OverflowError) as error:
-            complain(f"filter={regex[0]} is not a regular expression: {error}")
+    pattern = _parse_filter(regex[0], complain) if regex else None
     words = _words(re.sub(r"-\s+", "-", listed))
     for word in words:
         if word.removeprefix("-") not in _WORDS and word != "help":
             complain(_wrong_word(word.removeprefix("-"), [*_WORDS, "help", "filter="]))
-    added = [_WORDS[word] for word in words if word in _WORDS]
-    if not added and (regex or set(words) - {"help"}):
-        added = [_USUAL]
-    removed = [_WORDS.get(word[1:], ()) for word in words if word.startswith("-")]
-    topics = frozenset[str]().union(*added).difference(*removed)
+    topics = _topics_of(words, has_filter=bool(regex))
     if topics & {"runtime", "numerics"} or ("latency" in words and "-latency" not in words):
         topics |= {"latency"}
-    return Verbosity(topics | {"error"} if topics else topics, pattern, "help" in words, text)
+    if topics:
+        topics |= {"error"}
+    return Verbosity(topics, pattern, "help" in words, text)
 
 
 def _exports(text: str, complain: Complain) -> frozenset[str] | None:
@@ -123,9 +133,9 @@ def _seconds(text: str, complain: Complain) -> float | None:
 
 
 def _size(text: str, complain: Complain) -> float | None:
-    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([a-z]*)", text.lower())
-    if found and found[2] in BYTES:
-        return float(found[1]) * BYTES[found[2]]
+    number_and_unit = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([a-z]*)", text.lower())
+    if number_and_unit and number_and_unit[2] in BYTES:
+        return float(number_and_unit[1]) * BYTES[number_and_unit[2]]
     complain(f"{text!r} is not a size, such as 500MB or 2GiB")
     return None
 
@@ -255,33 +265,45 @@ def _read_config(path: str, complain: Complain) -> dict[str, str]:
     }
 
 
-def load(environ: Mapping[str, str], verbose: str | None = None, default: str = "") -> Settings:
-    """Reads the variables over the TOML file. A wrong value is listed in `problems`, and skipped.
+def _check_variable_names(environ: Mapping[str, str], problems: list[str]) -> None:
+    """Adds a problem for each PASSLIGHT_ variable that looks like a mistyped one of ours."""
+    variables = [setting.variable for setting in SETTINGS] + [CONFIG, PARENT, REPORTED]
+    for name in sorted(environ):
+        is_unknown = name.startswith("PASSLIGHT_") and name not in variables
+        if is_unknown and (meant := nearest(name, variables, 0.85)):
+            problems.append(f"{name}: unknown variable; did you mean {meant}?")
 
-    `verbose` overrides that setting, and `default` stands in for it where it is not set at all.
+
+def load(environ: Mapping[str, str], verbose: str | None = None, default: str = "") -> Settings:
+    """Reads the settings from the variables, or else from the TOML file.
+
+    A wrong value is listed in `problems`, and skipped. `verbose` overrides that setting, and
+    `default` stands in for it where it is not set at all.
     """
     problems: list[str] = []
 
     def complainer(source: str) -> Complain:
         return lambda message: problems.append(f"{source}: {message}")
 
-    variables = [setting.variable for setting in SETTINGS] + [CONFIG, PARENT, REPORTED]
-    for name in sorted(environ):
-        unknown = name.startswith("PASSLIGHT_") and name not in variables
-        if unknown and (meant := nearest(name, variables, 0.85)):
-            complainer(name)(f"unknown variable; did you mean {meant}?")
-
+    _check_variable_names(environ, problems)
     path = environ.get(CONFIG)
     config = _read_config(path, complainer(CONFIG)) if path else {}
     values: dict[str, Any] = {}
     for setting in SETTINGS:
-        source, text = setting.variable, environ.get(setting.variable, "").strip()
+        source = setting.variable
+        text = environ.get(setting.variable, "").strip()
         if not text:
-            source, text = f"{setting.key} in {path}", config.get(setting.key, "").strip()
-        if setting.key == "verbose":
-            source, text = (source, text or default) if verbose is None else ("verbose", verbose)
+            source = f"{setting.key} in {path}"
+            text = config.get(setting.key, "").strip()
+        if setting.key == "verbose" and verbose is not None:
+            source = "verbose"
+            text = verbose
+        elif setting.key == "verbose":
+            text = text or default
         value = setting.parse(text or setting.default, complainer(source))
-        values[setting.key] = setting.parse(setting.default, print) if value is None else value
+        if value is None:
+            value = setting.parse(setting.default, print)
+        values[setting.key] = value
     chosen = values.pop("export")
     return Settings(
         **values,
@@ -298,5 +320,5 @@ def help_text() -> str:
 
 
 def untraced_environment() -> dict[str, str]:
-    """For our own helper processes, which must not trace themselves."""
+    """The environment for our own processes, without the variables that would trace them."""
     return {name: value for name, value in os.environ.items() if not name.startswith("PASSLIGHT_")}

@@ -13,7 +13,7 @@ _TRIGGERS = ("torch", "executorch")
 
 
 class _ImportWatch:
-    """A finder that finds nothing. It is asked about every import, and that is all it needs."""
+    """An import finder that finds nothing, and starts tracing when torch is first imported."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         if name in _TRIGGERS:
@@ -26,9 +26,10 @@ def _is_our_command() -> bool:
     return as_module or program in ("passlight", "passlight.exe")
 
 
-def _report(found: settings.Settings) -> None:
-    messages = "".join(f"passlight: {problem}\n" for problem in found.problems)
-    if found.verbose.help:
+def _report(chosen: settings.Settings) -> None:
+    """Prints what is wrong with the settings, unless a parent process has printed the same."""
+    messages = "".join(f"passlight: {problem}\n" for problem in chosen.problems)
+    if chosen.verbose.help:
         messages += settings.help_text()
     if messages and os.environ.get(settings.REPORTED) != messages:
         os.environ[settings.REPORTED] = messages
@@ -36,13 +37,14 @@ def _report(found: settings.Settings) -> None:
 
 
 def _settings(default: str) -> settings.Settings:
+    """Reads the settings. A child of a traced process inherits its parent's verbosity."""
     if settings.PARENT in os.environ:
         from passlight.recorder.identity import inherited
 
         default = inherited(os.environ)[1] or default
-    found = settings.load(os.environ, default=default)
-    _report(found)
-    return found
+    chosen = settings.load(os.environ, default=default)
+    _report(chosen)
+    return chosen
 
 
 def _at_exit() -> None:
@@ -51,7 +53,7 @@ def _at_exit() -> None:
 
 
 def arm(default: str = "") -> None:
-    """Arranges for tracing to start once it may have something to see."""
+    """Makes tracing start when the script imports torch or ExecuTorch, or now if it already has."""
     global _armed
     if _armed or _is_our_command() or not _settings(default).verbose:
         return
@@ -63,8 +65,8 @@ def arm(default: str = "") -> None:
             from passlight import session
 
             # Read again, since the script may have changed its environment by now.
-            if (found := _settings(default)).verbose:
-                session.start(found)
+            if (chosen := _settings(default)).verbose:
+                session.start(chosen)
         except Exception as error:
             text.say(f"tracing could not start: {error!r}")
 
@@ -80,4 +82,5 @@ def arm(default: str = "") -> None:
 def disarm() -> None:
     """Undoes `arm`, if tracing has not started yet."""
     global _armed
-    _armed, active.wake = False, None
+    _armed = False
+    active.wake = None

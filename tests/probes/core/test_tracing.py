@@ -10,9 +10,9 @@ import pytest
 from passlight import session
 from passlight.events import Context, RunWarning
 from passlight.probes import patch_table
-from passlight.probes.core.calls import Patch
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer
+from passlight.probes.core.watchers import Patch
 from tests.support.runs import tracing
 
 SOURCE = """

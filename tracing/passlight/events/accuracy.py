@@ -15,7 +15,7 @@ MaxError = Annotated[float | None, "The largest difference between finite values
 
 @dataclass(frozen=True, kw_only=True)
 class NumericsCompared(Event):
-    """For each boundary that was compared with the reference, or could not be."""
+    """Written for each stage, program or call that was compared with PyTorch, or could not be."""
 
     NAME = "numerics.compared"
     TOPIC = "numerics"
@@ -25,7 +25,7 @@ class NumericsCompared(Event):
     subject: Annotated[
         Subject | None,
         "What was compared: a `stage`'s graph, the `program` on export's examples, a `call` of the "
-        "script's, the quantized model with the `float` one, or quantized `weights` alone",
+        "script's, the quantized model with the `float` one, or quantized `weights`",
     ] = None
     verdict: Annotated[Literal["same", "differs", "skipped"], "`same`, `differs` or `skipped`"]
     inputs: Annotated[str | None, "Which inputs were used, or their shapes"] = None
@@ -38,7 +38,7 @@ class NumericsCompared(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Mismatch(Event):
-    """Once for each root cause of wrong numbers, never for what follows from it."""
+    """Written once for each root cause of wrong numbers, and never for what follows from it."""
 
     NAME = "mismatch"
     TOPIC = "numerics"
@@ -56,21 +56,25 @@ class Mismatch(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class QuantizationSite(Event):
-    """For each quantized tensor that is worth a row."""
+    """Written for the quantized tensors that harm the output most, and any that loses values."""
 
     NAME = "quantization.site"
     TOPIC = "numerics"
 
     name: Annotated[str, "Which tensor it is, such as `the output of add`"]
     scale: Annotated[float | None, "One step of the integers; the largest, if by channel"] = None
-    range: Annotated[Sequence[float] | None, "The least and greatest value that set it"] = None
-    sqnr_db: Annotated[float | None, "Signal to noise in dB of the tensor itself"] = None
-    output_sqnr_db: Annotated[float | None, "The model's, with only this one quantized"] = None
-    in_float_sqnr_db: Annotated[
-        float | None, "The model's, with the ops at this site and at all worse ones left in float"
+    range: Annotated[
+        Sequence[float] | None, "The least and greatest value that the observer saw"
     ] = None
-    nodes: Annotated[Sequence[str] | None, "The nodes to leave out of the quantizer for that"] = (
-        None
-    )
+    sqnr_db: Annotated[float | None, "Signal to noise in dB of the tensor itself"] = None
+    output_sqnr_db: Annotated[
+        float | None, "The SQNR of the model's output, with only this site quantized"
+    ] = None
+    in_float_sqnr_db: Annotated[
+        float | None, "The SQNR of the model's output, with this site and all worse ones in float"
+    ] = None
+    nodes: Annotated[
+        Sequence[str] | None, "The nodes that the quantizer must skip to leave this site in float"
+    ] = None
     reason: Annotated[str | None, "Why, with the deciding values"] = None
     place: Place = NOWHERE

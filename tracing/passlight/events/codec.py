@@ -29,7 +29,7 @@ class InvalidRecord(ValueError):
 
 @functools.cache
 def _own_fields(record_class: type) -> list[Field]:
-    return [each for each in declared_fields(record_class).values() if each.key not in ENVELOPE]
+    return [field for field in declared_fields(record_class).values() if field.key not in ENVELOPE]
 
 
 def fields_of(record: Any) -> dict[str, Any]:
@@ -43,6 +43,7 @@ def fields_of(record: Any) -> dict[str, Any]:
 
 
 def _written(value: Any, annotation: Any) -> Any:
+    """Converts a field's value to what JSON can hold."""
     if isinstance(value, Code):
         return value.value
     if isinstance(annotation, type):
@@ -105,10 +106,11 @@ def _require(line: Mapping[str, Any], keys: Sequence[str]) -> None:
 
 
 def read_part(record_class: type[R], line: Mapping[str, Any], **unwritten: Any) -> R:
-    """The `record_class` that these fields hold. `unwritten` gives those that are on no line."""
+    """Builds a `record_class` from a line's fields. `unwritten` gives fields that no line has."""
     as_key: type = record_class
     declared = declared_fields(record_class)
-    own, place = dict(unwritten), dict[str, Any]()
+    own = dict(unwritten)
+    place: dict[str, Any] = {}
     _require(line, _required_keys(as_key))
     for key, value in line.items():
         field = declared.get(key)
@@ -118,7 +120,10 @@ def read_part(record_class: type[R], line: Mapping[str, Any], **unwritten: Any) 
             converted = value if type(value) is field.type else _reader(field.type)(value)
         except TypeError as error:
             raise InvalidRecord(f"{key} {error}") from None
-        (place if field.in_place else own)[field.attribute] = converted
+        if field.in_place:
+            place[field.attribute] = converted
+        else:
+            own[field.attribute] = converted
     if place:
         own[PLACE] = _build(Place, place)
     return _build(record_class, own)

@@ -31,9 +31,11 @@ class Place:
 
     op: Annotated[str | None, "An op, with its overload"] = None
     node: Annotated[str | None, "The fx node's name"] = None
-    model_file: Annotated[str | None, "The innermost frame that is not torch's own"] = None
-    model_line: Annotated[int | None, "Its line"] = None
-    model_code: Annotated[str | None, "That line's text"] = None
+    model_file: Annotated[str | None, "The file of the innermost frame that is not torch's own"] = (
+        None
+    )
+    model_line: Annotated[int | None, "The line in `model_file`"] = None
+    model_code: Annotated[str | None, "The text of `model_line`"] = None
     module: Annotated[
         str | None, "The innermost `nn.Module`'s path; absent for the root module"
     ] = None
@@ -109,4 +111,6 @@ class ExceptionInfo:
     exception_type: Annotated[str | None, "The class of the exception", Key("exception.type")] = (
         None
     )
-    exception_message: Annotated[str | None, "Its text", Key("exception.message")] = None
+    exception_message: Annotated[str | None, "The exception's text", Key("exception.message")] = (
+        None
+    )

@@ -24,7 +24,7 @@ CAUSES: dict[Cause, str] = {
 
 @dataclass(frozen=True, kw_only=True)
 class OpsCounted(Event):
-    """After a stage."""
+    """Written after each stage, with how often each op stands in a method."""
 
     NAME = "ops.counted"
     TOPIC = "ops"
@@ -48,7 +48,7 @@ class Verdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Fallback(Event):
-    """Once for each op left outside every delegate."""
+    """Written once for each op that is left outside every delegate."""
 
     NAME = "op.fallback"
     TOPIC = "check"
@@ -69,15 +69,18 @@ class Fallback(Event):
     extra_partitions: Annotated[
         int | None, "Derived: partitions saved if this origin and line delegated"
     ] = None
-    origin_partitions: Annotated[int | None, "Derived: the same, for this origin on every line"] = (
-        None
-    )
+    origin_partitions: Annotated[
+        int | None, "Derived: partitions saved if this origin delegated on every line"
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class GraphDumped(Event):
-    """Once for each graph dump. A delegate's waits until emit gives its index, or until a failure
-    or exit, and then has none. A failure's dump is written at any verbosity."""
+    """Written once for each graph dump. A failure's dump is written at any verbosity.
+
+    A delegate's dump is recorded during `to_executorch`, when its index is known. If the script
+    stops before that, the dump is recorded without an index.
+    """
 
     NAME = "graph.dumped"
 
@@ -106,7 +109,7 @@ class PlannedTensor:
 
 @dataclass(frozen=True, kw_only=True)
 class MemoryPlanned(Event):
-    """For each method, when its program is serialized."""
+    """Written for each method when its program is serialized, with the method's memory plan."""
 
     NAME = "memory.planned"
     TOPIC = "ops"

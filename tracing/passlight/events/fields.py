@@ -46,18 +46,18 @@ def declared_fields(record_class: type) -> dict[str, Field]:
 
 @functools.cache
 def _read_declarations(record_class: type) -> dict[str, Field]:
-    found = {}
+    by_key = {}
     for declared in dataclasses.fields(record_class):
         if declared.name == PLACE:
             always = getattr(record_class, "REQUIRED_PLACE", ())
             for key, field in declared_fields(Place).items():
-                found[key] = dataclasses.replace(field, in_place=True, required=key in always)
+                by_key[key] = dataclasses.replace(field, in_place=True, required=key in always)
         elif typing.get_origin(declared.type) is Annotated:
-            annotation, meaning, *rest = typing.get_args(declared.type)
-            key = next((each.name for each in rest if isinstance(each, Key)), declared.name)
+            annotation, meaning, *extras = typing.get_args(declared.type)
+            key = next((extra.name for extra in extras if isinstance(extra, Key)), declared.name)
             has_default = declared.default is not dataclasses.MISSING
             has_default |= declared.default_factory is not dataclasses.MISSING
-            found[key] = Field(
+            by_key[key] = Field(
                 key, declared.name, _plain_type(annotation), meaning, not has_default
             )
-    return found
+    return by_key

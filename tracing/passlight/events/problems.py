@@ -8,7 +8,7 @@ from passlight.events.common import NOWHERE, Event, Hint, Key, Place, Reason, Te
 
 @dataclass(frozen=True, kw_only=True)
 class CheckFailure(Event):
-    """When a check fails: a partitioner's, a verifier's, a kernel's or a user's."""
+    """Written when a check fails: a partitioner's, a verifier's, a kernel's or a user's."""
 
     NAME = "check.failed"
     TOPIC = "check"
@@ -26,7 +26,7 @@ class CheckFailure(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Failure(Event):
-    """Once for an exception that leaves a traced call, or for a check that aborts the process."""
+    """Written once for an exception that leaves a traced call, or a check that aborts."""
 
     NAME = "failure"
     LEVEL = "error"
@@ -35,23 +35,27 @@ class Failure(Event):
     reason: Reason
     hint: Hint = None
     exception_type: Annotated[str, "The class of the exception", Key("exception.type")]
-    exception_message: Annotated[str, "Its text", Key("exception.message")]
+    exception_message: Annotated[str, "The exception's text", Key("exception.message")]
     stacktrace: Annotated[
-        str | None, "Its last frames, as Python prints them", Key("exception.stacktrace")
+        str | None,
+        "The exception's last frames, as Python prints them",
+        Key("exception.stacktrace"),
     ] = None
     error_code: Annotated[str | None, "The name of the runtime's error code"] = None
     tensors: Tensors = None
     file: Annotated[str | None, "The file of your own pass that raised", Key("code.file.path")] = (
         None
     )
-    line: Annotated[int | None, "The line there", Key("code.line.number")] = None
+    line: Annotated[
+        int | None, "The line of your own pass that raised", Key("code.line.number")
+    ] = None
     dump: Annotated[str | None, "The dump of the graph that went in"] = None
     place: Place = NOWHERE
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunWarning(Event):
-    """When something deserves attention, such as a program with nothing delegated."""
+    """Written when something deserves attention, such as a program with nothing delegated."""
 
     NAME = "warning"
     LEVEL = "warning"
@@ -64,7 +68,7 @@ class RunWarning(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeUnavailable(Event):
-    """When a probe or an observer is off, because its target is missing or it met a fault."""
+    """Written when a probe or an observer is off, because its target is missing or it raised."""
 
     NAME = "probe.unavailable"
     LEVEL = "warning"

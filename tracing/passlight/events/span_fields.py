@@ -94,7 +94,7 @@ class SpanDetails:
 
 @dataclass(frozen=True, kw_only=True)
 class SpanStart(CompileLink, SpanDetails, Event):
-    """Before a step begins, so that a hang or a crash can be located."""
+    """Written before a step begins, so that a hang or a crash can be located."""
 
     NAME = "span.start"
 
@@ -105,7 +105,7 @@ class SpanStart(CompileLink, SpanDetails, Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Span(ExceptionInfo, TimedOp, GraphChange, SpanStart):
-    """When a span ends. It repeats the fields of its start."""
+    """Written when a span ends. It repeats the fields of the span's start."""
 
     NAME = "span.end"
 

@@ -44,7 +44,7 @@ class Durations:
 
 @dataclass(frozen=True, kw_only=True)
 class OpTiming(TimedOp, Durations, Event):
-    """Statistics so far for one instruction or one kernel in a delegate. Its last record wins."""
+    """Statistics so far for an instruction, or a kernel in a delegate. The last record counts."""
 
     NAME = "op.timing"
     TOPIC = "runtime"
@@ -60,7 +60,7 @@ class OpTiming(TimedOp, Durations, Event):
 
 @dataclass(frozen=True, kw_only=True)
 class MethodTiming(Durations, Event):
-    """Statistics so far for whole executions of one method. Its last record wins."""
+    """Statistics so far for whole executions of one method. The last record counts."""
 
     NAME = "method.timing"
     TOPIC = "latency"
@@ -71,7 +71,7 @@ class MethodTiming(Durations, Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ShapeTiming(Durations, Event):
-    """The same, for the executions that had one shape of input. Its last record wins."""
+    """Statistics so far for a method's executions on one shape of input. The last record counts."""
 
     NAME = "shape.timing"
     TOPIC = "latency"
@@ -83,7 +83,7 @@ class ShapeTiming(Durations, Event):
 
 @dataclass(frozen=True, kw_only=True)
 class GenerationTiming(Event):
-    """At the end of a process, for each language model that generated. Warm-ups do not count."""
+    """Written at exit for each language model that generated text. Warm-ups do not count."""
 
     NAME = "generation.timing"
     TOPIC = "latency"

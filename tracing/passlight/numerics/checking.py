@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from passlight.events import Mismatch, RunWarning, WarningCode
-from passlight.events.accuracy import Source
+from passlight.events.accuracy import Source, Subject
 from passlight.explain.compile_errors import summary_of
 from passlight.explain.runtime_errors import missing_from
 from passlight.graphs.ops import DELEGATE_CALL, target_name
 from passlight.graphs.tensors import is_tensor, shapes_text
 from passlight.numerics.cuts import KeepOut
-from passlight.numerics.examples import EXAMPLES, example_series
+from passlight.numerics.examples import EXAMPLES, RANDOM_INPUT, example_series
 from passlight.numerics.findings import Finding, Progress, with_effect
 from passlight.numerics.gaps import Gap
 from passlight.numerics.judging import Judge
@@ -31,7 +31,8 @@ from passlight.numerics.wrong_passes import wrong_passes
 from passlight.readers import pte
 
 PTE = ".pte"
-_LEAST_PATIENCE, _TIMES_THE_REFERENCE = 20.0, 2000
+_LEAST_PATIENCE = 20.0
+_TIMES_THE_REFERENCE = 2000
 """Portable kernels can be a thousand times slower than PyTorch's, and that is no hang."""
 
 
@@ -46,6 +47,7 @@ class Compiled:
 
 
 def _runtime_source(trail: Trail) -> Source:
+    """What a gap on the runtime is put down to until its cause is known: a delegate or a kernel."""
     targets = (row.target for row in trail.stages[-1].graph.rows)
     return "delegate" if DELEGATE_CALL in map(target_name, targets) else "kernel"
 
@@ -69,19 +71,24 @@ def _user_outputs(series: Series, results: Sequence[Sequence[Any]]) -> list[Any]
 
 
 class _Check:
-    """One series of calls, from the reference to the root causes."""
+    """Compares one series of calls with the reference, and finds the root causes of a gap."""
 
     def __init__(self, compiled: Compiled, series: Series, inputs: str) -> None:
-        self._compiled, self._series, self._inputs = compiled, series, inputs
+        self._compiled = compiled
+        self._series = series
+        self._inputs = inputs
+        """What the records call the series' inputs."""
         self._method = series.calls[-1].method
         self._trail = series.trails[self._method]
         self._patience = _LEAST_PATIENCE
+        """The seconds after which the runtime is taken to hang."""
 
-    def progress(self, name: str) -> Progress:
-        return Progress(self._method, _runtime_source(self._trail), name)
+    def progress(self, name: str, subject: Subject) -> Progress:
+        """Announces the comparison of the `.pte`, or of a call."""
+        return Progress(self._method, _runtime_source(self._trail), name, subject)
 
     def reference(self) -> Judge | str:
-        """The reference's judge, or else why there can be none."""
+        """Runs the reference, and gives its judge, or else the reason why it cannot serve."""
         began = time.monotonic()
         try:
             judge = self._series.judge({})
@@ -96,9 +103,13 @@ class _Check:
         return judge
 
     def _boundaries(self, judge: Judge, pte_is_right: bool) -> Iterator[Finding]:
+        """Compares the graph at each boundary, such as `edge`, with the reference."""
         for method in self._series.methods:
-            for stage in (each for each in self._series.trails[method].stages if each.is_boundary):
-                yield (work := Progress(method, "pass", stage.graph.name))
+            for stage in self._series.trails[method].stages:
+                if not stage.is_boundary:
+                    continue
+                work = Progress(method, "pass", stage.graph.name, "stage")
+                yield work
                 try:
                     judgement = judge.judge(self._series.run({method: stage.graph}))
                 except Exception as error:
@@ -110,6 +121,7 @@ class _Check:
                     yield work.compared(judgement.gap, bool(judgement.wrong), self._inputs)
 
     def _lowered(self) -> dict[str, Runnable]:
+        """Each method's graph as it went into `to_executorch`."""
         trails = self._series.trails
         return {
             name: trails[name].lowered or trails[name].stages[-1].graph
@@ -124,17 +136,18 @@ class _Check:
 
     def _wrong_instructions(self, failed: bool) -> Iterator[Finding]:
         for call, graph, state in self._series.steps(self._lowered()):
-            found = False
+            has_cause = False
             keep_out = self._compiled.keep_out
             for finding in wrong_instructions(
                 call.method, graph, call.inputs, state, failed, keep_out
             ):
-                found |= isinstance(finding, Mismatch)
+                has_cause |= isinstance(finding, Mismatch)
                 yield finding
-            if found:
+            if has_cause:
                 return
 
     def _last_runnable(self) -> tuple[dict[str, Runnable], Judge]:
+        """Each method's last graph that PyTorch can run, and a judge with those as reference."""
         graphs = {name: self._series.trails[name].stages[-1].graph for name in self._series.methods}
         try:
             return graphs, self._series.judge(graphs)
@@ -154,15 +167,13 @@ class _Check:
 
     def causes(self, outputs: Sequence[Any] | None, gap: Gap) -> Iterator[Finding]:
         """The root causes of a gap, in the runtime's outputs or else in the last graph's."""
-        found = False
+        has_cause = False
         for finding in self._causes(outputs):
             if isinstance(finding, Mismatch):
-                finding, found = (
-                    with_effect(replace(finding, method=finding.method or self._method), gap),
-                    True,
-                )
+                finding = with_effect(replace(finding, method=finding.method or self._method), gap)
+                has_cause = True
             yield finding
-        if not found and outputs is not None:
+        if not has_cause and outputs is not None:
             is_stateful = any(self._series.buffers[method] for method in self._series.methods)
             reason = (
                 "each delegate and kernel that can run alone is right, so the gap comes from how "
@@ -173,7 +184,7 @@ class _Check:
             yield with_effect(Mismatch(method=self._method, source=source, reason=reason), gap)
 
     def _run_binary(self, work: Progress) -> Iterator[Finding | list[Any]]:
-        """Ends with the outputs, if there are any."""
+        """Runs the `.pte`. Gives its outputs as a list, or findings that say why it has none."""
         program, binary = self._compiled.program, self._compiled.binary
         if program is None or binary is None:
             yield work.skipped("the script did not call to_executorch")
@@ -193,7 +204,7 @@ class _Check:
             yield from self.failure_causes(reason, error.is_crash)
 
     def failure_causes(self, reason: str, is_crash: bool) -> Iterator[Finding]:
-        """What the runtime fails on. A crash is a mismatch, and an error a warning."""
+        """Finds the op that the runtime fails on. A crash is a mismatch, and an error a warning."""
         for finding in self._wrong_instructions(failed=True):
             if not isinstance(finding, Mismatch):
                 yield finding
@@ -211,13 +222,17 @@ class _Check:
             return
         yield RunWarning(method=self._method, code=WarningCode.CANNOT_RUN, reason=reason)
 
-    def whole(self, searches: bool) -> Iterator[Finding]:
-        """Every boundary, the `.pte`, and if `searches` the causes."""
-        yield (work := self.progress(PTE))
+    def whole(self, searches: bool, with_float: bool) -> Iterator[Finding]:
+        """Compares every boundary and the `.pte`, and with `with_float` the float model too.
+
+        With `searches`, it then looks for the causes of a gap.
+        """
+        work = self.progress(PTE, "program")
+        yield work
         if isinstance(judge := self.reference(), str):
             yield work.skipped(judge)
             return
-        if self._inputs == EXAMPLES:
+        if with_float:
             yield from against_float(self._series, self._inputs, judge.expected)
         outputs = None
         for item in self._run_binary(work):
@@ -235,13 +250,14 @@ class _Check:
 
 def check_examples(compiled: Compiled) -> Iterator[Finding]:
     """Checks each method on the inputs that it was exported with."""
-    trails = {name: each for name, each in compiled.trails.items() if each.examples is not None}
+    trails = {name: trail for name, trail in compiled.trails.items() if trail.examples is not None}
     for method in compiled.trails.keys() - trails.keys():
-        work = Progress(method, _runtime_source(compiled.trails[method]), PTE)
+        work = Progress(method, _runtime_source(compiled.trails[method]), PTE, "program")
         yield work.skipped("the exported program has no example inputs")
     explained: set[str | None] = set()
-    for inputs, series in example_series(trails):
-        for finding in _Check(compiled, series, inputs).whole(explained.isdisjoint(series.methods)):
+    for series, is_random in example_series(trails):
+        check = _Check(compiled, series, RANDOM_INPUT if is_random else EXAMPLES)
+        for finding in check.whole(explained.isdisjoint(series.methods), with_float=not is_random):
             if isinstance(finding, Mismatch):
                 explained.add(finding.method)
             yield finding
@@ -249,10 +265,10 @@ def check_examples(compiled: Compiled) -> Iterator[Finding]:
 
 def check_failure(compiled: Compiled, calls: Sequence[MethodCall], name: str) -> Iterator[Finding]:
     """Looks for the op on which the runtime failed in the last of the script's calls."""
-    check = _Check(
-        compiled, Series(compiled.trails, calls), inputs := shapes_text(calls[-1].inputs)
-    )
-    yield (work := check.progress(name))
+    inputs = shapes_text(calls[-1].inputs)
+    check = _Check(compiled, Series(compiled.trails, calls), inputs)
+    work = check.progress(name, "call")
+    yield work
     if isinstance(judge := check.reference(), str):
         yield work.skipped(judge)
     else:
@@ -270,15 +286,18 @@ def check_call(
 
     `wrong_input` is the mismatch to give, should that call's outputs be wrong.
     """
-    series, call = Series(compiled.trails, calls), calls[-1]
-    check = _Check(compiled, series, inputs := shapes_text(call.inputs))
-    yield (work := check.progress(name))
+    series = Series(compiled.trails, calls)
+    call = calls[-1]
+    inputs = shapes_text(call.inputs)
+    check = _Check(compiled, series, inputs)
+    work = check.progress(name, "call")
+    yield work
     if isinstance(judge := check.reference(), str):
         yield work.skipped(judge)
         return
-    outputs = _user_outputs(series, [each.outputs or () for each in calls])
-    own = len(_user_outputs(Series(compiled.trails, [call]), [call.outputs or ()]))
-    judgement = judge.judge(outputs[len(outputs) - own :], len(outputs) - own)
+    outputs = _user_outputs(series, [made.outputs or () for made in calls])
+    own_count = len(_user_outputs(Series(compiled.trails, [call]), [call.outputs or ()]))
+    judgement = judge.judge(outputs[len(outputs) - own_count :], len(outputs) - own_count)
     if wrong_input is not None and judgement.wrong:
         yield replace(work, source="input").compared(judgement.gap, True, inputs)
         yield with_effect(wrong_input, judgement.gap)

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from passlight import text
+from passlight.compat.torch_types import Node
 from passlight.events import Mismatch
 from passlight.graphs.ops import is_quantize_op, op_name
 from passlight.graphs.places import ancestor_key
@@ -55,6 +56,7 @@ class Symptom:
 
 
 def _is_glue(row: Row) -> bool:
+    """Whether a node only joins two ops: `getitem`, or a quantize or dequantize op."""
     return row.target is operator.getitem or is_quantize_op(op_name(row.target))
 
 
@@ -73,7 +75,8 @@ class DelegateSearch:
 
     def __init__(self, lowered: Any, inputs: Sequence[Any], failed: bool) -> None:
         """With `failed`, it looks for what the runtime fails on, and not for a gap."""
-        self._lowered, self._failed = lowered, failed
+        self._lowered = lowered
+        self._failed = failed
         self._tried = self._refused = 0
         """How many cuts have run, and how many the backend could not compile or run."""
         graph = inside(lowered)
@@ -85,12 +88,12 @@ class DelegateSearch:
                 self._constant.add(node)
         self._outputs = graph.rows[-1].inputs()
 
-    def _is_computed(self, node: Any) -> bool:
+    def _is_computed(self, node: Node) -> bool:
         return bool(node.op == "call_function") and has_tensors(self._values[node])
 
     def _ancestry(self, nodes: Iterable[Any], depth: float = torch.inf) -> set[Any]:
         """The nodes with what they read, up to `depth` ops further. Glue and constants are free."""
-        found: dict[Any, float] = {}
+        depth_left: dict[Any, float] = {}
         pending = [(node, depth + 1) for node in nodes]
         while pending:
             node, left = pending.pop()
@@ -98,22 +101,23 @@ class DelegateSearch:
             is_free = _is_glue(row) or node in self._constant
             # A static quantize op belongs to the op before it, and a dynamic one to the op after.
             is_theirs = is_free and node not in self._constant and self._ends_an_op(row)
-            if not self._is_computed(node) or found.get(node, -1) >= left:
+            if not self._is_computed(node) or depth_left.get(node, -1) >= left:
                 continue
             if left < 1 and (not is_free or is_theirs):
                 continue
-            found[node] = left
+            depth_left[node] = left
             pending += [(source, left - (not is_free)) for source in row.inputs()]
-        return set(found)
+        return set(depth_left)
 
     def _ends_an_op(self, row: Row) -> bool:
+        """Whether a glue node belongs to the op before it, and not to the op after it."""
         if row.target is operator.getitem:
             return not _is_glue(self._rows[row.args[0]])
         return ".quantize_" in (op_name(row.target) or "") and self._constant.issuperset(
             row.inputs()[1:]
         )
 
-    def _can_cut_at(self, node: Any) -> bool:
+    def _can_cut_at(self, node: Node) -> bool:
         row = self._rows[node]
         if node in self._constant or node.op != "call_function":
             return False
@@ -124,7 +128,7 @@ class DelegateSearch:
         return not is_quantized_next and (not _is_glue(row) or self._ends_an_op(row))
 
     def _symptom(self, nodes: set[Any], output: Any) -> Symptom | None:
-        """None if the piece is right. Raises if the backend cannot take it."""
+        """Compiles and runs a cut. None if it is right. Raises if the backend cannot take it."""
         builder = PieceBuilder(self._values, self._constant)
         for node, row in self._rows.items():
             if node in nodes:
@@ -141,7 +145,7 @@ class DelegateSearch:
         return Symptom(judgement.gap) if judgement.wrong and not self._failed else None
 
     def _bisect(self, method: str) -> Iterator[Progress | tuple[Any, Symptom]]:
-        """Each wrong cut that is found is earlier than the one before."""
+        """Gives progress, and each wrong cut that it finds, which is earlier than the last."""
         suspects = [node for node in self._rows if self._can_cut_at(node)]
         while suspects and (self._tried or self._refused < _MOST_REFUSED):
             left = text.plural(len(suspects), "op")
@@ -158,12 +162,14 @@ class DelegateSearch:
                 continue
             self._tried += 1
             if symptom is None:
-                suspects = [each for each in suspects if each not in ancestry]
+                suspects = [suspect for suspect in suspects if suspect not in ancestry]
             else:
                 yield node, symptom
-                suspects = [each for each in suspects if each in ancestry and each is not node]
+                suspects = [
+                    suspect for suspect in suspects if suspect in ancestry and suspect is not node
+                ]
 
-    def _fewest(self, node: Any, symptom: Symptom) -> tuple[list[Row], Symptom]:
+    def _fewest(self, node: Node, symptom: Symptom) -> tuple[list[Row], Symptom]:
         """The ops of the smallest piece that ends at this node and is wrong."""
         nodes = self._ancestry([node])
         for depth in _DEPTHS:
@@ -171,13 +177,14 @@ class DelegateSearch:
             if fewer == nodes:
                 break
             try:
-                found = self._symptom(fewer, node)
+                shown = self._symptom(fewer, node)
             except Exception:
                 continue
-            if found is not None:
-                nodes, symptom = fewer, found
+            if shown is not None:
+                nodes = fewer
+                symptom = shown
                 break
-        rows = [row for each, row in self._rows.items() if each in nodes - self._constant]
+        rows = [row for member, row in self._rows.items() if member in nodes - self._constant]
         return _without_own_reshapes([row for row in rows if not _is_glue(row)] or rows), symptom
 
     def _mismatch(self, rows: list[Row], symptom: Symptom) -> Mismatch:
@@ -186,14 +193,15 @@ class DelegateSearch:
         what = f"{call_text(row)}{on_inputs(args)}"
         if not earlier:
             return about(row, args, "delegate", f"{what} {symptom.words()}, even alone")
-        lines = [(short_name(each), place_of(each).model_line) for each in reversed(earlier)]
+        lines = [(short_name(other), place_of(other).model_line) for other in reversed(earlier)]
         before = text.some((f"{name} (line {line})" if line else name for name, line in lines), 3)
         reason = f"{what} is right alone, and {symptom.words().removeprefix('is ')} after {before}"
         return about(row, args, "delegate", reason)
 
     def run(self, method: str, symptom: Symptom, keep_out: KeepOut) -> Iterator[Finding]:
-        """Its progress, and then one mismatch. `symptom` is the whole delegate's."""
-        backend, first = self._lowered.backend_id, None
+        """Gives progress, and then one mismatch. `symptom` is that of the whole delegate."""
+        backend = self._lowered.backend_id
+        first = None
         for item in self._bisect(method):
             if isinstance(item, Progress):
                 yield item
@@ -209,7 +217,10 @@ class DelegateSearch:
                 reason += ", though no cut of it is"
             yield Mismatch(method=method, source="delegate", backend=backend, reason=reason)
             return
-        found = self._mismatch(*self._fewest(*first))
+        mismatch = self._mismatch(*self._fewest(*first))
         yield replace(
-            found, method=method, backend=backend, hint=keep_out(backend, found.place.op or "")
+            mismatch,
+            method=method,
+            backend=backend,
+            hint=keep_out(backend, mismatch.place.op or ""),
         )

@@ -1,4 +1,4 @@
-"""What a search sends back to the script's process, and the words for an op in it."""
+"""The findings that a search sends to the script's process, and how they describe an op."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any
 from passlight import text
 from passlight.compat.pytorch import schema_of
 from passlight.events import Mismatch, NumericsCompared, Place, QuantizationSite, RunWarning
-from passlight.events.accuracy import Source
+from passlight.events.accuracy import Source, Subject
 from passlight.graphs.ops import op_name, target_name
 from passlight.graphs.places import node_place
 from passlight.graphs.snapshot import Row, argument_text
@@ -18,18 +18,22 @@ from passlight.numerics.runnables import flat
 
 @dataclass(frozen=True)
 class Progress:
-    """Work that is about to begin. It is what gets `skipped` if time runs out."""
+    """Announces a comparison or a search that is about to begin.
+
+    If the time runs out, the last one that was announced is recorded as `skipped`.
+    """
 
     method: str | None
     source: Source
     name: str
+    subject: Subject | None = None
 
     def skipped(self, reason: str) -> NumericsCompared:
-        """The record for when it cannot be done."""
+        """The record that says why this work could not be done."""
         return NumericsCompared(**vars(self), verdict="skipped", reason=reason)
 
     def compared(self, gap: Gap, differs: bool, inputs: str) -> NumericsCompared:
-        """The record for when it has been."""
+        """The record of this comparison's result."""
         return NumericsCompared(
             **vars(self),
             verdict="differs" if differs else "same",
@@ -50,7 +54,7 @@ def with_effect(mismatch: Mismatch, gap: Gap) -> Mismatch:
 
 
 def short_name(row: Row) -> str:
-    """`hardtanh`, for `aten.hardtanh.default`."""
+    """The op's name without namespace and overload: `hardtanh`, for `aten.hardtanh.default`."""
     name = target_name(row.target)
     return name.split(".")[1] if "." in name else name
 
@@ -63,19 +67,21 @@ def place_of(row: Row) -> Place:
 def call_text(row: Row) -> str:
     """The op with the arguments that are neither tensors nor their defaults."""
     parameters = getattr(schema_of(row.target), "arguments", ())
-    given = dict(zip((each.name for each in parameters), row.args, strict=False)) | row.kwargs
+    given = (
+        dict(zip((parameter.name for parameter in parameters), row.args, strict=False)) | row.kwargs
+    )
     shown = []
     for parameter in parameters:
         value = given.get(parameter.name)
-        has_nodes = any(type(each).__name__ == "Node" for each in flat(value))
+        has_nodes = any(type(item).__name__ == "Node" for item in flat(value))
         if value is not None and not has_nodes and value != parameter.default_value:
             shown.append(f"{parameter.name}={argument_text(value, str)}")
     return f"{short_name(row)}({', '.join(shown)})" if shown else short_name(row)
 
 
 def on_inputs(values: Sequence[Any]) -> str:
-    """Such as ` on float32[1, 3, 6, 5] channels_last`. Empty if there is no tensor."""
-    types = [typed_layout(each) for each in flat(values) if is_tensor(each)]
+    """Describes an op's tensor inputs, such as ` on float32[1, 3, 6, 5] channels_last`."""
+    types = [typed_layout(value) for value in flat(values) if is_tensor(value)]
     return f" on {text.some(types, 3)}" if types else ""
 
 

@@ -1,9 +1,8 @@
-"""How far one value is from what it should be."""
+"""Measures how far a value is from what it should be."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -41,43 +40,59 @@ def decibels(signal: float, noise: float) -> float:
     return round(max(-EXACT_DB, min(EXACT_DB, 10 * math.log10(signal / noise))), 1)
 
 
-def _as_real(tensor: Any) -> Any:
+def _as_real(tensor: torch.Tensor) -> torch.Tensor:
     return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).double()
 
 
-def _non_finite(expected: Any, got: Any) -> tuple[int, str | None]:
+def _non_finite(expected: torch.Tensor, got: torch.Tensor) -> tuple[int, str | None]:
+    """Counts the NaNs and infinities that only one side has, and describes them."""
     odd = ~(expected.isfinite() & got.isfinite()) & (expected != got)
     # A kernel that clamps its output turns a NaN into an infinity.
     odd &= ~(expected.isnan() & ~got.isfinite())
-    if not (count := int(odd.sum())):
+    count = int(odd.sum())
+    if not count:
         return 0, None
-    kinds = {"NaN": got[odd].isnan(), "infinite value": got[odd].isinf()}
-    found = [text.plural(int(each.sum()), kind) for kind, each in kinds.items() if each.any()]
-    if not found:
+    masks = {"NaN": got[odd].isnan(), "infinite value": got[odd].isinf()}
+    kinds = [text.plural(int(mask.sum()), kind) for kind, mask in masks.items() if mask.any()]
+    if not kinds:
         return count, f"{text.plural(count, 'finite value')} where PyTorch has NaN or infinity"
-    return count, f"{' and '.join(found)} that PyTorch does not"
+    return count, f"{' and '.join(kinds)} that PyTorch does not"
 
 
-def gap_between(expected: Any, got: Any) -> Gap:
-    """For two tensors or numbers. Anything else is not compared."""
+def _wrong_integers(expected: torch.Tensor, got: torch.Tensor) -> tuple[int, str | None]:
+    """Counts the integers or truth values that differ, and describes them."""
+    count = int((expected.flatten() != got.flatten()).sum())
+    if not count:
+        return 0, None
+    noun = "truth value" if expected.dtype == torch.bool else "integer"
+    return count, f"{text.plural(count, f'wrong {noun}')} of {expected.numel():,}"
+
+
+def gap_between(expected: object, got: object) -> Gap:
+    """The gap between two tensors or numbers. If `expected` is anything else, there is none."""
     if not isinstance(expected, torch.Tensor | int | float):
         return Gap()
     if not isinstance(got, torch.Tensor | int | float):
         return Gap(-EXACT_DB, oddity=f"{type(got).__name__} in place of a tensor")
-    expected, got = torch.as_tensor(expected), torch.as_tensor(got)
+    return _tensor_gap(torch.as_tensor(expected), torch.as_tensor(got))
+
+
+def _tensor_gap(expected: torch.Tensor, got: torch.Tensor) -> Gap:
     if expected.shape != got.shape and not expected.numel() == got.numel() == 1:
         return Gap(-EXACT_DB, oddity=f"the shape {list(got.shape)}, not {list(expected.shape)}")
-    wanted, found = _as_real(expected).flatten(), _as_real(got).flatten()
-    non_finite, oddity = _non_finite(wanted, found)
-    finite = wanted.isfinite() & found.isfinite()
-    error, wrong = (found - wanted)[finite], 0
+    reference = _as_real(expected).flatten()
+    actual = _as_real(got).flatten()
+    non_finite, oddity = _non_finite(reference, actual)
+    wrong_integers = 0
     if not (expected.is_floating_point() or expected.is_complex()):
-        wrong = int((expected.flatten() != got.flatten()).sum())
-        noun = "truth value" if expected.dtype == torch.bool else "integer"
-        oddity = f"{text.plural(wrong, f'wrong {noun}')} of {expected.numel():,}" if wrong else None
-    sqnr_db = decibels(float(wanted[finite].square().sum()), float(error.square().sum()))
+        wrong_integers, oddity = _wrong_integers(expected, got)
+    finite = reference.isfinite() & actual.isfinite()
+    error = (actual - reference)[finite]
+    sqnr_db = decibels(float(reference[finite].square().sum()), float(error.square().sum()))
+    if non_finite:
+        sqnr_db = -EXACT_DB
     largest = float(f"{float(error.abs().max()):.6g}") if error.numel() else 0.0
-    return Gap(-EXACT_DB if non_finite else sqnr_db, largest, non_finite, wrong, oddity)
+    return Gap(sqnr_db, largest, non_finite, wrong_integers, oddity)
 
 
 def worst(gaps: Iterable[Gap]) -> Gap:

@@ -89,7 +89,8 @@ def _how_it_died(child: int) -> str:
 
 def in_fork(work: Callable[[], Iterable[T]], seconds: float) -> Iterator[T]:
     """The items of `work()`, as a child finds them. Raises TimedOut, Crashed or Raised."""
-    deadline, (reader, writer) = time.monotonic() + seconds, Pipe(duplex=False)
+    deadline = time.monotonic() + seconds
+    reader, writer = Pipe(duplex=False)
     if (child := os.fork()) == 0:
         reader.close()
         _work(work, writer, seconds)

@@ -21,7 +21,10 @@ from passlight.numerics.runnables import Visit, flat
 
 _FLOORS_DB = {torch.float16: 40.0, torch.bfloat16: 25.0}
 _FLOAT32_FLOOR_DB = 90.0
-_MARGIN_DB, _TIES_DB = 8.0, 2.0
+_MARGIN_DB = 8.0
+"""A fault is at least this much worse than what rounding errors do to the reference."""
+_TIES_DB = 2.0
+"""The further margin for quantized values that are at most one step off."""
 _ONE_STEP_FLOOR_DB = 40.0
 _TRIALS = 3
 _STEPS_OFF = 0.08
@@ -33,7 +36,8 @@ def _is_quantizing(row: Row) -> bool:
     return op is not None and ".quantize_" in op
 
 
-def _stepped(codes: Any) -> Any:
+def _stepped(codes: torch.Tensor) -> torch.Tensor:
+    """Quantized values, with a random few of them one step up or down."""
     share = max(_STEPS_OFF, 8 / codes.numel())
     steps = (torch.rand(codes.shape) < share) * (2 * torch.randint(2, codes.shape) - 1)
     # The least value is often a ReLU's zero, which every implementation gets right.
@@ -42,14 +46,16 @@ def _stepped(codes: Any) -> Any:
     return torch.empty_like(codes).copy_((codes + steps).clamp(limits.min, limits.max))
 
 
-def _rounded_otherwise(row: Row, args: Any, value: Any) -> Any:
+def _rounded_otherwise(row: Row, args: object, value: Any) -> Any:
+    """A `Visit` that adds a rounding error to each value that an op computes."""
     if row.node.op != "call_function" or type(value) is not torch.Tensor or not value.numel():
         return value
     if _is_quantizing(row) and not value.is_floating_point():
         return _stepped(value)
-    given = [each for each in flat(args) if type(each) is torch.Tensor]
+    given = [argument for argument in flat(args) if type(argument) is torch.Tensor]
     is_alias = any(
-        each.untyped_storage().data_ptr() == value.untyped_storage().data_ptr() for each in given
+        argument.untyped_storage().data_ptr() == value.untyped_storage().data_ptr()
+        for argument in given
     )
     if is_alias or not value.is_floating_point():
         return value
@@ -72,7 +78,7 @@ class Judge:
     """Runs a reference, and judges other results against its own."""
 
     def __init__(self, run: Callable[[Visit | None], list[Any]], rows: Sequence[Row]) -> None:
-        """`rows` are those of the graph that `run` runs."""
+        """`run` runs the reference, and `rows` are the nodes of its graph."""
         self._run = run
         self._quantizes = any(map(_is_quantizing, rows))
         dtypes = {getattr(value, "dtype", None) for row in rows for value in flat(row.value)}
@@ -90,6 +96,7 @@ class Judge:
 
     @functools.cached_property
     def _noise(self) -> list[Gap]:
+        """For each output, the worst gap that rounding errors alone cause."""
         trials = []
         for seed in range(_TRIALS):
             torch.manual_seed(seed)
@@ -115,7 +122,7 @@ class Judge:
         return noise.non_finite > 0 or gap.sqnr_db < noise.sqnr_db - margin
 
     def judge(self, results: Sequence[Any], first: int = 0) -> Judgement:
-        """`results` stand for the reference's from position `first` on, and may end before them."""
+        """Compares `results` with the reference's outputs from position `first` on."""
         gaps = dict(enumerate(map(gap_between, self.expected[first:], results), first))
         wrong = [position for position, gap in gaps.items() if self._is_fault(position, gap)]
         return Judgement(worst(gaps[position] for position in wrong or gaps), wrong)

@@ -16,6 +16,7 @@ from torch.export import graph_signature as signatures
 
 from passlight.compat.executorch import serialized, unchecked_manager, unchecked_verifier
 from passlight.compat.pytorch import fake_mode, flat_call_graph
+from passlight.compat.torch_types import Node
 from passlight.graphs.snapshot import Row
 from passlight.numerics.judging import Judge
 from passlight.numerics.pte_runner import Binary, dense, run_binary
@@ -27,9 +28,10 @@ _SECONDS_A_RUN = 120.0
 
 def values_in(graph: Runnable, inputs: Sequence[Any], state: State) -> dict[Any, Any]:
     """The value of each node of the main graph in one call."""
-    own, values = {row.node for row in graph.rows}, {}
+    own = {row.node for row in graph.rows}
+    values = {}
 
-    def note(row: Row, _: Any, value: Any) -> Any:
+    def note(row: Row, _: object, value: object) -> object:
         if row.node in own:
             is_state = row.node.op == "placeholder" and graph.buffers.get(row.target) in state
             values[row.node] = cloned(value) if is_state else value
@@ -41,7 +43,7 @@ def values_in(graph: Runnable, inputs: Sequence[Any], state: State) -> dict[Any,
 
 def has_tensors(value: Any) -> bool:
     """Whether a node's value is a tensor, or several."""
-    return any(isinstance(each, torch.Tensor) for each in flat(value))
+    return any(isinstance(item, torch.Tensor) for item in flat(value))
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,10 @@ class PieceBuilder:
 
     def __init__(self, values: Mapping[Any, Any], weights: Collection[Any] = ()) -> None:
         """`values` has each node's value. The placeholders in `weights` stay constants."""
-        self._values, self._weights = values, weights
-        self._graph, self._root = torch.fx.Graph(), torch.nn.Module()
+        self._values = values
+        self._weights = weights
+        self._graph = torch.fx.Graph()
+        self._root = torch.nn.Module()
         self._fakes = fake_mode()
         self._placeholders: dict[Any, Any] = {}
         self._copies: dict[Any, Any] = {}
@@ -98,7 +102,8 @@ class PieceBuilder:
         is_tensor = isinstance(value, torch.Tensor)
         return self._fakes.from_tensor(dense(value), static_shapes=True) if is_tensor else value
 
-    def _outside(self, node: Any) -> Any:
+    def _outside(self, node: Node) -> Any:
+        """What stands in the piece for a node outside it: a new input, a delegate or a number."""
         value = self._values[node]
         if isinstance(value, torch.nn.Module):
             self._root.add_module(name := f"lowered_module_{len(self._graph.nodes)}", value)
@@ -117,7 +122,7 @@ class PieceBuilder:
     def add(self, row: Row, alone: bool = False) -> None:
         """Copies a node. It reads the copies of earlier ones, unless it is to be `alone`."""
 
-        def source(node: Any) -> Any:
+        def source(node: Node) -> Any:
             return self._outside(node) if alone or node not in self._copies else self._copies[node]
 
         args, kwargs = torch.fx.node.map_arg((row.args, row.kwargs), source)
@@ -126,8 +131,9 @@ class PieceBuilder:
         copy.meta.pop("spec", None)
 
     def give(self, row: Row) -> int:
-        """Makes the tensors of a node that was added outputs. Says how many that is."""
-        copy, before = self._copies[row.node], len(self._outputs)
+        """Makes the tensors of an added node outputs of the piece, and gives their count."""
+        copy = self._copies[row.node]
+        before = len(self._outputs)
         if not isinstance(copy.meta["val"], tuple):
             self._outputs.append(copy)
             return 1
@@ -138,27 +144,32 @@ class PieceBuilder:
             self._outputs.append(item)
         return len(self._outputs) - before
 
+    def _put_weights_first(self) -> None:
+        """Moves the weights before the inputs, as export has them and backends' passes expect."""
+        for source, placeholder in self._placeholders.items():
+            first = next(iter(self._graph.nodes))
+            if source in self._weights and first is not placeholder:
+                first.prepend(placeholder)
+
     def build(self) -> Piece:
-        """The finished piece."""
-        self._graph.output(tuple(self._outputs)).meta["val"] = [
-            n.meta["val"] for n in self._outputs
-        ]
-        sources = {made: node for node, made in self._placeholders.items()}
-        # Backends' passes rely on the constants coming before the inputs, as export has them.
-        for made in (each for each, node in sources.items() if node in self._weights):
-            if (first := next(iter(self._graph.nodes))) is not made:
-                first.prepend(made)
-        specs, weights, inputs = [], {}, []
-        for made in (node for node in self._graph.nodes if node.op == "placeholder"):
-            value, name = dense(self._values[sources[made]]), signatures.TensorArgument(made.name)
-            if sources[made] in self._weights:
-                weights[made.name] = value
-                specs.append(
-                    signatures.InputSpec(signatures.InputKind.BUFFER, name, made.name, True)
-                )
+        """Finishes the graph, and makes an exported program of it."""
+        output = self._graph.output(tuple(self._outputs))
+        output.meta["val"] = [node.meta["val"] for node in self._outputs]
+        self._put_weights_first()
+        sources = {placeholder: source for source, placeholder in self._placeholders.items()}
+        specs = []
+        weights = {}
+        inputs = []
+        for placeholder in self._graph.find_nodes(op="placeholder"):
+            value = dense(self._values[sources[placeholder]])
+            argument = signatures.TensorArgument(placeholder.name)
+            if sources[placeholder] in self._weights:
+                weights[placeholder.name] = value
+                kind = signatures.InputKind.BUFFER
+                specs.append(signatures.InputSpec(kind, argument, placeholder.name, True))
             else:
                 inputs.append(value)
-                specs.append(signatures.InputSpec(signatures.InputKind.USER_INPUT, name, None))
+                specs.append(signatures.InputSpec(signatures.InputKind.USER_INPUT, argument, None))
         outputs = [
             signatures.OutputSpec(
                 signatures.OutputKind.USER_OUTPUT, signatures.TensorArgument(node.name), None

@@ -35,7 +35,7 @@ class RuntimeFailed(Exception):
 
 
 def runtime_registry() -> Registry:
-    """What the runtime has, with the quantized kernels that the script need not have imported."""
+    """Lists the runtime's kernels and backends, after loading the quantized kernels."""
     registered_names()
     with contextlib.suppress(ImportError, OSError, RuntimeError):
         importlib.import_module("executorch.kernels.quantized")
@@ -66,7 +66,7 @@ def _outputs(binary: Binary, calls: Sequence[MethodCall]) -> Iterator[list[Any]]
 
 
 def run_binary(binary: Binary, calls: Sequence[MethodCall], seconds: float) -> list[list[Any]]:
-    """Each call's outputs. Raises RuntimeFailed."""
+    """Loads the program, makes the calls, and gives their outputs. Raises RuntimeFailed."""
     try:
         return list(in_fork(lambda: _outputs(binary, calls), seconds))
     except Raised as error:

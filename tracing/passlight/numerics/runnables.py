@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from passlight.compat.pytorch import leaves_of
+from passlight.compat.torch_types import ExportedProgram, GraphModule
 from passlight.graphs.ops import is_delegate_call
 from passlight.graphs.snapshot import Row, Snapshot, attribute_of
 
@@ -31,12 +32,9 @@ class Weights:
         self._copies: dict[object, list[weakref.ref[Any]]] = defaultdict(list)
 
     def copy_of(self, value: Any) -> Any:
-        """A copy that nothing else changes. Whatever is no plain tensor stays as it is."""
-        if (
-            type(value) not in (torch.Tensor, torch.nn.Parameter)
-            or value.is_meta
-            or value.is_sparse
-        ):
+        """A copy of a tensor that nothing else changes. Other values are given back as they are."""
+        is_plain_tensor = type(value) in (torch.Tensor, torch.nn.Parameter)
+        if not is_plain_tensor or value.is_meta or value.is_sparse:
             return value
         tensor = value.detach()
         alike = self._copies[tensor.dtype, tensor.shape, tensor.stride()]
@@ -51,46 +49,52 @@ class Weights:
 
 @dataclass(frozen=True, eq=False)
 class Runnable:
-    """One stage of one method."""
+    """One method's graph at one stage, with its weights. It can be run in PyTorch."""
 
     name: str
     graph: Snapshot
     constants: Mapping[str, Any]
     """By the target of a placeholder, a `get_attr` or a `call_module`."""
     buffers: Mapping[str, str] = field(default_factory=dict)
-    """For those that are buffers, their path in the model."""
+    """The path in the model of each constant that is a buffer."""
     outputs: Sequence[tuple[str, str | None]] = ()
     """The kind of each output, and the buffer that it updates. Empty if all are the user's."""
 
     @classmethod
     def of(
-        cls, name: str, module: Any, program: Any = None, copy: Callable[[Any], Any] = lambda v: v
+        cls,
+        name: str,
+        module: GraphModule,
+        program: ExportedProgram | None = None,
+        copy: Callable[[Any], Any] = lambda value: value,
     ) -> "Runnable":
-        """`module`'s graph. `program` says what its placeholders hold, if it has lifted weights."""
-        graph, constants = Snapshot(module), {}
+        """Takes `module`'s graph as it is now. `program` holds the weights that export lifted."""
+        graph = Snapshot(module)
+        constants = {}
         for row in graph.graphs[""]:
             if row.node.op in ("get_attr", "call_module"):
                 constants[row.target] = copy(attribute_of(module, row.node))
         if program is None:
             return cls(name, graph, constants, {path: path for path, _ in module.named_buffers()})
-        held, signature = {**program.constants, **program.state_dict}, program.graph_signature
+        weights = {**program.constants, **program.state_dict}
+        signature = program.graph_signature
         for spec in signature.input_specs:
             if spec.kind.name != "USER_INPUT":
-                constants[spec.arg.name] = copy(held.get(spec.target, torch.empty(0)))
+                constants[spec.arg.name] = copy(weights.get(spec.target, torch.empty(0)))
         outputs = [(spec.kind.name, spec.target) for spec in signature.output_specs]
         return cls(name, graph, constants, dict(signature.inputs_to_buffers), outputs)
 
     @property
     def rows(self) -> list[Row]:
-        """The main graph's."""
+        """The nodes of the main graph."""
         return self.graph.graphs[""]
 
     def is_input(self, row: Row) -> bool:
-        """Whether the caller fills it."""
+        """Whether a node is an input that the caller gives, and not a weight."""
         return bool(row.node.op == "placeholder" and row.target not in self.constants)
 
     def all_rows(self) -> list[Row]:
-        """Those of the branches and of the delegates too."""
+        """The nodes of the main graph, of its branches and of its delegates."""
         rows = list(self.graph.rows)
         for value in self.constants.values():
             if hasattr(value, "original_module"):
@@ -98,12 +102,13 @@ class Runnable:
         return rows
 
     def run(self, inputs: Sequence[Any], state: State, visit: Visit | None = None) -> list[Any]:
-        """The user's outputs. It updates `state`, and leaves the inputs as they are."""
-        rows, values = self.rows, dict[Any, Any]()
-        takers = [row.node for row in rows if self.is_input(row)]
-        if len(takers) != len(inputs):
-            raise TypeError(f"the graph takes {len(takers)} inputs, not {len(inputs)}")
-        given = dict(zip(takers, map(cloned, inputs), strict=True))
+        """Runs the graph and gives the user's outputs. It updates `state`, but not the inputs."""
+        rows = self.rows
+        values: dict[Any, Any] = {}
+        input_nodes = [row.node for row in rows if self.is_input(row)]
+        if len(input_nodes) != len(inputs):
+            raise TypeError(f"the graph takes {len(input_nodes)} inputs, not {len(inputs)}")
+        given = dict(zip(input_nodes, map(cloned, inputs), strict=True))
         last_use = {source: row.node for row in rows for source in row.inputs()}
         for row in rows:
             args, kwargs = torch.fx.node.map_arg((row.args, row.kwargs), values.__getitem__)
@@ -119,7 +124,14 @@ class Runnable:
                     values.pop(source, None)
         return []
 
-    def _evaluate(self, row: Row, args: Any, kwargs: Any, state: State, visit: Visit | None) -> Any:
+    def _evaluate(
+        self,
+        row: Row,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        state: State,
+        visit: Visit | None,
+    ) -> Any:
         kind = row.node.op
         if kind in ("placeholder", "get_attr"):
             return state.get(self.buffers.get(row.target, ""), self.constants[row.target])

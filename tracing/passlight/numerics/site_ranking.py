@@ -8,7 +8,7 @@ most of its own tensor and so makes nearly all of the noise.
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,27 +23,39 @@ from passlight.numerics.gaps import EXACT_DB, Gap, gap_between, worst
 from passlight.numerics.sites import Observed, Simulation, Site
 from passlight.numerics.trails import Series
 
-RUINED_DB, _MISCALIBRATED_DB = 6.0, 3.0
-_POOR_DB, _USEFUL_GAIN_DB, _LARGE_GAIN_DB = 20.0, 5.0, 10.0
-_MOST_ROWS, _MOST_PREDICTED = 64, 24
+RUINED_DB = 6.0
+"""An output that is no closer than this to the float model's is useless."""
+_MISCALIBRATED_DB = 3.0
+_POOR_DB = 20.0
+"""Below this, ordinary noise is large enough to deserve advice."""
+_USEFUL_GAIN_DB = 5.0
+_LARGE_GAIN_DB = 10.0
+_MOST_ROWS = 64
+_MOST_PREDICTED = 24
+"""For how many of the worst sites the gain of leaving them in float is measured."""
+_CLIPPED_SHARE = 0.01
 _CURED_DB = 15.0
 _RANKING_SECONDS = 30.0
 """More than one calibration input is used only while the ranking stays within this."""
-_LEAST_CHANNEL, _LEAST_MAGNITUDE = 8, 0.01
-NAME = "quantized"
+# A channel with fewer or smaller values than these may round to zero without harm.
+_LEAST_CHANNEL = 8
+_LEAST_MAGNITUDE = 0.01
+QUANTIZED = Progress(None, "quantization", "quantized", "float")
 
 
 def _floats(outputs: Sequence[Any]) -> list[Any]:
-    return [each for each in outputs if isinstance(each, torch.Tensor) and each.is_floating_point()]
+    return [
+        value for value in outputs if isinstance(value, torch.Tensor) and value.is_floating_point()
+    ]
 
 
 def _gap(expected: Sequence[Sequence[Any]], got: Sequence[Sequence[Any]]) -> Gap:
-    """Each float output over all of the inputs together, and the worst of those."""
+    """The gap of the worst float output, taken over all of the inputs together."""
 
     def joined(runs: Sequence[Sequence[Any]]) -> list[Any]:
         outputs = zip(*(_floats(run) or run for run in runs), strict=True)
         return [
-            torch.cat([torch.as_tensor(each).flatten() for each in same])
+            torch.cat([torch.as_tensor(value).flatten() for value in same])
             for same in outputs
             if same[0] is not None
         ]
@@ -51,52 +63,82 @@ def _gap(expected: Sequence[Sequence[Any]], got: Sequence[Sequence[Any]]) -> Gap
     return worst(map(gap_between, joined(expected), joined(got)))
 
 
-def lost_channels(exact: Any, rounded: Any) -> tuple[int, int] | None:
-    """How many channels had values of some size and are all zero now, and of how many."""
-    for dim in dict.fromkeys([1, exact.dim() - 1, 0] if exact.dim() > 1 else []):
-        before, after = (each.movedim(dim, 0).flatten(1) for each in (exact, rounded))
+@dataclass(frozen=True)
+class LostChannels:
+    """How many of a tensor's channels quantization has rounded to all zeros."""
+
+    count: int
+    total: int
+
+    @property
+    def is_most(self) -> bool:
+        """Whether they are more than half of the channels."""
+        return 2 * self.count > self.total
+
+    def words(self) -> str:
+        """Such as `3 of its 8 channels round to 0`."""
+        return f"{self.count} of its {self.total} channels round to 0"
+
+
+def lost_channels(exact: torch.Tensor, rounded: torch.Tensor) -> LostChannels | None:
+    """Finds the channels that had values of some size and are all zero after rounding."""
+    channel_dims = [1, exact.dim() - 1, 0] if exact.dim() > 1 else []
+    for dim in dict.fromkeys(channel_dims):
+        before = exact.movedim(dim, 0).flatten(1)
+        after = rounded.movedim(dim, 0).flatten(1)
         if before.shape[1] >= _LEAST_CHANNEL:
             lost = (before.abs().median(dim=1).values > _LEAST_MAGNITUDE) & ~after.bool().any(dim=1)
             if lost.any():
-                return int(lost.sum()), len(lost)
-    is_lost = exact.numel() >= _LEAST_CHANNEL and exact.abs().median() > _LEAST_MAGNITUDE
-    return (1, 1) if is_lost and not rounded.bool().any() else None
+                return LostChannels(int(lost.sum()), len(lost))
+    had_values = exact.numel() >= _LEAST_CHANNEL and exact.abs().median() > _LEAST_MAGNITUDE
+    if had_values and not rounded.bool().any():
+        return LostChannels(1, 1)
+    return None
 
 
 @dataclass
 class _Measured:
+    """What quantizing one site does to its own tensors, and to the model's output."""
+
     site: Site
     row: Row
-    """The one of its tensors that suffers most."""
+    """The site's tensor that suffers most."""
     own_db: float = EXACT_DB
     note: str | None = None
     is_mostly_lost: bool = False
     clipped: float = 0.0
+    """The share of the tensor's values that lie outside the calibrated range."""
     output: Gap = Gap()  # noqa: RUF009
-    lost_output: tuple[int, int] | None = None
+    lost_output: LostChannels | None = None
 
 
 def _measure_tensors(simulation: Simulation, inputs: Sequence[Any]) -> list[_Measured]:
-    found = {site: _Measured(site, site.rows[0]) for site in simulation.sites}
+    """Runs the float model once, and measures what each site would do to its own tensors."""
+    by_site = {site: _Measured(site, site.rows[0]) for site in simulation.sites}
 
-    def see(site: Site, row: Row, value: Any) -> None:
-        rounded, measured = site.quantized(value), found[site]
-        if (own_db := gap_between(value, rounded).sqnr_db) < measured.own_db:
-            measured.row, measured.own_db = row, own_db
-            measured.clipped = float(
-                ((value - rounded).abs() > (site.scale or math.inf)).float().mean()
-            )
-            if value.any() and not rounded.any():
-                measured.note, measured.is_mostly_lost = "every value rounds to 0", True
-            elif lost := lost_channels(value, rounded):
-                measured.note = f"{lost[0]} of its {lost[1]} channels round to 0"
-                measured.is_mostly_lost = 2 * lost[0] > lost[1]
+    def see(site: Site, row: Row, value: torch.Tensor) -> None:
+        measured = by_site[site]
+        rounded = site.quantized(value)
+        own_db = gap_between(value, rounded).sqnr_db
+        if own_db >= measured.own_db:
+            return
+        measured.row = row
+        measured.own_db = own_db
+        is_clipped = (value - rounded).abs() > (site.scale or math.inf)
+        measured.clipped = float(is_clipped.float().mean())
+        if value.any() and not rounded.any():
+            measured.note = "every value rounds to 0"
+            measured.is_mostly_lost = True
+        elif lost := lost_channels(value, rounded):
+            measured.note = lost.words()
+            measured.is_mostly_lost = lost.is_most
 
     simulation.run(inputs, (), see)
-    return list(found.values())
+    return list(by_site.values())
 
 
 def _leave_out(observed: Observed, nodes: Sequence[str]) -> str:
+    """The code that makes the quantizer skip these nodes."""
     if observed.has_filter is None:
         return f"have the quantizer skip {', '.join(nodes)}"
     test = f"node: node.name not in {list(nodes)}"
@@ -105,9 +147,16 @@ def _leave_out(observed: Observed, nodes: Sequence[str]) -> str:
     return f"quantizer.set_filter_function(lambda {test})"
 
 
+def _output_db(measured: _Measured) -> float:
+    return measured.output.sqnr_db
+
+
 class _Ranking:
+    """Ranks one model's sites on some batches of inputs, and finds those that ruin it."""
+
     def __init__(self, observed: Observed, batches: Sequence[Sequence[Any]]) -> None:
-        self._observed, self._simulation = observed, Simulation(observed)
+        self._observed = observed
+        self._simulation = Simulation(observed)
         began = time.monotonic()
         self._exact = [self._simulation.run(batches[0], ())]
         seconds = (time.monotonic() - began) * (len(self._simulation.sites) + _MOST_PREDICTED)
@@ -125,10 +174,10 @@ class _Ranking:
     def _gap_with(self, on: Sequence[Site]) -> Gap:
         return _gap(self._exact, self._outputs(on))
 
-    def _without(self, nodes: Sequence[str]) -> Gap:
-        return self._gap_with(
-            [s for s, owners in self._owners.items() if not owners or owners - set(nodes)]
-        )
+    def _without(self, nodes: Collection[str]) -> Gap:
+        """The output's gap from float, if the quantizer skips these nodes."""
+        left = [site for site, owners in self._owners.items() if not owners or owners - set(nodes)]
+        return self._gap_with(left)
 
     def _measure_output(self, measured: _Measured) -> None:
         outputs = self._outputs([measured.site])
@@ -149,53 +198,56 @@ class _Ranking:
         )
 
     def _cure(self, cause: _Measured, every: Sequence[_Measured]) -> str:
-        """The hint. If sparing the cause is not enough, it goes on down the ranking."""
+        """Says which sites to leave in float: the cause, and the next worst ones if need be."""
         nodes = set(self._owners[cause.site])
         if cause.lost_output:
             return f"Leave it in float: {_leave_out(self._observed, sorted(nodes))}"
-        others = sorted((m for m in every if m is not cause), key=lambda m: m.output.sqnr_db)
-        after, count = self._without(sorted(nodes)).sqnr_db, 0
+        others = sorted((other for other in every if other is not cause), key=_output_db)
+        after = self._without(nodes).sqnr_db
+        count = 0
         if after < RUINED_DB:
             while after < _CURED_DB and count < min(len(others), _MOST_PREDICTED):
                 nodes |= self._owners[others[count].site]
-                after, count = self._without(sorted(nodes)).sqnr_db, count + 1
+                after = self._without(nodes).sqnr_db
+                count += 1
         sites = f"it and the next {text.plural(count, 'site')} of the ranking" if count else "it"
         how = _leave_out(self._observed, sorted(nodes))
         return f"Leave {sites} in float, for {round(after)} dB: {how}"
 
-    def _mismatch(self, measured: _Measured, every: Sequence[_Measured]) -> Mismatch:
-        row, site = self._row(measured), measured.site
-        reason = (
-            f"{row.name} has the scale {row.scale:.3g}" if row.scale else f"{row.name} is quantized"
-        )
+    def _reason(self, measured: _Measured) -> str:
+        """Says what scale a site has, where it came from, and what it does to the values."""
+        row = self._row(measured)
+        reason = f"{row.name} is quantized"
+        if row.scale:
+            reason = f"{row.name} has the scale {row.scale:.3g}"
         if row.range:
             reason += f", set by the range {row.range[0]:.4g} to {row.range[1]:.4g}"
-        others = dict.fromkeys(
-            self._simulation.describe(each)[0] for each in site.rows if each is not measured.row
-        )
-        if others:
-            reason += f" that it shares with {text.some(others, 2)}"
-        if measured.clipped > 0.01:
+        others = [other for other in measured.site.rows if other is not measured.row]
+        if names := dict.fromkeys(self._simulation.describe(other)[0] for other in others):
+            reason += f" that it shares with {text.some(names, 2)}"
+        if measured.clipped > _CLIPPED_SHARE:
             reason += f"; {measured.clipped:.0%} of its values lie outside what calibration saw"
         elif measured.note:
             reason += f", so {measured.note}"
-        effect = measured.output.words(
-            "with only this tensor quantized, the output", "the float model's"
-        )
+        return reason
+
+    def _mismatch(self, measured: _Measured, every: Sequence[_Measured]) -> Mismatch:
+        subject = "with only this tensor quantized, the output"
+        effect = measured.output.words(subject, "the float model's")
         if lost := measured.lost_output:
-            effect = f"{lost[0]} of the output's {lost[1]} channels are all 0"
-        is_clipped = measured.clipped > 0.01
-        hint = (
-            "Calibrate on inputs like the real ones." if is_clipped else self._cure(measured, every)
-        )
+            effect = f"{lost.count} of the output's {lost.total} channels are all 0"
+        if measured.clipped > _CLIPPED_SHARE:
+            hint = "Calibrate on inputs like the real ones."
+        else:
+            hint = self._cure(measured, every)
         return Mismatch(
             source="quantization",
-            reason=reason,
+            reason=self._reason(measured),
             effect=effect,
             hint=hint,
             sqnr_db=measured.output.sqnr_db,
             max_error=measured.output.max_error,
-            place=row.place,
+            place=self._row(measured).place,
         )
 
     def _is_fault(self, measured: _Measured) -> bool:
@@ -206,52 +258,56 @@ class _Ranking:
         in_float = self._without(sorted(self._owners[measured.site]))
         return in_float.sqnr_db > self.whole.sqnr_db + _LARGE_GAIN_DB
 
-    def _mismatches(self, measured: Sequence[_Measured]) -> list[Mismatch]:
+    def _mismatches(self, every: Sequence[_Measured]) -> list[Mismatch]:
+        """The three worst faulty sites, without those that are computed from an earlier one."""
         causes: list[_Measured] = []
-        for each in measured:
+        for measured in every:
             earlier = [cause.site for cause in causes]
-            if self._is_fault(each) and not self._simulation.follows(each.site, earlier):
-                causes.append(each)
-        causes.sort(key=lambda each: each.output.sqnr_db)
-        return [self._mismatch(each, measured) for each in causes[:3]]
+            if self._is_fault(measured) and not self._simulation.follows(measured.site, earlier):
+                causes.append(measured)
+        causes.sort(key=_output_db)
+        return [self._mismatch(cause, every) for cause in causes[:3]]
 
-    def _rows(self, measured: Sequence[_Measured]) -> list[QuantizationSite]:
-        rows, left_out = [], list[str]()
-        for rank, each in enumerate(sorted(measured, key=lambda each: each.output.sqnr_db)):
-            row = self._row(each)
+    def _rows(self, every: Sequence[_Measured]) -> list[QuantizationSite]:
+        """The table of sites, the most harmful first."""
+        rows = []
+        left_out: list[str] = []
+        for rank, measured in enumerate(sorted(every, key=_output_db)):
+            row = self._row(measured)
             if rank < _MOST_PREDICTED:
-                nodes = sorted(self._owners[each.site] - set(left_out))
+                nodes = sorted(self._owners[measured.site] - set(left_out))
                 left_out += nodes
                 row = replace(row, nodes=nodes, in_float_sqnr_db=self._without(left_out).sqnr_db)
-            if rank < _MOST_ROWS or each.note:
+            if rank < _MOST_ROWS or measured.note:
                 rows.append(row)
         return rows
 
     def _advice(self, rows: Sequence[QuantizationSite]) -> str | None:
+        """For a poor output, names the fewest sites whose staying in float gains enough."""
+        if self.whole.sqnr_db >= _POOR_DB:
+            return None
         nodes: list[str] = []
-        for count, row in enumerate(
-            rows[:_MOST_PREDICTED] if self.whole.sqnr_db < _POOR_DB else (), 1
-        ):
+        for count, row in enumerate(rows[:_MOST_PREDICTED], 1):
             nodes += row.nodes or ()
-            if (after := row.in_float_sqnr_db or 0) >= self.whole.sqnr_db + _USEFUL_GAIN_DB:
+            after = row.in_float_sqnr_db or 0
+            if after >= self.whole.sqnr_db + _USEFUL_GAIN_DB:
                 worst_sites = f"the {count} worst sites" if count > 1 else "the worst site"
                 how = _leave_out(self._observed, nodes)
                 return f"Leave {worst_sites} in float, for {after:.1f} dB: {how}"
         return None
 
     def run(self, work: Progress, inputs: str, with_rows: bool) -> Iterator[Finding]:
-        measured = _measure_tensors(self._simulation, self._batches[0])
-        for done, each in enumerate(measured):
-            yield replace(
-                work, name=f"the ranking of quantization sites ({len(measured) - done} left)"
-            )
-            self._measure_output(each)
-        mismatches, rows = self._mismatches(measured), self._rows(measured) if with_rows else []
-        compared = work.compared(
-            self.whole, bool(mismatches) or self.whole.sqnr_db < RUINED_DB, inputs
-        )
+        """Measures every site, and gives the comparison with float, the table and the faults."""
+        every = _measure_tensors(self._simulation, self._batches[0])
+        for done, measured in enumerate(every):
+            left = len(every) - done
+            yield replace(work, name=f"the ranking of quantization sites ({left} left)")
+            self._measure_output(measured)
+        mismatches = self._mismatches(every)
+        rows = self._rows(every) if with_rows else []
+        differs = bool(mismatches) or self.whole.sqnr_db < RUINED_DB
         yield replace(
-            compared,
+            work.compared(self.whole, differs, inputs),
             reason=self.whole.words(reference="the float model's"),
             hint=self._advice(rows),
         )
@@ -261,7 +317,8 @@ class _Ranking:
 
 def check_calibration(observed: Observed, inputs: str) -> Iterator[Finding]:
     """Ranks the sites on the inputs that the model was calibrated with."""
-    yield (work := Progress(None, "quantization", NAME))
+    work = QUANTIZED
+    yield work
     if not observed.inputs:
         yield work.skipped("no call of the prepared model was seen")
         return
@@ -284,7 +341,8 @@ def against_float(series: Series, inputs: str, outputs: Sequence[Any]) -> Iterat
     If they are ruined, as they are when calibration saw other values, the sites are ranked again.
     """
     call = series.calls[0]
-    trail, work = series.trails[call.method], Progress(call.method, "quantization", NAME)
+    trail = series.trails[call.method]
+    work = replace(QUANTIZED, method=call.method)
     try:
         if trail.observed is not None:
             exact = Simulation(trail.observed).run(call.inputs, ())
@@ -298,7 +356,7 @@ def against_float(series: Series, inputs: str, outputs: Sequence[Any]) -> Iterat
         yield work.skipped(f"the float model cannot be run: {summary_of(error)}")
         return
     # One or two values say nothing of a range, and mild clipping is ordinary noise.
-    values = sum(each.numel() for each in _floats(call.inputs))
+    values = sum(tensor.numel() for tensor in _floats(call.inputs))
     if (
         trail.observed is not None
         and gap.sqnr_db < _MISCALIBRATED_DB

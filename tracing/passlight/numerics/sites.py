@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from passlight.compat.torch_types import Node
 from passlight.events import Place
 from passlight.graphs.snapshot import Row
 from passlight.numerics.findings import place_of, short_name
@@ -20,7 +21,7 @@ from passlight.numerics.runnables import Runnable, cloned
 _ANNOTATION = "quantization_annotation"
 
 
-def _is_observer(module: Any) -> bool:
+def _is_observer(module: object) -> bool:
     return hasattr(module, "calculate_qparams")
 
 
@@ -53,7 +54,7 @@ class Site:
 
     @property
     def scale(self) -> float | None:
-        """None where each call chooses its own."""
+        """The largest scale. None for dynamic quantization, where each call chooses its own."""
         return float(f"{float(self._parameters[0].max()):.4g}") if self._parameters else None
 
     @property
@@ -64,27 +65,33 @@ class Site:
             return None
         return float(f"{float(low.min()):.4g}"), float(f"{float(high.max()):.4g}")
 
-    def quantized(self, value: Any) -> Any:
-        """The tensor after a trip through the integers."""
+    def quantized(self, value: torch.Tensor) -> torch.Tensor:
+        """The tensor after it has been quantized and dequantized with this site's parameters."""
         if self.observer.dtype.is_floating_point:
             return value.to(self.observer.dtype).to(value.dtype)
-        least, greatest = self._inner.quant_min, self._inner.quant_max
-        if self._parameters is None:
-            low, high = value.min().clamp(max=0), value.max().clamp(min=0)
-            scale = ((high - low) / (greatest - least)).clamp(min=torch.finfo(torch.float32).eps)
-            zero = (least - low / scale).round()
-        else:
-            scale, zero = self._parameters
-            if scale.numel() > 1:
-                shape = [1] * value.dim()
-                shape[getattr(self._inner, "ch_axis", 0)] = -1
-                scale, zero = scale.reshape(shape), zero.reshape(shape)
-        codes = ((value * (1 / scale)).round() + zero).clamp(least, greatest)
+        scale, zero = self._scale_and_zero(value)
+        codes = (value * (1 / scale)).round() + zero
+        codes = codes.clamp(self._inner.quant_min, self._inner.quant_max)
         return ((codes - zero) * scale).to(value.dtype).reshape(value.shape)
+
+    def _scale_and_zero(self, value: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The scale and the zero point for this tensor, in a shape that broadcasts to it."""
+        if self._parameters is None:
+            low = value.min().clamp(max=0)
+            high = value.max().clamp(min=0)
+            steps = self._inner.quant_max - self._inner.quant_min
+            scale = ((high - low) / steps).clamp(min=torch.finfo(torch.float32).eps)
+            return scale, (self._inner.quant_min - low / scale).round()
+        scale, zero = self._parameters
+        if scale.numel() == 1:
+            return scale, zero
+        shape = [1] * value.dim()
+        shape[getattr(self._inner, "ch_axis", 0)] = -1
+        return scale.reshape(shape), zero.reshape(shape)
 
 
 class Simulation:
-    """The sites of an observed model, which runs with any of them on."""
+    """Runs an observed model with any choice of its sites quantized, and the rest in float."""
 
     def __init__(self, observed: Observed) -> None:
         graph = observed.graph
@@ -120,7 +127,7 @@ class Simulation:
     ) -> list[Any]:
         """The outputs, with these sites quantized. `see` gets each site's tensors before that."""
 
-        def visit(row: Row, _: Any, value: Any) -> Any:
+        def visit(row: Row, _: object, value: Any) -> Any:
             site = self._site_of.get(row.node)
             if site is None or not isinstance(value, torch.Tensor) or not value.is_floating_point():
                 return value
@@ -141,43 +148,47 @@ class Simulation:
         return outputs
 
     def describe(self, row: Row) -> tuple[str, Place]:
-        """Which tensor an observer's node sees, and its place. An input has that of its reader."""
+        """Names the tensor that an observer's node sees, and gives its place.
+
+        An input or a weight has the place of the op that reads it.
+        """
         source = self.rows[row.args[0]]
         if source.node.op == "call_function":
             return f"the output of {short_name(source)}", place_of(source)
         reader = next(
-            (each for each in self._users[row.node] if each.node.op == "call_function"), None
+            (user for user in self._users[row.node] if user.node.op == "call_function"), None
         )
         what = "the input" if source.node.op == "placeholder" else "the weight"
         return f"{what} {source.target}", place_of(reader) if reader else Place()
 
     def owners(self, site: Site) -> list[Row]:
-        """The ops whose annotations ask for this site. It goes once all are skipped."""
-        found = []
+        """The ops whose annotations ask for this site. If the quantizer skips all, it is gone."""
+        annotated = []
         for row in site.rows:
             source = self.rows[row.args[0]]
             if getattr(source.node.meta.get(_ANNOTATION), "output_qspec", None) is not None:
-                found.append(source)
+                annotated.append(source)
                 if not source.node.meta[_ANNOTATION].input_qspec_map and source.inputs():
                     # An activation is annotated as one with the op before it.
-                    found.append(self.rows[source.inputs()[0]])
+                    annotated.append(self.rows[source.inputs()[0]])
             for user in self._users[row.node]:
                 if getattr(user.node.meta.get(_ANNOTATION), "input_qspec_map", None):
-                    found.append(user)
+                    annotated.append(user)
         return [
             row
-            for row in found
+            for row in annotated
             if row.node.op == "call_function" and not self._only_shares(row, site)
         ]
 
     def _only_shares(self, row: Row, site: Site) -> bool:
-        """A view is annotated because the op before it is, and not by the quantizer's choice."""
+        """Whether an op, such as a view, is annotated only because the op before it is."""
         around = [*row.inputs(), *(user.node for user in self._users[row.node])]
         return len(row.inputs()) == 1 and all(self._site_of.get(node) is site for node in around)
 
     def follows(self, site: Site, earlier: Collection[Site]) -> bool:
         """Whether this site's tensor is computed from that of any of the others."""
-        seen, pending = set[Any](), [site.rows[0].node]
+        seen: set[Node] = set()
+        pending = [site.rows[0].node]
         while pending:
             node = pending.pop()
             if self._site_of.get(node) in earlier:

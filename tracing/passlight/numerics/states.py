@@ -24,6 +24,7 @@ _REASONS = {
 
 
 def _candidates(paths: Sequence[str], nonzero: frozenset[str]) -> Iterator[StateFaults]:
+    """The faults of state to try: buffers that start at zero, or are not shared or written."""
     groups = [frozenset(paths), *(frozenset([path]) for path in paths[:_MOST_TRIED_ALONE])]
     if nonzero:
         yield StateFaults(nonzero)
@@ -34,10 +35,12 @@ def _candidates(paths: Sequence[str], nonzero: frozenset[str]) -> Iterator[State
 
 
 def _fewest(faults: StateFaults, explains: Callable[[StateFaults], bool]) -> StateFaults:
+    """Takes from `faults` each buffer that is not needed to explain the outputs."""
     for kind, paths in vars(faults).items():
         for path in sorted(paths)[:_MOST_TRIED_ALONE]:
             fewer = replace(faults, **{kind: getattr(faults, kind) - {path}})
-            faults = fewer if explains(fewer) else faults
+            if explains(fewer):
+                faults = fewer
     return faults
 
 
@@ -45,17 +48,23 @@ def wrong_state(
     series: Series, graphs: Mapping[str, Runnable], outputs: Sequence[Any]
 ) -> Iterator[Mismatch]:
     """A mismatch for each fault of state that it takes to give these outputs."""
-    buffers = {path: each for name in series.methods for path, each in series.buffers[name].items()}
+    buffers = {
+        path: buffer for name in series.methods for path, buffer in series.buffers[name].items()
+    }
     saved = {path for trail in series.trails.values() for path in trail.saved}
-    nonzero = frozenset(path for path, each in buffers.items() if each.initial.bool().any()) - saved
+    nonzero = (
+        frozenset(path for path, buffer in buffers.items() if buffer.initial.bool().any()) - saved
+    )
 
     def explains(faults: StateFaults) -> bool:
         return not series.judge(graphs, faults).judge(outputs).wrong
 
-    found = next(filter(explains, _candidates(list(buffers), nonzero)), None) if buffers else None
-    if found is None:
+    faults_found = (
+        next(filter(explains, _candidates(list(buffers), nonzero)), None) if buffers else None
+    )
+    if faults_found is None:
         return
-    for kind, paths in vars(_fewest(found, explains)).items():
+    for kind, paths in vars(_fewest(faults_found, explains)).items():
         if not (names := [path for path in buffers if path in paths]):
             continue
         hints = {

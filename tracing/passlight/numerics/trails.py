@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from passlight.events import Place
 from passlight.numerics.judging import Judge
 from passlight.numerics.runnables import Runnable, State, Visit, cloned
-
-if TYPE_CHECKING:
-    from passlight.numerics.sites import Observed
+from passlight.numerics.sites import Observed
 
 
 @dataclass(frozen=True)
@@ -35,19 +33,19 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Trail:
-    """One method on its way to a `.pte`. Its first stage is the reference."""
+    """One method's graphs on their way to a `.pte`. The first stage is the reference."""
 
     stages: tuple[Stage, ...]
     examples: Sequence[Any] | None
     identities: Mapping[str, int]
-    """Of each buffer's tensor, by its path."""
+    """The `id` of each buffer's tensor, by its path."""
     mutated: Mapping[str, Place] = field(default_factory=dict)
     saved: Mapping[str, Any] = field(default_factory=dict)
     """The initial values that the `.pte` holds for mutated buffers."""
     lowered: Runnable | None = None
     """What went into `to_executorch`: the delegates and the kernels, as the partitioners left them.
     """
-    observed: "Observed | None" = None
+    observed: Observed | None = None
     """The float model with its observers, if this one was converted from it."""
     in_float: Runnable | None = None
     """The reference with the weights from before `quantize_`."""
@@ -112,25 +110,21 @@ class Series:
     def steps(
         self, graphs: Mapping[str, Runnable], faults: StateFaults = NO_FAULTS
     ) -> Iterator[tuple[MethodCall, Runnable, State]]:
-        """Each call with its graph and its state, which the caller runs before it asks for the
-        next.
+        """Gives each call with its graph and its state. Run the call before asking for the next.
 
-        A method that `graphs` lacks runs its reference.
+        A method that `graphs` lacks gets its reference.
         """
         values: dict[tuple[int, str | None], Any] = {}
         for call in self.calls:
-            buffers, state = self.buffers[call.method], {}
-            keys = {
-                path: (buffer.identity, call.method if path in faults.not_shared else None)
-                for path, buffer in buffers.items()
-            }
+            buffers = self.buffers[call.method]
+            keys = {}
+            state = {}
             for path, buffer in buffers.items():
+                keys[path] = (buffer.identity, call.method if path in faults.not_shared else None)
                 initial = buffer.initial
-                state[path] = cloned(
-                    values.get(
-                        keys[path], torch.zeros_like(initial) if path in faults.zeroed else initial
-                    )
-                )
+                if path in faults.zeroed:
+                    initial = torch.zeros_like(initial)
+                state[path] = cloned(values.get(keys[path], initial))
             yield call, graphs.get(call.method, self.trails[call.method].reference), state
             values |= {keys[path]: state[path] for path in buffers.keys() - faults.not_written}
 
@@ -141,7 +135,8 @@ class Series:
         faults: StateFaults = NO_FAULTS,
     ) -> list[Any]:
         """The outputs of all calls, and after them the state that each call left."""
-        outputs, states = [], []
+        outputs = []
+        states = []
         for call, graph, state in self.steps(graphs, faults):
             outputs += graph.run(call.inputs, state, visit)
             states += [state[path] for path in self.buffers[call.method]]
@@ -154,5 +149,5 @@ class Series:
 
     @property
     def methods(self) -> list[str]:
-        """Those that are called."""
+        """The methods that the series calls."""
         return list(dict.fromkeys(call.method for call in self.calls))

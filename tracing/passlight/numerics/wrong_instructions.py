@@ -35,7 +35,9 @@ def _can_run_alone(row: Row, values: Mapping[Any, Any]) -> bool:
 
 
 def _symptoms(rows: Sequence[Row], values: Mapping[Any, Any]) -> Iterator[tuple[Row, Symptom]]:
-    builder, owners = PieceBuilder(values), list[Row]()
+    """Runs each of these nodes alone on the runtime, and gives those that fail or are wrong."""
+    builder = PieceBuilder(values)
+    owners: list[Row] = []
     try:
         for row in rows:
             builder.add(row, alone=True)
@@ -58,22 +60,23 @@ def _symptoms(rows: Sequence[Row], values: Mapping[Any, Any]) -> Iterator[tuple[
 def _kernel_mismatch(row: Row, symptom: Symptom, values: Mapping[Any, Any]) -> Mismatch:
     args = [values[node] for node in row.inputs()]
     reason = f"the portable kernel for {call_text(row)}{on_inputs(args)} {symptom.words()}"
-    found = about(row, args, "kernel", reason)
-    if not all(each.is_contiguous() for each in args if isinstance(each, torch.Tensor)):
+    mismatch = about(row, args, "kernel", reason)
+    if not all(argument.is_contiguous() for argument in args if isinstance(argument, torch.Tensor)):
         contiguous = {
             node: value.contiguous() if isinstance(value := values[node], torch.Tensor) else value
             for node in (*row.inputs(), row.node)
         }
         if not any(_symptoms([row], contiguous)):
             hint = first_hint(HINTS, Problem("kernel_layout"))
-            return replace(found, reason=f"{reason}, and right on contiguous input", hint=hint)
-    return replace(found, hint="Write this op another way, or delegate it.")
+            return replace(mismatch, reason=f"{reason}, and right on contiguous input", hint=hint)
+    return replace(mismatch, hint="Write this op another way, or delegate it.")
 
 
 def _same_work(row: Row, values: Mapping[Any, Any]) -> object:
-    """Equal for the delegates of a repeated block, which one search answers for."""
-    ops = [each for each in inside(values[row.args[0]]).rows if each.node.op == "call_function"]
-    return tuple((each.op, each.model_file, each.model_line) for each in map(place_of, ops))
+    """A key that is equal for the delegates of a repeated block, which need only one search."""
+    rows = inside(values[row.args[0]]).rows
+    places = [place_of(inner) for inner in rows if inner.node.op == "call_function"]
+    return tuple((place.op, place.model_file, place.model_line) for place in places)
 
 
 def wrong_instructions(
@@ -84,7 +87,10 @@ def wrong_instructions(
     failed: bool,
     keep_out: KeepOut,
 ) -> Iterator[Finding]:
-    """A mismatch for each. With `failed`, only for the first that the runtime fails on."""
+    """Gives a mismatch for each delegate and kernel that is wrong on right inputs.
+
+    With `failed`, it looks only for the first one that the runtime fails on.
+    """
     values = values_in(graph, inputs, state)
     rows = [row for row in graph.rows if row.node in values and _can_run_alone(row, values)]
     searched = set[object]()

@@ -6,6 +6,7 @@ fusing them. The culprit is the first lost node that the pass touched, among tho
 wrong output can be reached through lost nodes alone.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from typing import Any
 
 import torch
 
+from passlight.compat.torch_types import Node
 from passlight.events import Mismatch
 from passlight.graphs.ops import op_name
 from passlight.graphs.places import ancestor_key
@@ -26,8 +28,8 @@ _SAME = 2e-5
 _WAVES = (0.37, 1.13, 2.71, 0.011)
 
 
-def _digest(tensor: Any) -> Any:
-    """The norm and four projections, which differ by about as much as the tensors do."""
+def _digest(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor's norm and four projections. Digests differ by about as much as tensors do."""
     values = tensor.flatten().double().nan_to_num(7.7, 8.8e8, -9.9e8)
     positions = torch.arange(len(values), dtype=torch.float64)
     return torch.stack([values.norm(), *(values @ (positions * wave).cos() for wave in _WAVES)])
@@ -42,19 +44,21 @@ class _Values:
         self._by_size: dict[int, list[Any]] = defaultdict(list)
         series.run({method: graph}, self._note)
 
-    def _note(self, row: Row, args: Any, value: Any) -> Any:
+    def _note(self, row: Row, args: object, value: object) -> object:
         self.arguments[row.node] = [
-            torch.empty_strided(each.shape, each.stride(), dtype=each.dtype, device="meta")
-            for each in flat(args)
-            if type(each) is torch.Tensor
+            torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+            for tensor in flat(args)
+            if type(tensor) is torch.Tensor
         ]
-        for each in flat(value):
-            if type(each) is torch.Tensor and not each.is_complex():
-                self.of_node[row.node].append((each.numel(), digest := _digest(each)))
-                self._by_size[each.numel()].append(digest)
+        for tensor in flat(value):
+            if type(tensor) is torch.Tensor and not tensor.is_complex():
+                digest = _digest(tensor)
+                self.of_node[row.node].append((tensor.numel(), digest))
+                self._by_size[tensor.numel()].append(digest)
         return value
 
-    def has(self, size: int, digest: Any) -> bool:
+    def has(self, size: int, digest: torch.Tensor) -> bool:
+        """Whether the graph computes a value of this size with nearly this digest."""
         if size not in self._by_size:
             return False
         distances = (torch.stack(self._by_size[size]) - digest).abs().amax(dim=1)
@@ -62,6 +66,7 @@ class _Values:
 
 
 def _what_it_does(row: Row) -> Hashable:
+    """A key that stays the same while a pass leaves a node's op and constant arguments alone."""
     return (
         short_name(row),
         argument_text([row.args, row.kwargs], lambda _: "%"),
@@ -70,6 +75,7 @@ def _what_it_does(row: Row) -> Hashable:
 
 
 def _wiring(row: Row) -> Hashable:
+    """A key that also changes when a pass gives the node other inputs."""
     return _what_it_does(row), tuple(map(ancestor_key, row.inputs()))
 
 
@@ -77,50 +83,61 @@ def _is_op(row: Row) -> bool:
     return row.node.op == "call_function" and op_name(row.target) is not None
 
 
-def _culprit(before: Runnable, after: Runnable, old: _Values, new: _Values) -> Row | None:
+def _lost_nodes(before: Runnable, old: _Values, new: _Values) -> set[Node]:
+    """The lost nodes from which a wrong output can be reached through lost nodes alone."""
     rows = {row.node: row for row in before.rows}
 
-    def is_lost(node: Any) -> bool:
+    def is_lost(node: Node) -> bool:
         values = old.of_node.get(node)
-        return not values or not all(new.has(*each) for each in values)
+        return not values or not all(new.has(size, digest) for size, digest in values)
 
-    outputs = before.rows[-1].inputs()
-    pending, suspects = [node for node in outputs if is_lost(node)], set()
+    pending = list(filter(is_lost, before.rows[-1].inputs()))
+    lost = set()
     while pending:
-        if (node := pending.pop()) not in suspects:
-            suspects.add(node)
+        node = pending.pop()
+        if node not in lost:
+            lost.add(node)
             pending += filter(is_lost, rows[node].inputs())
-    ops = [
-        row for row in before.rows if row.node in suspects and _is_op(row) and old.of_node[row.node]
-    ]
+    return lost
+
+
+def _culprit(before: Runnable, after: Runnable, old: _Values, new: _Values) -> Row | None:
+    """The first lost op that the pass rebuilt, or else gave another weight or other inputs."""
+    lost = _lost_nodes(before, old, new)
+    ops = [row for row in filter(_is_op, before.rows) if row.node in lost and old.of_node[row.node]]
     kept = {key(row) for row in filter(_is_op, after.rows) for key in (_what_it_does, _wiring)}
-    rebuilt = [row for row in ops if _what_it_does(row) not in kept]
-    rewired = [row for row in ops if _wiring(row) not in kept]
-    weights = {node for node in suspects if rows[node].node.op == "placeholder"}
-    reweighted = [row for row in ops if weights.intersection(row.inputs())]
-    return next(iter(rebuilt or reweighted or rewired or ops), None)
+    weights = {node for node in lost if node.op == "placeholder"}
+    rebuilt = filter(lambda row: _what_it_does(row) not in kept, ops)
+    reweighted = filter(lambda row: weights.intersection(row.inputs()), ops)
+    rewired = filter(lambda row: _wiring(row) not in kept, ops)
+    return next(itertools.chain(rebuilt, reweighted, rewired, ops), None)
 
 
 def _mismatch(series: Series, method: str, before: Runnable, after: Runnable, gap: Gap) -> Mismatch:
-    old, new = _Values(series, method, before), _Values(series, method, after)
+    """The mismatch for a pass that turned `before` into `after`, at the op that it broke."""
+    old = _Values(series, method, before)
+    new = _Values(series, method, after)
     row = _culprit(before, after, old, new)
     oddity = f": {gap.words()}" if gap.oddity else ""
     if row is None:
-        found = Mismatch(source="pass", reason=f"{after.name} changed what is returned{oddity}")
+        mismatch = Mismatch(source="pass", reason=f"{after.name} changed what is returned{oddity}")
     else:
         args = old.arguments[row.node]
         what = f"{call_text(row)}{on_inputs(args)}"
-        found = about(row, args, "pass", f"after {after.name}, {what} gives something else{oddity}")
+        mismatch = about(
+            row, args, "pass", f"after {after.name}, {what} gives something else{oddity}"
+        )
     hint = (
         f"Have {after.name} leave this op alone, or drop it. With graph in PASSLIGHT_VERBOSE, "
         f"`passlight passes --diff {after.name}` shows what it did."
     )
-    return replace(found, method=method, pass_name=after.name, hint=hint)
+    return replace(mismatch, method=method, pass_name=after.name, hint=hint)
 
 
 def wrong_passes(series: Series, method: str, graphs: Sequence[Runnable]) -> Iterator[Mismatch]:
     """A mismatch for each graph that differs from the last before it that could be run."""
-    before, judge = graphs[0], series.judge({method: graphs[0]})
+    before = graphs[0]
+    judge = series.judge({method: before})
     for after in graphs[1:]:
         try:
             following = series.judge({method: after})
@@ -129,4 +146,5 @@ def wrong_passes(series: Series, method: str, graphs: Sequence[Runnable]) -> Ite
             continue
         if (judgement := judge.judge(following.expected)).wrong:
             yield _mismatch(series, method, before, after, judgement.gap)
-        before, judge = after, following
+        before = after
+        judge = following

@@ -1,1 +1,1 @@
-"""What is recorded around steps. A new kind of record is a new observer, listed in `table`."""
+"""Observers record what happens around each step. `observer_table.py` lists them."""

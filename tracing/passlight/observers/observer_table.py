@@ -1,7 +1,5 @@
 """The observers, in the order in which they are told of a step."""
 
-from passlight.observers.accuracy.program_checks import NumericsChecks
-from passlight.observers.accuracy.quantization_checks import QuantizationChecks
 from passlight.observers.comparisons.call_inputs import InputChecks
 from passlight.observers.comparisons.fixed_sizes import DynamicSizes
 from passlight.observers.comparisons.foresight import Foresight
@@ -35,6 +33,13 @@ OBSERVERS: tuple[type[Observer], ...] = (
     RuntimeGaps,
     InputChecks,
     UnsavedState,
-    QuantizationChecks,
-    NumericsChecks,
 )
+
+
+def numerics_observers() -> tuple[type[Observer], ...]:
+    """The observers of the word `numerics`. They import torch, so they are loaded late."""
+    from passlight.observers.accuracy.program_checks import NumericsChecks
+    from passlight.observers.accuracy.quantization_checks import QuantizationChecks
+    from passlight.observers.accuracy.stage_graphs import Trails
+
+    return QuantizationChecks, Trails, NumericsChecks

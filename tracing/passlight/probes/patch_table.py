@@ -13,7 +13,7 @@ from passlight.probes.compile import (
     stored_weights,
     verifiers,
 )
-from passlight.probes.core.calls import Patch
+from passlight.probes.core.watchers import Patch
 from passlight.probes.runtime import endings, executions, faults, generation, loading
 
 _PROBES = (

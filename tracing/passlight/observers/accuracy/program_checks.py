@@ -5,13 +5,19 @@ import weakref
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from passlight.backends.registry import hint_for, keep_out_hint
 from passlight.events import Context, Event, Mismatch, NumericsCompared
 from passlight.explain.hints import Problem
 from passlight.explain.input_mismatches import InputProblem, refused_problem, unnoticed_problems
+from passlight.numerics import checking
+from passlight.numerics.checking import Compiled, check_call, check_failure
+from passlight.numerics.findings import Finding, Progress
+from passlight.numerics.pte_runner import Binary
+from passlight.numerics.runnables import cloned
+from passlight.numerics.trails import MethodCall
 from passlight.observers.accuracy.searches import Searches
+from passlight.observers.accuracy.stage_graphs import Trails
 from passlight.probes.compile.compile_steps import LoweringStep, SerializeStep, ToExecutorchStep
 from passlight.probes.compile.lowerings import Lowering
 from passlight.probes.core.steps import Step
@@ -19,12 +25,9 @@ from passlight.probes.core.tracing import Observer, Tracing
 from passlight.probes.runtime.execute_step import ExecuteStep
 from passlight.probes.runtime.loaded_programs import LoadedProgram
 
-if TYPE_CHECKING:
-    from passlight.numerics.checking import Compiled
-    from passlight.numerics.findings import Finding
-    from passlight.numerics.trails import MethodCall
-
-FIRST_CALLS, FIRST_STATEFUL_CALLS, NEW_SHAPES = 3, 6, 8
+FIRST_CALLS = 3
+FIRST_STATEFUL_CALLS = 6
+NEW_SHAPES = 8
 _KEPT_PROGRAMS = 8
 
 
@@ -32,7 +35,7 @@ _KEPT_PROGRAMS = 8
 class _Checked:
     """A program that was compiled in this process."""
 
-    compiled: "Compiled"
+    compiled: Compiled
     explained: set[str | None] = field(default_factory=set)
     """The methods for which a root cause in the program itself is known."""
 
@@ -53,12 +56,16 @@ class _Loaded:
 
     calls: Counter[str] = field(default_factory=Counter)
     new_shapes: int = 0
-    history: "list[MethodCall]" = field(default_factory=list)
+    history: list[MethodCall] = field(default_factory=list)
     said: set[str] = field(default_factory=set)
 
 
 class NumericsChecks(Observer):
-    """It alone runs anything, so it must be asked for by name."""
+    """Compares each compiled program, and the script's first calls of it, with PyTorch.
+
+    Other observers only watch. This one runs the model, so it stays off unless the verbosity names
+    `numerics`.
+    """
 
     NAME = "numerics"
 
@@ -72,56 +79,49 @@ class NumericsChecks(Observer):
         self._inputs = weakref.WeakKeyDictionary[Step, list[object]]()
 
     def before(self, step: Step) -> None:
-        if step.internal or not self.tracing.wants("numerics"):
+        if step.internal or not isinstance(step, ExecuteStep):
             return
-        from passlight.numerics.runnables import cloned
-        from passlight.observers.accuracy.stage_graphs import Trails
-
-        if not isinstance(step, ExecuteStep):
-            self.tracing.state(Trails).before(step)
-        elif not step.has_run and self._wants_call(step):
+        if not step.has_run and self._wants_call(step):
             self._inputs[step] = list(map(cloned, step.inputs or ()))
 
     def after(self, step: Step) -> None:
-        if step.internal or not self.tracing.wants("numerics"):
+        if step.internal:
             return
-        from passlight.numerics.checking import Compiled
-        from passlight.observers.accuracy.stage_graphs import Trails
-
-        trails = self.tracing.state(Trails)
-        trails.after(step)
         if isinstance(step, SerializeStep):
             self._serialized = step
         elif isinstance(step, LoweringStep) and step.parent is None:
-            compiled, trails.current = Compiled(trails.current, keep_out_hint), {}
-            lowering = step.state.lowering
-            self._unchecked.pop(lowering.branched_from or lowering, None)
-            self._unchecked[lowering] = compiled
-            if isinstance(step, ToExecutorchStep) and self._serialized is not None:
-                step.ended = time.time_ns()
-                self._check_program(self._unchecked.pop(lowering), self._serialized)
-                self._serialized = None
-            while len(self._unchecked) > _KEPT_PROGRAMS:
-                self._check_unserialized(next(iter(self._unchecked)))
+            self._after_stage(step)
         elif isinstance(step, ExecuteStep) and step in self._inputs:
             self._check_call(step)
 
-    def failed(self, step: Step, error: BaseException) -> None:
-        if not isinstance(step, ExecuteStep) or not self.tracing.wants("numerics"):
-            return
-        from passlight.numerics.checking import check_failure
-        from passlight.numerics.findings import Progress
-        from passlight.numerics.trails import MethodCall
+    def _after_stage(self, step: LoweringStep) -> None:
+        """Checks a program that is now serialized. An earlier stage's result waits for that."""
+        lowering = step.state.lowering
+        self._unchecked.pop(lowering.branched_from or lowering, None)
+        self._unchecked[lowering] = Compiled(
+            self.tracing.state(Trails).take_finished(), keep_out_hint
+        )
+        if isinstance(step, ToExecutorchStep) and self._serialized is not None:
+            step.ended = time.time_ns()
+            self._check_program(self._unchecked.pop(lowering), self._serialized)
+            self._serialized = None
+        while len(self._unchecked) > _KEPT_PROGRAMS:
+            self._check_unserialized(next(iter(self._unchecked)))
 
-        checked, specs = self._program_of(step), step.program.contents.input_specs(step.method)
+    def failed(self, step: Step, error: BaseException) -> None:
+        if not isinstance(step, ExecuteStep):
+            return
+        checked = self._program_of(step)
+        specs = step.program.contents.input_specs(step.method)
         if checked is None or specs is None or step.method in checked.explained:
             return
         if step.inputs is None or refused_problem(specs, step.inputs):
             return
         checked.explained.add(step.method)
-        calls, name = [MethodCall(step.method, step.inputs)], "the call that failed"
+        calls = [MethodCall(step.method, step.inputs)]
+        name = "the call that failed"
         self.tracing.state(Searches).run(
-            Progress(step.method, "input", name),
+            Progress(step.method, "input", name, "call"),
             lambda: check_failure(checked.compiled, calls, name),
         )
 
@@ -129,11 +129,8 @@ class NumericsChecks(Observer):
         for lowering in list(self._unchecked):
             self._check_unserialized(lowering)
 
-    def _check_examples(self, compiled: "Compiled", key: object) -> list[Event]:
-        from passlight.numerics import checking
-        from passlight.numerics.findings import Progress
-
-        first = Progress(None, "kernel", checking.PTE)
+    def _check_examples(self, compiled: Compiled, key: object) -> list[Event]:
+        first = Progress(None, "kernel", checking.PTE, "program")
         return self.tracing.state(Searches).run(
             first, lambda: checking.check_examples(compiled), key
         )
@@ -145,9 +142,7 @@ class NumericsChecks(Observer):
         ):
             self._check_examples(self._unchecked.pop(lowering), lowering.number)
 
-    def _check_program(self, compiled: "Compiled", step: SerializeStep) -> None:
-        from passlight.numerics.pte_runner import Binary
-
+    def _check_program(self, compiled: Compiled, step: SerializeStep) -> None:
         if step.program is None:
             return
         program, data = step.call.result
@@ -166,7 +161,9 @@ class NumericsChecks(Observer):
             loaded.said.add(reason)
             name = "the script's calls"
             self.recorder.emit(
-                NumericsCompared(source="input", name=name, verdict="skipped", reason=reason)
+                NumericsCompared(
+                    source="input", name=name, subject="call", verdict="skipped", reason=reason
+                )
             )
         return False
 
@@ -193,11 +190,6 @@ class NumericsChecks(Observer):
         return step.is_new_input and (loaded.new_shapes <= NEW_SHAPES or bool(_problems(step)))
 
     def _check_call(self, step: ExecuteStep) -> None:
-        from passlight.numerics.checking import check_call
-        from passlight.numerics.findings import Progress
-        from passlight.numerics.runnables import cloned
-        from passlight.numerics.trails import MethodCall
-
         loaded, checked = self._loaded[step.program], self._program_of(step)
         if checked is None or step.program.contents.program is None:
             return
@@ -215,7 +207,7 @@ class NumericsChecks(Observer):
             )
         searches = step.method not in checked.explained
 
-        def search() -> "Iterable[Finding]":
+        def search() -> Iterable[Finding]:
             if problem and wrong_input and not problem.is_layout:
                 return [
                     replace(
@@ -225,7 +217,7 @@ class NumericsChecks(Observer):
             return check_call(checked.compiled, calls, name, wrong_input, searches)
 
         first, fingerprint = (
-            Progress(step.method, "input", name),
+            Progress(step.method, "input", name, "call"),
             step.program.contents.program.fingerprint,
         )
         checked.note(self.tracing.state(Searches).run(first, search, fingerprint))

@@ -1,21 +1,26 @@
-"""Has a model's quantization checked, and remembers the float model for later comparisons."""
+"""Checks a model's quantization, and remembers the float model for later comparisons."""
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from passlight.compat.pytorch import leaves_of
+from passlight.compat.torch_types import GraphModule, Module
+from passlight.numerics import site_ranking
+from passlight.numerics.runnables import Runnable
+from passlight.numerics.sites import Observed
+from passlight.numerics.weight_errors import WEIGHTS, check_weights
 from passlight.observers.accuracy.searches import Searches
 from passlight.probes.compile.compile_steps import ExportStep, QuantizeStep, RewriteStep
 from passlight.probes.compile.quantizers import Calibration
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer, Tracing
 
-if TYPE_CHECKING:
-    from passlight.numerics.sites import Observed
-
 
 class QuantizationChecks(Observer):
-    """PT2E is checked just before `convert_pt2e`, which drops the float weights."""
+    """Measures what PT2E and `quantize_` do to a model's numbers.
+
+    PT2E is measured just before `convert_pt2e`, which drops the float weights.
+    """
 
     NAME = "quantization_checks"
 
@@ -31,8 +36,6 @@ class QuantizationChecks(Observer):
         self._examples: list[list[Any]] = []
 
     def before(self, step: Step) -> None:
-        if not self.tracing.wants("numerics"):
-            return
         if isinstance(step, QuantizeStep):
             self._before = dict(step.model.named_parameters())
         elif isinstance(step, RewriteStep) and step.name == "convert_pt2e":
@@ -44,18 +47,17 @@ class QuantizationChecks(Observer):
             )
 
     def after(self, step: Step) -> None:
-        if not self.tracing.wants("numerics"):
-            return
         if isinstance(step, ExportStep) and step.call.result.example_inputs is not None:
             self._examples = [leaves_of(step.call.result.example_inputs)]
         elif isinstance(step, QuantizeStep):
             self._check_weights(self._before, step.model)
             self._before = None
         elif isinstance(step, RewriteStep) and step.name == "convert_pt2e":
-            self.converted[step.call.result], self._before = self._before, None
+            self.converted[step.call.result] = self._before
+            self._before = None
 
     def float_weights(self) -> dict[int, Any]:
-        """By the id of each weight that `quantize_` made, the one that it replaced."""
+        """The float weights that `quantize_` replaced, by the id of each one's replacement."""
         return {
             id(getattr(layer, name)): old
             for layer, weights in self._replaced.items()
@@ -63,25 +65,20 @@ class QuantizationChecks(Observer):
             if hasattr(layer, name)
         }
 
-    def _check_calibration(self, model: Any) -> "Observed":
-        from passlight.numerics import site_ranking
-        from passlight.numerics.findings import Progress
-        from passlight.numerics.runnables import Runnable
-        from passlight.numerics.sites import Observed
-
+    def _check_calibration(self, model: GraphModule) -> Observed:
+        """Ranks the sites of a calibrated model, and gives the model as it is now."""
         searches = self.tracing.state(Searches)
         seen = self.tracing.state(Calibration).inputs.pop(model, None)
         graph = Runnable.of("float", model, copy=searches.weights.copy_of)
         observed = Observed(graph, seen or self._examples, self._has_filter)
         inputs = "the calibration inputs" if seen else "export's examples"
-        first = Progress(None, "quantization", site_ranking.NAME)
-        searches.run(first, lambda: site_ranking.check_calibration(observed, inputs))
+        searches.run(
+            site_ranking.QUANTIZED, lambda: site_ranking.check_calibration(observed, inputs)
+        )
         return observed
 
-    def _check_weights(self, before: dict[str, Any], model: Any) -> None:
-        from passlight.numerics.findings import Progress
-        from passlight.numerics.weight_errors import check_weights
-
+    def _check_weights(self, before: dict[str, Any], model: Module) -> None:
+        """Measures the weights that `quantize_` replaced, and keeps their float values."""
         after = dict(model.named_parameters())
         pairs = {
             path: (old, after[path])
@@ -91,5 +88,4 @@ class QuantizationChecks(Observer):
         for path, (old, _) in pairs.items():
             layer, _, name = path.rpartition(".")
             self._replaced.setdefault(model.get_submodule(layer), {})[name] = old
-        first = Progress(None, "quantization", "quantized weights")
-        self.tracing.state(Searches).run(first, lambda: check_weights(pairs))
+        self.tracing.state(Searches).run(WEIGHTS, lambda: check_weights(pairs))

@@ -2,26 +2,23 @@
 
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 from passlight import text
 from passlight.events import Event, Mismatch, RunWarning, WarningCode
+from passlight.numerics import isolation
+from passlight.numerics.findings import Finding, Progress
+from passlight.numerics.runnables import Weights
 from passlight.probes.core import wrappers
 from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.recorder import active
-
-if TYPE_CHECKING:
-    from passlight.numerics.findings import Finding, Progress
 
 _PROGRESS_EVERY = 5.0
 
 
 class Searches(SessionState):
-    """One budget serves the whole script, and a root cause is recorded once a program."""
+    """Runs each search in a fork. All of a script's searches share one time budget."""
 
     def __init__(self, tracing: Tracing) -> None:
-        from passlight.numerics.runnables import Weights
-
         super().__init__(tracing)
         self.weights = Weights()
         self._seconds_left = self.recorder.settings.numerics_timeout
@@ -29,18 +26,21 @@ class Searches(SessionState):
         self._shown = 0.0
 
     def run(
-        self, first: "Progress", search: "Callable[[], Iterable[Finding]]", program: object = None
+        self, first: Progress, search: Callable[[], Iterable[Finding]], program: object = None
     ) -> list[Event]:
-        """Gives the records that it made. `first` is the work that is skipped if none is begun."""
-        from passlight.numerics import isolation
-        from passlight.numerics.findings import Progress
+        """Runs a search, records its findings, and gives them.
 
-        def untraced() -> "Iterable[Finding]":
+        `first` is recorded as skipped if no work is begun. A root cause is recorded only once for
+        each `program`.
+        """
+
+        def untraced() -> Iterable[Finding]:
             wrappers.active = active.recorder = None
             return search()
 
         began = self._shown = time.monotonic()
-        work, made = first, list[Event]()
+        work = first
+        made: list[Event] = []
         try:
             if self._seconds_left <= 0:
                 raise isolation.TimedOut
@@ -84,7 +84,7 @@ class Searches(SessionState):
         self._known.add(key)
         return is_new
 
-    def _show(self, work: "Progress") -> None:
+    def _show(self, work: Progress) -> None:
         if (
             time.monotonic() - self._shown > _PROGRESS_EVERY
             and "console" in self.recorder.settings.export

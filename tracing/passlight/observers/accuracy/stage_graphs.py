@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from passlight.compat.executorch import edge_programs
+from passlight.compat.torch_types import ExportedProgram
 from passlight.graphs.mutated_buffers import buffer_values, mutated_buffers, saved_buffers
 from passlight.graphs.snapshot import graph_module_of
 from passlight.numerics.runnables import Runnable, cloned, flat
@@ -24,37 +25,45 @@ from passlight.probes.compile.compile_steps import (
     ToExecutorchStep,
 )
 from passlight.probes.core.steps import Step
-from passlight.probes.core.tracing import SessionState, Tracing
+from passlight.probes.core.tracing import Observer, Tracing
 
 
-def _program_in(holder: Any) -> Any:
+def _program_in(holder: object) -> Any:
+    """The exported program that `holder` is or holds, if any."""
     program = getattr(holder, "exported_program", holder)
     return program if hasattr(program, "graph_signature") else None
 
 
-class Trails(SessionState):
-    """The trail of each exported program, and of the methods that are being lowered."""
+class Trails(Observer):
+    """Keeps the trail of each exported program, and of the methods that are being lowered."""
+
+    NAME = "numerics"
 
     def __init__(self, tracing: Tracing) -> None:
         super().__init__(tracing)
-        self.current: dict[str, Trail] = {}
+        self._current: dict[str, Trail] = {}
         """By method, in the stage that the script has called."""
         self._programs: dict[str, Any] = {}
         self._by_module = weakref.WeakKeyDictionary[Any, Trail]()
         self._copy = tracing.state(Searches).weights.copy_of
 
-    def _begin(self, program: Any) -> Trail:
+    def _begin(self, program: ExportedProgram) -> Trail:
+        """A new trail, with this program as its reference."""
         graph = Runnable.of("export", program.graph_module, program, self._copy)
         given = program.example_inputs
         examples = None if given is None else list(map(cloned, flat(given)))
         identities = {path: id(value) for path, value in buffer_values(program).items()}
         floats = self.tracing.state(QuantizationChecks).float_weights()
-        swapped = {name: floats[id(v)] for name, v in graph.constants.items() if id(v) in floats}
+        swapped = {
+            name: floats[id(weight)]
+            for name, weight in graph.constants.items()
+            if id(weight) in floats
+        }
         in_float = replace(graph, constants={**graph.constants, **swapped}) if swapped else None
         return Trail((Stage(graph),), examples, identities, in_float=in_float)
 
-    def _resume(self, program: Any) -> Trail:
-        """A program that the script has edited by hand is a new reference."""
+    def _resume(self, program: ExportedProgram) -> Trail:
+        """The trail that a program continues. One that the script edited by hand begins anew."""
         known = self._by_module.get(program.graph_module)
         if known is None:
             return self._begin(program)
@@ -68,7 +77,7 @@ class Trails(SessionState):
         examples = known.examples if fresh.examples is None else fresh.examples
         return replace(fresh, examples=examples, mutated=known.mutated)
 
-    def _remember(self, holder: Any, trail: Trail) -> None:
+    def _remember(self, holder: object, trail: Trail) -> None:
         """Keeps the trail of a graph, for as long as its program lives.
 
         The weak key is not enough: a trail's nodes lead back to their module.
@@ -82,47 +91,63 @@ class Trails(SessionState):
         """Lets go of the copies of weights, though their programs may live on."""
         self._by_module.clear()
 
-    def _add(self, method: str, name: str, holder: Any, is_boundary: bool = False) -> None:
+    def _add(self, method: str, name: str, holder: object, is_boundary: bool = False) -> None:
+        """Adds the graph in `holder` to the method's trail, as a stage of this name."""
         program = self._programs[method] = _program_in(holder) or self._programs[method]
         graph = Runnable.of(name, graph_module_of(holder), program, self._copy)
-        trail = self.current[method].then(graph, is_boundary)
-        self.current[method] = replace(trail, mutated={**mutated_buffers(program), **trail.mutated})
+        trail = self._current[method].then(graph, is_boundary)
+        self._current[method] = replace(
+            trail, mutated={**mutated_buffers(program), **trail.mutated}
+        )
 
     def before(self, step: Step) -> None:
         """Takes up the trails of the programs that a stage is given."""
+        if step.internal:
+            return
         if isinstance(step, LoweringStep) and step.parent is None:
             self._programs = dict(step.programs)
-            self.current = {name: self._resume(each) for name, each in step.programs.items()}
+            self._current = {name: self._resume(program) for name, program in step.programs.items()}
         if isinstance(step, ToExecutorchStep):
-            for method, trail in self.current.items():
-                self.current[method] = replace(trail, lowered=trail.stages[-1].graph)
+            for method, trail in self._current.items():
+                self._current[method] = replace(trail, lowered=trail.stages[-1].graph)
         elif isinstance(step, EmitStep):
-            for method in self.current.keys() & step.programs.keys():
+            for method in self._current.keys() & step.programs.keys():
                 program = step.programs[method]
                 self._add(method, "final", program, is_boundary=True)
                 values = buffer_values(program)
                 saved = {path: self._copy(values[path]) for path in saved_buffers(program)}
-                self.current[method] = replace(self.current[method], saved=saved)
+                self._current[method] = replace(self._current[method], saved=saved)
 
     def after(self, step: Step) -> None:
-        """Adds what a step has made."""
+        """Adds the graph that a step has made to its trail."""
+        if step.internal:
+            return
         if isinstance(step, ExportStep):
-            observed = self.tracing.state(QuantizationChecks).converted.get(
-                step.call.argument(0, "mod")
-            )
+            converted = self.tracing.state(QuantizationChecks).converted
+            observed = converted.get(step.call.argument(0, "mod"))
             trail = replace(self._begin(step.call.result), observed=observed)
             self._remember(step.call.result, trail)
         elif isinstance(step, GraphStep):
             self._after_rewrite(step)
         elif isinstance(step, LoweringStep):
-            for method in self.current.keys() & step.programs_after.keys():
-                self._add(method, str(step.gives), step.programs_after[method], is_boundary=True)
-            if step.parent is None and not isinstance(step, ToExecutorchStep):
-                programs = step.programs_after or edge_programs(step.call.result) or {}
-                for method in self.current.keys() & programs.keys():
-                    self._remember(programs[method], self.current[method])
-            if step.parent is None:
-                self._programs = {}
+            self._after_stage(step)
+
+    def _after_stage(self, step: LoweringStep) -> None:
+        for method in self._current.keys() & step.programs_after.keys():
+            self._add(method, str(step.gives), step.programs_after[method], is_boundary=True)
+        if step.parent is not None:
+            return
+        if not isinstance(step, ToExecutorchStep):
+            programs = step.programs_after or edge_programs(step.call.result) or {}
+            for method in self._current.keys() & programs.keys():
+                self._remember(programs[method], self._current[method])
+        self._programs = {}
+
+    def take_finished(self) -> dict[str, Trail]:
+        """Hands over the trails of the stage that has just returned to the script, by method."""
+        finished = self._current
+        self._current = {}
+        return finished
 
     def _after_rewrite(self, step: GraphStep) -> None:
         given = step.given if isinstance(step, PassStep) else step.call.argument(0)
@@ -136,7 +161,8 @@ class Trails(SessionState):
             if method in self._programs and method is not None:
                 self._add(method, step.name, made)
 
-    def _after_the_scripts_own(self, name: str, given: Any, made: Any) -> None:
+    def _after_the_scripts_own(self, name: str, given: object, made: object) -> None:
+        """Follows a pass or a decomposition that the script itself ran, outside any stage."""
         module = graph_module_of(given)
         if (trail := self._by_module.get(module) if module is not None else None) is None:
             return

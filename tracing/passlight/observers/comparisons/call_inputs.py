@@ -10,7 +10,10 @@ from passlight.probes.runtime.execute_step import ExecuteStep
 
 
 class InputChecks(Observer):
-    """Says each kind of problem once a method, and before the call, which it may crash."""
+    """Checks each new shape of input before the call, since a wrong input may crash the call.
+
+    Each kind of problem is reported once for each method.
+    """
 
     NAME = "input_checks"
 

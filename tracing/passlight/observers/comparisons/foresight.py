@@ -6,6 +6,7 @@ from typing import Any
 
 from passlight import text
 from passlight.backends.registry import backend_named, hint_for
+from passlight.compat.torch_types import ExportedProgram, Node
 from passlight.events import RunWarning, WarningCode
 from passlight.explain.hints import Problem
 from passlight.explain.unrolling import MANY_NODES, crowded_lines, recurrent_layers
@@ -14,6 +15,7 @@ from passlight.graphs.ops import node_op
 from passlight.graphs.places import node_place
 from passlight.graphs.planned_memory import memory_plan
 from passlight.graphs.tensors import is_tensor, type_text
+from passlight.observers.program.known_demands import KnownDemands
 from passlight.probes.compile.compile_steps import (
     LoweringStep,
     PreprocessStep,
@@ -24,16 +26,18 @@ from passlight.probes.compile.size_guards import KnownSizes
 from passlight.probes.compile.stacks import Unrolled
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer
-from passlight.store.demands import Demands
 
 LARGE_ARENA = 4 << 30
 
 
-def _too_many_dimensions(backend_id: str, nodes: list[Any]) -> Iterator[RunWarning]:
+def _too_many_dimensions(backend_id: str, nodes: list[Node]) -> Iterator[RunWarning]:
+    """A warning for each node with a tensor of more dimensions than the backend can load."""
     most = backend_named(backend_id).max_rank
-    for node in filter(node_op, nodes) if most is not None else ():
-        values = (each.meta.get("val") for each in (node, *node.all_input_nodes))
-        widest = max(filter(is_tensor, values), key=lambda each: each.dim(), default=None)
+    if most is None:
+        return
+    for node in filter(node_op, nodes):
+        values: list[Any] = [near.meta.get("val") for near in (node, *node.all_input_nodes)]
+        widest = max(filter(is_tensor, values), key=lambda tensor: tensor.dim(), default=None)
         if widest is not None and widest.dim() > most:
             yield RunWarning(
                 backend=backend_id,
@@ -46,7 +50,10 @@ def _too_many_dimensions(backend_id: str, nodes: list[Any]) -> Iterator[RunWarni
 
 
 class Foresight(Observer):
-    """What foretells a failed load is kept for the source map, whose reader then cites it."""
+    """Warns of unrolled loops, of tensors that a backend cannot load, and of a huge memory plan.
+
+    The last two also go into the source map, so that a later failure to load can cite them.
+    """
 
     NAME = "foresight"
 
@@ -70,22 +77,24 @@ class Foresight(Observer):
                     self._foretell(step, method, self._large_arena(method, program, arenas))
 
     def _foretell(self, step: Step, method: str | None, warning: RunWarning) -> None:
+        """Records a warning now, and keeps it for the source map of the enclosing lowering."""
         self.recorder.warn(replace(warning, method=method))
-        for outer in step.lineage():
-            if isinstance(outer, LoweringStep):
-                demands = outer.state.lowering.demands
-                for name in [method] if method else outer.programs:
-                    known = demands.get(name, Demands())
-                    demands[name] = replace(known, warnings=[*known.warnings, warning])
-                return
+        stage = next((outer for outer in step.lineage() if isinstance(outer, LoweringStep)), None)
+        if stage is not None:
+            for name in [method] if method else stage.programs:
+                self.tracing.state(KnownDemands).add(stage.state.lowering, name, warnings=[warning])
 
-    def _large_arena(self, method: str, program: Any, arenas: tuple[int, ...]) -> RunWarning:
+    def _large_arena(
+        self, method: str, program: ExportedProgram, arenas: tuple[int, ...]
+    ) -> RunWarning:
+        """The warning of a huge memory plan, with its largest tensor and the bounds behind it."""
         reason = f"{method} plans {text.size(sum(arenas))} of memory"
         tensors = memory_plan(method, program.graph_module, arenas).tensors
         if not tensors:
             return RunWarning(code=WarningCode.LARGE_ARENA, reason=reason)
-        largest, names = tensors[0], self.tracing.state(KnownSizes).names
-        node = next(each for each in program.graph.nodes if each.name == largest.place.node)
+        largest = tensors[0]
+        names = self.tracing.state(KnownSizes).names
+        node = next(node for node in program.graph.nodes if node.name == largest.place.node)
         shape = type_text(node.meta.get("val"))
         reason += f": {with_names(shape, names)} alone takes {text.size(largest.nbytes)}"
         behind = {names.get(symbol, symbol) for symbol in SYMBOL.findall(shape)}

@@ -3,6 +3,7 @@
 from typing import Any
 
 from passlight import text
+from passlight.compat.torch_types import ExportedProgram
 from passlight.events import Place, RunWarning, WarningCode
 from passlight.explain.hints import initialize_hint
 from passlight.graphs.mutated_buffers import buffer_values, mutated_buffers, saved_buffers
@@ -12,13 +13,16 @@ from passlight.probes.core.tracing import Observer, Tracing
 
 
 def _is_zero(tensor: Any) -> bool:
-    """True too where there are no values to look at."""
+    """Whether a tensor is all zeros. A tensor with no values to look at counts as zero."""
     has_values = type(tensor).__name__ == "Tensor" and not tensor.is_meta and not tensor.is_sparse
     return not has_values or tensor.is_quantized or not tensor.bool().any()
 
 
 class UnsavedState(Observer):
-    """A buffer is judged as it was at export, since calling the model afterwards changes it."""
+    """Warns of a buffer that the model changes, and whose first value the `.pte` lacks.
+
+    A buffer is judged as it was at export, since calling the model afterwards changes it.
+    """
 
     NAME = "unsaved_state"
 
@@ -29,7 +33,9 @@ class UnsavedState(Observer):
 
     def before(self, step: Step) -> None:
         if isinstance(step, ToExecutorchStep) and self.tracing.wants("check"):
-            self._mutated = {name: mutated_buffers(each) for name, each in step.programs.items()}
+            self._mutated = {
+                name: mutated_buffers(program) for name, program in step.programs.items()
+            }
 
     def after(self, step: Step) -> None:
         if isinstance(step, ExportStep) and self.tracing.wants("check"):
@@ -39,8 +45,9 @@ class UnsavedState(Observer):
             for method, program in step.programs.items():
                 self._check(method, program, self._mutated.pop(method, {}))
 
-    def _check(self, method: str, program: Any, mutated: dict[str, Place]) -> None:
-        values, saved = buffer_values(program), saved_buffers(program)
+    def _check(self, method: str, program: ExportedProgram, mutated: dict[str, Place]) -> None:
+        values = buffer_values(program)
+        saved = saved_buffers(program)
         lost = [
             name
             for name in mutated

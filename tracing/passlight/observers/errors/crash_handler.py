@@ -1,4 +1,4 @@
-"""Has crashes caught from a process's first step to its end."""
+"""Installs the handler that records a crash, from a process's first step to its end."""
 
 import os
 
@@ -9,7 +9,10 @@ from passlight.store import run_folder
 
 
 class Crashes(Observer):
-    """It tries once, so a script that switches the fault handler off is left without one."""
+    """Switches the crash handler on at the first step.
+
+    It tries only once, so a script that switches the fault handler off is left without one.
+    """
 
     NAME = "crashes"
     _has_tried = False

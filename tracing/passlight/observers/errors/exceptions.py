@@ -39,6 +39,8 @@ _EXTENSIBLE = ("pass", "partition", "preprocess")
 
 @dataclass(frozen=True)
 class _Raised:
+    """An exception that left a step, with the context that the step had."""
+
     step: Step
     error: BaseException
     context: Context
@@ -52,33 +54,33 @@ def _explanation(raised: _Raised, graph: Snapshot | None) -> Explanation:
     return explain_compile(raised.error, graph)
 
 
-def _verifiers_check(raised: _Raised, found: Explanation) -> CheckFailure:
+def _verifiers_check(raised: _Raised, explanation: Explanation) -> CheckFailure:
     frame, line = traceback_frames(raised.error)[-1]
     return CheckFailure(
         component=raised.step.name,
         check=frame.f_code.co_name,
-        reason=found.reason,
+        reason=explanation.reason,
         file=frame.f_code.co_filename,
         line=line,
-        place=found.place,
+        place=explanation.place,
     )
 
 
 def _stacktrace(error: BaseException) -> str | None:
-    frames = [each for each in traceback_frames(error) if not is_wrapper_frame(each[0])]
+    frames = [entry for entry in traceback_frames(error) if not is_wrapper_frame(entry[0])]
     return "".join(traceback.StackSummary.extract(frames[-_MOST_FRAMES:]).format()) or None
 
 
-def _keep_out(step: Step, found: Explanation) -> str | None:
-    """For an op that a backend took and then could not compile."""
+def _keep_out(step: Step, explanation: Explanation) -> str | None:
+    """The hint to keep an op out of a backend that took it and then could not compile it."""
     for outer in step.lineage():
-        if isinstance(outer, PreprocessStep) and found.place.op:
-            return keep_out_hint(outer.delegate.backend, found.place.op)
+        if isinstance(outer, PreprocessStep) and explanation.place.op:
+            return keep_out_hint(outer.delegate.backend, explanation.place.op)
     return None
 
 
 class Failures(Observer):
-    """Fails the spans, writes the `failure`, and dumps the graph that went in."""
+    """Marks the spans as failed, writes the `failure`, and dumps the graph that went in."""
 
     NAME = "failures"
 
@@ -105,34 +107,36 @@ class Failures(Observer):
             self.tracing.span_for(step).fail(real_exception(error))
         if step.parent is None:
             causes = set(map(id, causes_of(error)))
-            involved = [each for each in self._raised.pop(step) if id(each.error) in causes]
-            culprit = next((each for each in involved if not each.step.internal), involved[-1])
+            involved = [raised for raised in self._raised.pop(step) if id(raised.error) in causes]
+            culprit = next(
+                (raised for raised in involved if not raised.step.internal), involved[-1]
+            )
             with self.recorder.inside(step.span, culprit.context):
                 self._record(culprit, error)
 
     def _record(self, culprit: _Raised, error: BaseException) -> None:
-        """`error` is the exception as the script gets it, which may wrap the culprit's."""
+        """Writes the `failure`. `error` is what the script gets, and may wrap the culprit's."""
         step = culprit.step
         failed_in = step.python_name or step.call.name
-        graph = next((each.graph for each in step.lineage() if each.graph), None)
-        found = _explanation(culprit, graph)
+        graph = next((outer.graph for outer in step.lineage() if outer.graph), None)
+        explanation = _explanation(culprit, graph)
         if isinstance(step, VerifierStep) and isinstance(culprit.error, Exception):
-            self.recorder.emit(_verifiers_check(culprit, found))
+            self.recorder.emit(_verifiers_check(culprit, explanation))
         dumps = self.tracing.state(DumpFiles)
-        own = own_frame(real_exception(culprit.error)) if step.kind in _EXTENSIBLE else None
+        users_frame = own_frame(real_exception(culprit.error)) if step.kind in _EXTENSIBLE else None
         failure = Failure(
             failed_in=failed_in,
-            reason=found.reason,
-            hint=found.hint or hint_for(found.problem) or _keep_out(step, found),
+            reason=explanation.reason,
+            hint=explanation.hint or hint_for(explanation.problem) or _keep_out(step, explanation),
             exception_type=type(error).__name__,
             exception_message=message_of(error),
             stacktrace=_stacktrace(real_exception(culprit.error)),
-            error_code=found.error_code,
+            error_code=explanation.error_code,
             tensors=tensors_in(step.inputs or ()) if isinstance(step, ExecuteStep) else None,
-            file=own.file if own else None,
-            line=own.line if own else None,
+            file=users_frame.file if users_frame else None,
+            line=users_frame.line if users_frame else None,
             dump=dumps.dump(graph, failed_in, "failure") if graph else None,
-            place=found.place,
+            place=explanation.place,
         )
         self.recorder.emit(failure)
         self.recorder.root.error = type(error).__name__

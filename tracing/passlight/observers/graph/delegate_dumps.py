@@ -27,6 +27,8 @@ DUMP_DIR_KEY = "passlight_dump_dir"
 
 @dataclass
 class _Dump:
+    """A delegate's dump that has been written, and whether its event has been recorded."""
+
     file: Path
     format: str
     context: Context
@@ -35,6 +37,7 @@ class _Dump:
 
 
 def _spec_text(value: object) -> str:
+    """A compile spec's value as text, or in hex if it is binary."""
     if isinstance(value, bytes | bytearray):
         with contextlib.suppress(UnicodeDecodeError):
             if (text := value.decode()).isprintable():
@@ -43,20 +46,22 @@ def _spec_text(value: object) -> str:
     return str(value)
 
 
-def _document(made: Preprocessed) -> JsonObject:
+def _document(partition: Preprocessed) -> JsonObject:
     """The backend's own graph where we can read it, and otherwise the nodes that it was given."""
-    nodes = list(filter(node_op, made.program.graph.nodes))
-    own = backend_named(made.delegate.backend).dump
+    nodes = list(filter(node_op, partition.program.graph.nodes))
+    own_format = backend_named(partition.delegate.backend).dump
     graph: JsonObject
-    if own is not None and made.backend_graph is not None:
-        name, graph = own.name, own.write(made.backend_graph, made.delegate.nodes)
+    if own_format is not None and partition.backend_graph is not None:
+        name = own_format.name
+        graph = own_format.write(partition.backend_graph, partition.delegate.nodes)
     else:
-        name, graph = "delegate", {"nodes": [fields_of(node_place(node)) for node in nodes]}
-    specs = [{"key": spec.key, "value": _spec_text(spec.value)} for spec in made.compile_specs]
+        name = "delegate"
+        graph = {"nodes": [fields_of(node_place(node)) for node in nodes]}
+    specs = [{"key": spec.key, "value": _spec_text(spec.value)} for spec in partition.compile_specs]
     return {
         "format": name,
-        "backend": made.delegate.backend,
-        "size_bytes": len(made.blob),
+        "backend": partition.delegate.backend,
+        "size_bytes": len(partition.blob),
         "compile_specs": specs,
         "ops": dict(Counter(map(node_op, nodes))),
         **graph,
@@ -64,7 +69,10 @@ def _document(made: Preprocessed) -> JsonObject:
 
 
 class DelegateDumps(Observer):
-    """Writes a dump after preprocess, and announces it at emit, on a failure or at the end."""
+    """Writes each delegate's dump after preprocess, and records its event once it has an index.
+
+    After a failure, or at the end of the run, the event is recorded without an index.
+    """
 
     NAME = "delegate_dumps"
 
@@ -75,13 +83,13 @@ class DelegateDumps(Observer):
 
     def after(self, step: Step) -> None:
         if isinstance(step, BackendStep):
-            for made in step.preprocessed:
-                self._write(made)
+            for partition in step.preprocessed:
+                self._write(partition)
         elif isinstance(step, EmitStep):
             for method, instructions in step.instructions.items():
-                for each in instructions:
-                    if each is not None and each.delegate in self._dumps:
-                        self._give_index(each.delegate, method, each.delegate_index)
+                for emitted in instructions:
+                    if emitted is not None and emitted.delegate in self._dumps:
+                        self._give_index(emitted.delegate, method, emitted.delegate_index)
 
     def failed(self, step: Step, error: BaseException) -> None:
         if step.parent is None:
@@ -90,19 +98,21 @@ class DelegateDumps(Observer):
     def close(self, exiting: bool) -> None:
         self._announce_the_rest()
 
-    def _write(self, made: Preprocessed) -> None:
+    def _write(self, partition: Preprocessed) -> None:
         folders = [
-            _spec_text(spec.value) for spec in made.compile_specs if spec.key == DUMP_DIR_KEY
+            _spec_text(spec.value) for spec in partition.compile_specs if spec.key == DUMP_DIR_KEY
         ]
         copy_to = Path(folders[0]) if folders and folders[0] else None
         if copy_to is None and not self.tracing.wants("graph"):
             return
-        document, context = _document(made), self.recorder.context
-        context = replace(context, method=made.method or context.method)
-        method, form = file_word(context.method or "unknown"), str(document["format"])
+        document = _document(partition)
+        context = self.recorder.context
+        context = replace(context, method=partition.method or context.method)
+        method = file_word(context.method or "unknown")
+        form = str(document["format"])
         file = self._files.new_path(f"{method}-delegate.{form}.json")
         if self._files.write(file, json_bytes(document)):
-            self._dumps[made.delegate] = _Dump(file, form, context, copy_to)
+            self._dumps[partition.delegate] = _Dump(file, form, context, copy_to)
 
     def _give_index(self, delegate: Delegate, method: str, index: int | None) -> None:
         """Renames the dump after its index. A delegate that is emitted again gets a second file."""
@@ -113,7 +123,8 @@ class DelegateDumps(Observer):
         else:
             saved = self.recorder.save(target, lambda: dump.file.rename(target))
         if saved:
-            dump.file, dump.context = target, replace(dump.context, method=method)
+            dump.file = target
+            dump.context = replace(dump.context, method=method)
             self._announce(delegate, index)
 
     def _announce_the_rest(self) -> None:

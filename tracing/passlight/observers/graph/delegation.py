@@ -9,9 +9,9 @@ import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from passlight.backends.registry import hint_for
+from passlight.compat.torch_types import GraphModule, Node
 from passlight.events import Fallback, OpsCounted, RunWarning, WarningCode
 from passlight.explain.hints import Problem
 from passlight.explain.verdicts import LoweredMethod, constant_at_export
@@ -26,20 +26,22 @@ from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer, Tracing
 
 
-def _left_outside(module: Any, views_are_free: bool) -> dict[Any, str]:
+def _left_outside(module: GraphModule, views_are_free: bool) -> dict[Node, str]:
     """Each node that costs something outside a delegate, with the path of its graph."""
-    found: dict[Any, str] = {}
-    for path, each in graphs_in(module):
-        nodes = tensor_ops(each)
+    paths: dict[Node, str] = {}
+    for path, submodule in graphs_in(module):
+        nodes = tensor_ops(submodule)
         if views_are_free and any(map(becomes_an_alias, nodes)):
-            splitting = PartitionCost(each).splitting_views()
+            splitting = PartitionCost(submodule).splitting_views()
             nodes = [node for node in nodes if node in splitting or not becomes_an_alias(node)]
-        found |= dict.fromkeys(nodes, path)
-    return found
+        paths |= dict.fromkeys(nodes, path)
+    return paths
 
 
-def _lowered_counts(method: str, module: Any, left: Iterable[Any]) -> OpsCounted:
-    delegated, delegates = Counter[str](), Counter[str]()
+def _lowered_counts(method: str, module: GraphModule, left: Iterable[Node]) -> OpsCounted:
+    """Counts the ops inside delegates, and the nodes that are `left` outside them."""
+    delegated = Counter[str]()
+    delegates = Counter[str]()
     for _, lowered in delegates_in(module):
         delegated += Snapshot(lowered.original_module.graph_module).counts
         delegates[lowered.backend_id] += 1
@@ -50,49 +52,54 @@ def _lowered_counts(method: str, module: Any, left: Iterable[Any]) -> OpsCounted
 
 
 def _partitions_saved(
-    cost: PartitionCost, fallbacks: Mapping[Any, Fallback], key: Callable[[Fallback], Hashable]
-) -> dict[Any, int | None]:
+    cost: PartitionCost, fallbacks: Mapping[Node, Fallback], key: Callable[[Fallback], Hashable]
+) -> dict[Node, int | None]:
     """For each node, the partitions that delegating all the nodes with its key would save."""
     groups = defaultdict(set)
     for node, fallback in fallbacks.items():
         groups[key(fallback)].add(node)
-    saved: dict[Any, int | None] = {}
+    saved: dict[Node, int | None] = {}
     for nodes in groups.values():
         saved |= dict.fromkeys(nodes, cost.saved_by(nodes))
     return saved
 
 
 def _fallbacks(
-    method: LoweredMethod, module: Any, left: Mapping[Any, str], rounds: Sequence[Round]
+    method: LoweredMethod, module: GraphModule, left: Mapping[Node, str], rounds: Sequence[Round]
 ) -> list[Fallback]:
-    found = {}
+    """The `Fallback` of each node that is left, with its reason, hint and cost in partitions."""
+    by_node = {}
     for node, path in left.items():
-        refusals = [(each.backend, each.why_left(path, node)) for each in rounds]
+        refusals = [(turn.backend, turn.why_left(path, node)) for turn in rounds]
         fallback, problem = method.fallback(node, refusals)
-        found[node] = replace(fallback, hint=hint_for(problem))
+        by_node[node] = replace(fallback, hint=hint_for(problem))
     cost = PartitionCost(module)
-    by_origin = _partitions_saved(cost, found, lambda each: each.origin)
+    by_origin = _partitions_saved(cost, by_node, lambda fallback: fallback.origin)
     by_line = _partitions_saved(
-        cost, found, lambda each: (each.origin, each.place.model_file, each.place.model_line)
+        cost,
+        by_node,
+        lambda fallback: (fallback.origin, fallback.place.model_file, fallback.place.model_line),
     )
     return [
         replace(fallback, extra_partitions=by_line[node], origin_partitions=by_origin[node])
-        for node, fallback in found.items()
+        for node, fallback in by_node.items()
     ]
 
 
 def _all_portable(method: str, rounds: Sequence[Round]) -> RunWarning:
-    code, what = WarningCode.NO_PARTITIONER, "no partitioner was used"
+    """The warning for a method that has no delegate."""
+    code = WarningCode.NO_PARTITIONER
+    what = "no partitioner was used"
     if rounds:
-        backends = " or ".join(each.backend for each in rounds)
-        code, what = WarningCode.NOTHING_DELEGATED, f"nothing was delegated to {backends}"
+        code = WarningCode.NOTHING_DELEGATED
+        what = f"nothing was delegated to {' or '.join(turn.backend for turn in rounds)}"
     reason = f"{what}, so all of {method} runs on portable kernels"
     return RunWarning(method=method, code=code, reason=reason, hint=hint_for(Problem(code)))
 
 
 @dataclass(frozen=True)
 class _Outcome:
-    """What there is to say of a lowering if it goes no further."""
+    """The records that a lowering gets if no later stage changes it."""
 
     rounds: Rounds
     counts: Sequence[OpsCounted]
@@ -143,10 +150,14 @@ class Fallbacks(Observer):
                 self._write(lowering)
 
     def _update(self, step: LoweringStep, programs: Programs, views_are_free: bool = True) -> None:
-        lowering, rounds = step.state.lowering, step.state.rounds
-        modules = {name: each.graph_module for name, each in programs.items()}
-        left = {name: _left_outside(each, views_are_free) for name, each in modules.items()}
-        counts = [_lowered_counts(name, each, left[name]) for name, each in modules.items()]
+        """Works out the lowering's records as it now stands, and holds them back."""
+        lowering = step.state.lowering
+        rounds = step.state.rounds
+        left = {}
+        counts = []
+        for name, program in programs.items():
+            left[name] = _left_outside(program.graph_module, views_are_free)
+            counts.append(_lowered_counts(name, program.graph_module, left[name]))
         known = self._latest.get(lowering)
         if known is not None and known.rounds == rounds and known.counts == counts:
             return
@@ -157,7 +168,9 @@ class Fallbacks(Observer):
                 ops = {*counted.counts, *(counted.delegated or ())}
                 foldable = lowering.constant_at_export.get(name, set())
                 method = LoweredMethod(name, programs[name], foldable, ops)
-                fallbacks += _fallbacks(method, modules[name], left[name], rounds[name])
+                fallbacks += _fallbacks(
+                    method, programs[name].graph_module, left[name], rounds[name]
+                )
         self._latest[lowering] = self._unwritten[lowering] = _Outcome(rounds, counts, fallbacks)
 
     def _write(self, lowering: Lowering) -> None:

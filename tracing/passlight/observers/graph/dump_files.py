@@ -39,7 +39,7 @@ class DumpFiles(SessionState):
         return self.recorder.folder / GRAPHS / f"{process}{next(self._numbers):05d}-{name}"
 
     def write(self, path: Path, data: bytes) -> bool:
-        """Whether the disk took it."""
+        """Writes a file, and says whether the disk took it."""
         return self.recorder.save(path, lambda: path.write_bytes(data))
 
     def dump(
@@ -64,13 +64,14 @@ class DumpFiles(SessionState):
         words = [file_word(word) for word in (method, name) if word]
         if when != "after":
             words.append(when)
-        path, text = self.new_path("-".join(words) + ".txt"), graph.listing(listing.as_text)
+        path = self.new_path("-".join(words) + ".txt")
+        text = graph.listing(listing.as_text)
         if not self.write(path, text.encode()):
             return None
         relative = self._path_of_text[hash(text)] = f"{GRAPHS}/{path.name}"
         event = GraphDumped(path=relative, format="fx", name=name, when=when, method=method)
         self.recorder.emit(replace(event, before=before_path))
-        twin = path.with_suffix(".json")
-        if with_json and self.write(twin, json_bytes(listing.as_json(graph))):
-            self.recorder.emit(replace(event, path=f"{GRAPHS}/{twin.name}", format="fx-json"))
+        json_path = path.with_suffix(".json")
+        if with_json and self.write(json_path, json_bytes(listing.as_json(graph))):
+            self.recorder.emit(replace(event, path=f"{GRAPHS}/{json_path.name}", format="fx-json"))
         return relative

@@ -1,4 +1,4 @@
-"""Puts on a step's span what it did to the graph."""
+"""Adds to each step's span what the step did to the graph."""
 
 from collections import Counter
 
@@ -35,5 +35,6 @@ class GraphChanges(Observer):
         if isinstance(step, GraphStep) and step.graph_after is not None:
             step.span.add(_change(step.graph, step.graph_after, step.changed))
         elif isinstance(step, ToBackendStep):
-            before, after = _all_methods(step.programs), _all_methods(step.programs_after)
+            before = _all_methods(step.programs)
+            after = _all_methods(step.programs_after)
             step.span.add(_change(before, after, before.differs(after)))

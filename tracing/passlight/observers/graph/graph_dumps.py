@@ -7,6 +7,7 @@ from passlight.observers.graph.dump_files import DumpFiles
 from passlight.probes.compile.compile_steps import (
     EmitStep,
     ExportStep,
+    GraphStep,
     LoweringStep,
     PassStep,
     Programs,
@@ -17,7 +18,11 @@ from passlight.probes.core.tracing import Observer, Tracing
 
 
 class GraphDumps(Observer):
-    """A stage's dump is text and JSON. A pass's is text, and points to the graph that went in."""
+    """Writes the dumps of the model's graph.
+
+    A stage is dumped as text and as JSON. A pass is dumped as text, and its event points to the
+    dump of the graph that went in.
+    """
 
     NAME = "graph_dumps"
 
@@ -40,16 +45,23 @@ class GraphDumps(Observer):
     def after(self, step: Step) -> None:
         if step.internal or not self.tracing.wants("graph"):
             return
-        if isinstance(step, ExportStep) and step.graph_after is not None:
+        if isinstance(step, LoweringStep) and step.gives is not None:
+            self._dump_stage(step, step.gives, step.programs_after)
+        elif isinstance(step, GraphStep):
+            self._dump_result(step)
+
+    def _dump_result(self, step: GraphStep) -> None:
+        """Dumps the graph that export gave, or that a rewrite or a pass changed."""
+        if isinstance(step, PassStep) and not self.tracing.wants("graph", step.name):
+            return
+        if step.graph_after is None:
+            return
+        if isinstance(step, ExportStep):
             self._dump_stage(step, "export", {"forward": step.call.result})
             self._dumped_at_export.add(step.call.result)
-        elif isinstance(step, RewriteStep) and step.graph_after and step.changed:
-            self._files.dump(step.graph_after, step.name, before=step.graph, with_json=True)
-        elif isinstance(step, PassStep) and self.tracing.wants("graph", step.name):
-            if step.graph_after and step.changed:
-                self._files.dump(step.graph_after, step.name, before=step.graph)
-        elif isinstance(step, LoweringStep) and step.gives is not None:
-            self._dump_stage(step, step.gives, step.programs_after)
+        elif step.changed:
+            with_json = isinstance(step, RewriteStep)
+            self._files.dump(step.graph_after, step.name, before=step.graph, with_json=with_json)
 
     def _dump_stage(self, step: Step, name: str, programs: Programs) -> None:
         for method, program in programs.items():

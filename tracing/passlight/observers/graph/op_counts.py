@@ -1,4 +1,4 @@
-"""Counts the ops of the exported, edge and final programs. `fallbacks` counts the lowered one."""
+"""Counts the ops of the exported, edge and final programs. `delegation.py` counts the lowered."""
 
 import weakref
 from collections import Counter
@@ -12,7 +12,7 @@ from passlight.probes.core.tracing import Observer, Tracing
 
 
 class OpCounts(Observer):
-    """Gives each lowering a full set of counts, even one that shares its start with another."""
+    """Writes `ops.counted`. A lowering that branches from another repeats that one's counts."""
 
     NAME = "op_counts"
 
@@ -32,7 +32,8 @@ class OpCounts(Observer):
 
     def _begin(self, lowering: Lowering) -> None:
         if lowering.branched_from is None:
-            self._early_counts[lowering], self._last_export = [], None
+            self._early_counts[lowering] = []
+            self._last_export = None
             return
         self._early_counts[lowering] = self._early_counts.get(lowering.branched_from, [])
         for counted in self._early_counts[lowering]:
@@ -48,8 +49,9 @@ class OpCounts(Observer):
         elif isinstance(step, SerializeStep) and step.program is not None:
             for name in step.emit.programs:
                 method = step.program.methods[name]
-                counts, delegates = method.ops(), method.delegates()
-                final = OpsCounted(stage="final", method=name, counts=counts, delegates=delegates)
+                final = OpsCounted(
+                    stage="final", method=name, counts=method.ops(), delegates=method.delegates()
+                )
                 self.recorder.emit(final)
 
     def _count(self, step: LoweringStep, stage: str, programs: Programs) -> None:

@@ -7,35 +7,36 @@ from passlight.explain.hints import Problem
 from passlight.probes.compile.compile_steps import SerializeStep
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer
+from passlight.readers.anatomy import Anatomy
+from passlight.store.parts import FilePart
 
-_LEAST_SHARE, _LEAST_BYTES = 0.01, 16 << 10
+# Copies that take less than either of these are not worth a warning.
+_LEAST_SHARE = 0.01
+_LEAST_BYTES = 16 << 10
+
+
+def _warning(anatomy: Anatomy, copy: FilePart, wasted: int) -> RunWarning:
+    first = next(part for part in anatomy.parts if part.label == copy.duplicate_of)
+    holders = " and for ".join(part.backend or "a portable kernel" for part in (first, copy))
+    also = f", as {copy.label}" if copy.label != first.label else ""
+    reason = f"{first.label} ({text.size(copy.bytes)}) is stored again{also}: for {holders}"
+    reason += f"; copies take {text.size(wasted)} of {text.size(anatomy.size)}"
+    hint = None
+    if (first.backend is None) != (copy.backend is None):
+        hint = hint_for(Problem("shared_weight", first.backend or copy.backend))
+    return RunWarning(code=WarningCode.DUPLICATE_WEIGHT, reason=reason, hint=hint, place=copy.place)
 
 
 class DuplicateWeights(Observer):
-    """One warning a program, about its largest copy, and only if the copies matter."""
+    """Gives a program one warning, about its largest copied weight, if the copies matter."""
 
     NAME = "duplicate_weights"
 
     def after(self, step: Step) -> None:
         if not isinstance(step, SerializeStep) or step.anatomy is None:
             return
-        parts = step.anatomy.parts
-        copies = sorted((each for each in parts if each.duplicate_of), key=lambda each: -each.bytes)
-        wasted = sum(each.bytes for each in copies)
-        if wasted < max(_LEAST_BYTES, _LEAST_SHARE * step.anatomy.size):
-            return
-        copy = copies[0]
-        first = next(each for each in parts if each.label == copy.duplicate_of)
-        holders = " and for ".join(each.backend or "a portable kernel" for each in (first, copy))
-        also = f", as {copy.label}" if copy.label != first.label else ""
-        reason = f"{first.label} ({text.size(copy.bytes)}) is stored again{also}: for {holders}"
-        reason += f"; copies take {text.size(wasted)} of {text.size(step.anatomy.size)}"
-        is_split = (first.backend is None) != (copy.backend is None)
-        hint = (
-            hint_for(Problem("shared_weight", first.backend or copy.backend)) if is_split else None
-        )
-        self.recorder.warn(
-            RunWarning(
-                code=WarningCode.DUPLICATE_WEIGHT, reason=reason, hint=hint, place=copy.place
-            )
-        )
+        copies = [part for part in step.anatomy.parts if part.duplicate_of]
+        wasted = sum(part.bytes for part in copies)
+        if wasted >= max(_LEAST_BYTES, _LEAST_SHARE * step.anatomy.size):
+            largest = max(copies, key=lambda part: part.bytes)
+            self.recorder.warn(_warning(step.anatomy, largest, wasted))

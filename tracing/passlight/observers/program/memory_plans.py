@@ -7,7 +7,7 @@ from passlight.probes.core.tracing import Observer
 
 
 class MemoryPlans(Observer):
-    """Takes the arenas' sizes from the `.pte`, and what fills them from the planned graph."""
+    """Writes `memory.planned`, with arena sizes from the `.pte` and tensors from the graph."""
 
     NAME = "memory_plans"
 

@@ -15,7 +15,9 @@ from passlight.store.sourcemap import InstructionSource
 
 
 class RuntimeGaps(Observer):
-    """It is only a warning, because the program may be meant for another runtime.
+    """Compares what each program needs with what the installed runtime has.
+
+    A gap is only a warning, because the program may be meant for another runtime.
 
     The runtime is asked when the first lowering begins. A program that is serialized before the
     answer has come is checked with the next one, or at the end of the run.
@@ -39,7 +41,7 @@ class RuntimeGaps(Observer):
         for name, instructions in step.emit.instructions.items():
             method = step.program.methods[name]
             if registry is None or any(missing_from(registry, method, ())):
-                sources = [source_of(each, {}) for each in instructions]
+                sources = [source_of(emitted, {}) for emitted in instructions]
                 self._unchecked.append((self.recorder.context, method, sources))
         self._check()
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
+from passlight.compat.torch_types import Node
 from passlight.events import Place, RunWarning, WarningCode
 from passlight.graphs.dynamic_sizes import SizeNames, dynamic_sizes, with_names
 from passlight.graphs.ops import functional_name, target_name
@@ -11,9 +11,9 @@ from passlight.graphs.places import place_or_inputs
 from passlight.graphs.replacements import Replacements
 from passlight.graphs.snapshot import Snapshot
 from passlight.graphs.tensors import is_tensor, typed_layout
+from passlight.observers.program.known_demands import KnownDemands
 from passlight.probes.compile.compile_steps import (
     Emitted,
-    LoweringStep,
     SerializeStep,
     ToExecutorchStep,
 )
@@ -21,26 +21,30 @@ from passlight.probes.compile.size_guards import KnownSizes
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer, Tracing
 from passlight.store import sourcemap
-from passlight.store.demands import Demands
 from passlight.store.sourcemap import DelegateNode, InstructionSource, SourceMap
 
 _MOST_INPUTS = 4
 
 
 def _shared_place(nodes: Sequence[DelegateNode]) -> Place:
-    """A delegate has a line, or a module, of its own when all that is in it comes from one."""
+    """The line and the module of a delegate, where all of its nodes have the same one."""
     places = [node.place for node in nodes if node.place.model_file or node.place.module]
     lines = {
-        Place(model_file=each.model_file, model_line=each.model_line, model_code=each.model_code)
-        for each in places
+        Place(model_file=place.model_file, model_line=place.model_line, model_code=place.model_code)
+        for place in places
     }
-    modules = {each.module for each in places}
-    line = lines.pop() if len(lines) == 1 else Place()
-    return replace(line, module=modules.pop()) if len(modules) == 1 else line
+    modules = {place.module for place in places}
+    shared = lines.pop() if len(lines) == 1 else Place()
+    if len(modules) == 1:
+        shared = replace(shared, module=modules.pop())
+    return shared
 
 
-def _input_types(node: Any, names: SizeNames) -> str:
-    given = (each.meta.get("val") for each in node.all_input_nodes if "alloc" not in each.name)
+def _input_types(node: Node, names: SizeNames) -> str:
+    """The dtypes, sizes and layouts of a node's first inputs, as text."""
+    given = (
+        source.meta.get("val") for source in node.all_input_nodes if "alloc" not in source.name
+    )
     tensors = list(filter(is_tensor, given))[:_MOST_INPUTS]
     return with_names(", ".join(map(typed_layout, tensors)), names)
 
@@ -70,17 +74,8 @@ def _model_lines(source_map: SourceMap) -> list[tuple[str | None, int | None]]:
     return [(place.model_file, place.model_line) for place in places]
 
 
-def _demands(step: SerializeStep) -> dict[str, Demands]:
-    known = step.parent.state.lowering.demands if isinstance(step.parent, LoweringStep) else {}
-    data = step.call.result[1] if isinstance(step.call.result, tuple) else {}
-    files = [name if name.endswith(".ptd") else f"{name}.ptd" for name in data]
-    return {
-        name: replace(known.get(name, Demands()), data_files=files) for name in step.emit.programs
-    }
-
-
 class SourceMaps(Observer):
-    """The map is named after the program's fingerprint, by which any later process finds it."""
+    """Saves each program's source map under its fingerprint, where a later process finds it."""
 
     NAME = "source_maps"
 
@@ -91,7 +86,9 @@ class SourceMaps(Observer):
 
     def before(self, step: Step) -> None:
         if isinstance(step, ToExecutorchStep):
-            graphs = {name: Snapshot(each.graph_module) for name, each in step.programs.items()}
+            graphs = {
+                name: Snapshot(program.graph_module) for name, program in step.programs.items()
+            }
             self._before = {name: Replacements(graph) for name, graph in graphs.items()}
 
     def failed(self, step: Step, error: BaseException) -> None:
@@ -103,20 +100,23 @@ class SourceMaps(Observer):
             self._before = {}
         if not isinstance(step, SerializeStep) or step.program is None:
             return
-        folder, (trace_id, span_id) = self.recorder.folder, self.tracing.span_for(step).ids
+        folder = self.recorder.folder
+        trace_id, span_id = self.tracing.span_for(step).ids
         names = self.tracing.state(KnownSizes).names
         source_map = SourceMap(
             step.program.fingerprint,
             {
-                name: [source_of(each, names, self._before.get(name)) for each in emitted]
-                for name, emitted in step.emit.instructions.items()
+                name: [
+                    source_of(emitted, names, self._before.get(name)) for emitted in instructions
+                ]
+                for name, instructions in step.emit.instructions.items()
             },
             f"{trace_id:032x}",
             f"{span_id:016x}",
             folder.name,
             self.recorder.context.program,
-            {name: dynamic_sizes(each, names) for name, each in step.emit.programs.items()},
-            _demands(step),
+            {name: dynamic_sizes(program, names) for name, program in step.emit.programs.items()},
+            self.tracing.state(KnownDemands).for_source_map(step),
             step.weights,
             step.anatomy.parts if step.anatomy else (),
         )

@@ -25,8 +25,9 @@ from passlight.probes.compile.check_log import CheckLog, Logged
 from passlight.probes.compile.compile_steps import CheckingStep, LoweringStep
 from passlight.probes.compile.returns import ReturnLog
 from passlight.probes.compile.size_guards import KnownSizes
-from passlight.probes.core.calls import Call, Patch, Watch, Watcher
+from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.watchers import Patch, Watch, Watcher
 from passlight.probes.core.wrappers import is_wrapper_frame
 
 

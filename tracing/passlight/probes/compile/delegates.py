@@ -16,8 +16,9 @@ from passlight.probes.compile.compile_steps import (
     Preprocessed,
     PreprocessStep,
 )
-from passlight.probes.core.calls import Call, Patch, Watch, Watcher
+from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import SessionState, Tracing
+from passlight.probes.core.watchers import Patch, Watch, Watcher
 
 
 def _blob_key(blob: Any) -> tuple[int, int, int]:

@@ -18,9 +18,10 @@ from passlight.probes.compile.compile_steps import (
 )
 from passlight.probes.compile.delegates import Delegates
 from passlight.probes.compile.stages import is_on_the_model
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import SessionState, Tracing
+from passlight.probes.core.watchers import Patch, Watch
 from passlight.readers import pte
 from passlight.readers.anatomy import dissect
 from passlight.readers.containers import Chunks

@@ -16,7 +16,6 @@ from passlight.explain.refusals import Refusal
 from passlight.graphs.ops import node_op
 from passlight.graphs.places import ancestor_key
 from passlight.probes.core.tracing import SessionState, Tracing
-from passlight.store.demands import Demands
 
 NodeKey = tuple[object, ...]
 
@@ -56,8 +55,6 @@ class Lowering:
     """By method and by a partitioner's id. The last of each backend is also under its name."""
     constant_at_export: dict[str, set[str]] = field(default_factory=dict)
     """By method, the exported nodes that depend on no input."""
-    demands: dict[str, Demands] = field(default_factory=dict)
-    """By method, what the source map is to say of its inputs and of loading it."""
     furthest: Rounds | None = None
     """The rounds of its latest manager."""
     finished: bool = False
@@ -103,7 +100,6 @@ class Lowerings(SessionState):
             branched_from=old,
             furthest=state.rounds,
             finished=False,
-            demands=dict(old.demands),
         )
         return replace(state, lowering=branch)
 

@@ -11,8 +11,9 @@ from passlight.probes.compile.check_log import CheckLog
 from passlight.probes.compile.checks import close_log, running_checks
 from passlight.probes.compile.compile_steps import CheckingStep, ToBackendStep
 from passlight.probes.compile.lowerings import NodeKey, Round, node_keys
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.watchers import Patch, Watch
 
 
 def _round(backend: str, evidence: Evidence, program: Any) -> Round:

@@ -19,9 +19,10 @@ from passlight.events import Context
 from passlight.graphs.snapshot import Snapshot
 from passlight.probes.compile.compile_steps import PassStep
 from passlight.probes.compile.stages import method_in_progress
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.watchers import Patch, Watch
 from passlight.probes.core.wrappers import original, wrap
 
 _BASES = {"PassBase", "ExportedProgramPassBase"}

@@ -6,8 +6,9 @@ from typing import Any
 from passlight.compat.pytorch import leaves_of
 from passlight.graphs.tensors import is_tensor
 from passlight.probes.compile.compile_steps import QuantizeStep
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import SessionState, Tracing
+from passlight.probes.core.watchers import Patch, Watch
 
 _MOST_INPUTS = 4
 

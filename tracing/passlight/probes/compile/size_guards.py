@@ -17,8 +17,9 @@ from passlight.explain.expressions import is_node, is_op
 from passlight.explain.guards import Guard, Symbol
 from passlight.graphs.ops import node_op, target_name
 from passlight.graphs.places import innermost, node_place
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import SessionState, Tracing
+from passlight.probes.core.watchers import Patch, Watch
 
 _MOST_GUARDS = 2000
 

@@ -22,8 +22,9 @@ from passlight.graphs.places import (
 )
 from passlight.graphs.snapshot import graphs_in
 from passlight.probes.compile.compile_steps import ExportStep
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import SessionState, Tracing
+from passlight.probes.core.watchers import Patch, Watch
 
 _WRAPPING_MODULE = re.compile(r"^_export_root\.?")
 

@@ -27,9 +27,10 @@ from passlight.probes.compile.compile_steps import (
 )
 from passlight.probes.compile.lowerings import Lowerings
 from passlight.probes.compile.size_guards import KnownSizes
-from passlight.probes.core.calls import Call, Patch, Watch, Watcher
+from passlight.probes.core.calls import Call
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.watchers import Patch, Watch, Watcher
 from passlight.recorder.open_spans import message_of
 
 LOWER = "to_edge_transform_and_lower"

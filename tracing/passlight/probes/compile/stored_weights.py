@@ -12,8 +12,9 @@ from passlight.events import Place
 from passlight.graphs.places import node_place
 from passlight.graphs.weight_names import describe_weight, weight_paths
 from passlight.probes.compile.compile_steps import EmitStep, PreprocessStep
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.watchers import Patch, Watch
 from passlight.store.parts import WeightName, state_key
 
 

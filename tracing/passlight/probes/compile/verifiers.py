@@ -5,8 +5,9 @@ import sys
 from passlight.compat.executorch import verifier_error_will_be_caught
 from passlight.graphs.snapshot import Snapshot
 from passlight.probes.compile.compile_steps import VerifierStep
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.watchers import Patch, Watch
 
 
 def _raises_to_the_script() -> bool:

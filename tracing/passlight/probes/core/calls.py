@@ -1,11 +1,7 @@
-"""The contract between the patcher and a probe: a row of the patch table, and its watcher."""
+"""One call of a patched function, as a watcher sees it."""
 
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from passlight.probes.core.tracing import Tracing
+from collections.abc import Callable
+from typing import Any
 
 
 class Call:
@@ -17,7 +13,9 @@ class Call:
 
     __slots__ = ("args", "error", "function", "kwargs", "name", "result")
 
-    def __init__(self, name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
         self.name = name
         self.function: Callable[..., Any] = function
         self.args: tuple[Any, ...] = args
@@ -33,27 +31,3 @@ class Call:
             if name in self.kwargs:
                 return self.kwargs[name]
         return None
-
-
-Watch = Generator[None, None, None]
-Watcher = Callable[["Tracing", Call], Watch]
-"""A generator function. It runs up to its one `yield` before the target, and on from there after
-it, even if the target raised. One that returns without yielding sits the call out."""
-
-
-@dataclass(frozen=True, eq=False)
-class Patch:
-    """One row of the patch table: a function or method of another package, and who watches it."""
-
-    probe: str
-    """The rows of one probe are turned off together."""
-    module: str
-    target: str
-    """`function` or `Class.method`."""
-    watcher: Watcher
-    subclasses: bool = False
-    """Also wrap the method wherever a subclass defines it, now or later."""
-    optional: bool = False
-    """Some supported versions lack it, so its absence is no news."""
-    topics: tuple[str, ...] = ("error",)
-    """It is installed if any of these verbosity words is on."""

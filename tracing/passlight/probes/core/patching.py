@@ -15,12 +15,13 @@ from typing import Any
 import wrapt
 
 from passlight.probes.core import wrappers
-from passlight.probes.core.calls import Patch
 from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.watchers import Patch
 from passlight.probes.core.wrappers import original, wrap
 
 
 def _family(base: type) -> Iterator[type]:
+    """A class and all of its subclasses, however deep."""
     yield base
     subclasses: list[type] = type.__subclasses__(base)
     for subclass in subclasses:
@@ -28,6 +29,7 @@ def _family(base: type) -> Iterator[type]:
 
 
 def _namespaces() -> Iterator[dict[str, Any]]:
+    """The globals of every loaded module, and of every frame on this stack."""
     for module in list(sys.modules.values()):
         if issubclass(type(module), ModuleType):
             # Plain attribute access would make a lazy module load itself.
@@ -52,7 +54,8 @@ def _rebind(replacements: dict[int, Any]) -> None:
 def _wrap_function(patch: Patch, module: ModuleType, name: str) -> Any:
     wrapper = wrap(patch, getattr(module, name), name)
     # Pickle finds a function by these two. A builtin's or a decorator's lead somewhere else.
-    wrapper.__module__, wrapper.__qualname__ = module.__name__, name
+    wrapper.__module__ = module.__name__
+    wrapper.__qualname__ = name
     setattr(module, name, wrapper)
     return wrapper
 
@@ -81,7 +84,8 @@ class Patcher:
 
     def install(self, patches: Iterable[Patch], tracing: Tracing) -> None:
         """Patches each module now if it is loaded, and otherwise as soon as it is."""
-        self._installed, wrappers.active = True, tracing
+        self._installed = True
+        wrappers.active = tracing
         for patch in patches:
             wrapt.register_post_import_hook(functools.partial(self._apply, patch), patch.module)
         _rebind({id(original(wrapper)): wrapper for wrapper in self._function_wrappers})
@@ -94,7 +98,8 @@ class Patcher:
 
     def uninstall(self) -> None:
         """Restores every patched object. A wrapper that the script still holds does nothing."""
-        self._installed, wrappers.active = False, None
+        self._installed = False
+        wrappers.active = None
         self._undo.close()
         _rebind({id(wrapper): original(wrapper) for wrapper in self._function_wrappers})
 
@@ -117,6 +122,8 @@ class Patcher:
                 wrappers.active.missing(patch.probe, f"{patch.module} has no {patch.target}")
 
     def _wrap_family(self, patch: Patch, base: Any, name: str) -> None:
+        """Wraps a method in `base` and in each subclass that defines it, including later ones."""
+
         def wrap_if_defined(cls: type) -> None:
             entry = vars(cls).get(name)
             is_method = inspect.isfunction(entry) or isinstance(entry, staticmethod | classmethod)

@@ -24,7 +24,10 @@ running_step = ContextVar["Step | None"]("passlight_step", default=None)
 
 @dataclass(eq=False)
 class Step:
-    """What every step has. It is built inside its parent, just before it runs."""
+    """One running call, with the fields that every kind of step has.
+
+    A probe builds it inside its parent step, just before the call is made.
+    """
 
     name: str
     kind: Kind
@@ -75,7 +78,8 @@ class Step:
         module = graph_module_of(holder)
         if module is None:
             return None
-        taken, keeper = Snapshot(module), self.outermost
+        taken = Snapshot(module)
+        keeper = self.outermost
         if keeper._latest_snapshot is None or not keeper._latest_snapshot.is_identical(taken):
             keeper._latest_snapshot = taken
         return keeper._latest_snapshot

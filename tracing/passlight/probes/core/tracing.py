@@ -31,10 +31,10 @@ class SessionState:
         self.recorder = tracing.recorder
 
     def on_fault(self) -> None:
-        """A probe is about to be turned off."""
+        """Called when a probe is about to be turned off."""
 
     def close(self, exiting: bool) -> None:
-        """Tracing is ending; `exiting` says that the process is too."""
+        """Called when tracing ends. `exiting` says that the process is ending too."""
 
 
 T = TypeVar("T", bound=SessionState)
@@ -52,17 +52,20 @@ class Observer(SessionState):
 
     @classmethod
     def has(cls, hook: str) -> bool:
-        """Whether it acts at this hook. Those that do not are never called there."""
+        """Whether the observer overrides this hook. Other hooks are never called."""
         return getattr(cls, hook) is not getattr(Observer, hook)
 
     def before(self, step: Step) -> None:
-        """The step's call is about to be made."""
+        """Called just before the step's call is made."""
 
     def after(self, step: Step) -> None:
-        """The call has returned."""
+        """Called when the step's call has returned."""
 
     def failed(self, step: Step, error: BaseException) -> None:
-        """The call has raised. An enclosing step's own code may yet catch the exception."""
+        """Called when the step's call has raised. An enclosing step may yet catch the exception."""
+
+
+LateObservers = Callable[[], Sequence[type[Observer]]]
 
 
 class _OwnClock(threading.local):
@@ -78,7 +81,13 @@ class _OwnClock(threading.local):
 class Tracing:
     """What the probes and observers of one process share."""
 
-    def __init__(self, recorder: Recorder, observers: Sequence[type[Observer]]) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        observers: Sequence[type[Observer]],
+        late_observers: LateObservers | None = None,
+    ) -> None:
+        """`late_observers` gives more observers at the first step, when torch has been imported."""
         self.recorder = recorder
         self.wants = recorder.wants
         self.own_ns = 0
@@ -89,11 +98,23 @@ class Tracing:
         self.unavailable: dict[str, str] = {}
         """Why each probe whose target is missing could not be installed."""
         self._states: dict[type, Any] = {}
-        watching = [self.state(observer) for observer in observers]
-        self._hooks = {
-            hook: [(each.NAME, getattr(each, hook)) for each in watching if each.has(hook)]
-            for hook in ("before", "after", "failed")
+        self._hooks: dict[str, list[tuple[str, Callable[..., None]]]] = {
+            hook: [] for hook in ("before", "after", "failed")
         }
+        self._late_observers = late_observers
+        self._add_observers(observers)
+
+    def _add_observers(self, kinds: Sequence[type[Observer]]) -> None:
+        for kind in kinds:
+            observer = self.state(kind)
+            for hook, listeners in self._hooks.items():
+                if observer.has(hook):
+                    listeners.append((observer.NAME, getattr(observer, hook)))
+
+    def _add_late_observers(self, load: LateObservers) -> None:
+        self._late_observers = None
+        with self.recorder.guard("numerics"):
+            self._add_observers(load())
 
     def state(self, kind: type[T]) -> T:
         """The session's one instance of `kind`, made when it is first asked for."""
@@ -102,8 +123,10 @@ class Tracing:
 
     def guarded(self, probe: str, work: Callable[[A], R], argument: A) -> R | None:
         """Calls `work` as part of a probe, and counts its time as our own. None after a fault."""
-        began, clock = time.perf_counter_ns(), self._own_clock
-        if is_outermost := clock.entered is None:
+        began = time.perf_counter_ns()
+        clock = self._own_clock
+        is_outermost = clock.entered is None
+        if is_outermost:
             clock.entered = began
         try:
             return work(argument)
@@ -115,7 +138,8 @@ class Tracing:
         finally:
             if is_outermost:
                 spent = time.perf_counter_ns() - began
-                clock.entered, clock.spent = None, clock.spent + spent
+                clock.entered = None
+                clock.spent += spent
                 self.own_ns += spent
 
     def _turn_off(self, name: str, error: Exception) -> None:
@@ -138,7 +162,7 @@ class Tracing:
         step = running_step.get()
         if step is None or step.internal:
             return None
-        return next((each for each in step.lineage() if isinstance(each, kind)), None)
+        return next((outer for outer in step.lineage() if isinstance(outer, kind)), None)
 
     def span_for(self, step: Step) -> OpenSpan:
         """The step's span, begun now if it only turns out to deserve one once it has run."""
@@ -151,7 +175,10 @@ class Tracing:
     @contextlib.contextmanager
     def running(self, step: Step, recorded: bool = True) -> Iterator[None]:
         """Makes `step` current around a watcher's `yield`. If `recorded`, it gets a span."""
-        step.began, own_before = time.time_ns(), self._own_clock.now()
+        if self._late_observers is not None:
+            self._add_late_observers(self._late_observers)
+        step.began = time.time_ns()
+        own_before = self._own_clock.now()
         context = replace(step.context, internal=True) if step.internal else step.context
         with self.recorder.inside(context=context):
             span = self.span_for(step) if recorded else None

@@ -11,11 +11,13 @@ which the copy lacks.
 
 import functools
 import inspect
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.watchers import Patch, Watch
 
 _MARK = "__passlight__"
 
@@ -32,16 +34,22 @@ def _advance(watch: Watch) -> bool:
 
 
 class _Hook:
-    """All that a wrapper knows of passlight. It is pickled as False."""
+    """A wrapper's only link to passlight. It is pickled as False, which turns the copy off."""
 
-    def __init__(self, patch: Patch, function: Any, name: str) -> None:
-        self._patch, self._function, self._name = patch, function, name
+    def __init__(self, patch: Patch, function: Callable[..., Any], name: str) -> None:
+        self._patch = patch
+        self._function = function
+        self._name = name
 
     def __reduce__(self) -> tuple[type[bool], tuple[()]]:
         return bool, ()
 
-    def before(self, args: Any, kwargs: Any) -> tuple[Call, Tracing | None, Watch | None]:
-        tracing, patch = active, self._patch
+    def before(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Call, Tracing | None, Watch | None]:
+        """Runs the watcher up to its `yield`. The last two are None if it sits the call out."""
+        tracing = active
+        patch = self._patch
         if tracing is not None and patch.probe not in tracing.off:
             call = Call(self._name, self._function, args, kwargs)
             watch = patch.watcher(tracing, call)
@@ -54,8 +62,8 @@ class _Hook:
         tracing.guarded(self._patch.probe, _advance, watch)
 
 
-def wrap(patch: Patch, function: Any, name: str, replaces: Any = None) -> Any:
-    """`function` under `patch`'s watcher, which knows it as `name`.
+def wrap(patch: Patch, function: Callable[..., Any], name: str, replaces: object = None) -> Any:
+    """Wraps `function` so that `patch`'s watcher runs around each call, and knows it as `name`.
 
     `replaces` is what `original` gives back, if not `function`: a class's own entry for a method.
     """

@@ -9,8 +9,9 @@ import signal
 from collections.abc import Iterable
 
 from passlight.events import RunWarning, WarningCode
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.watchers import Patch, Watch
 from passlight.probes.runtime import faults
 from passlight.probes.runtime.timekeeping import Timings
 from passlight.recorder.core import Recorder

@@ -19,8 +19,9 @@ from passlight.events import Context, SpanDetails
 from passlight.explain.input_mismatches import unnoticed_problems
 from passlight.explain.runtime_log import has_run
 from passlight.graphs.tensors import is_tensor, shapes_text
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import SessionState, Tracing
+from passlight.probes.core.watchers import Patch, Watch
 from passlight.probes.runtime import loaded_programs
 from passlight.probes.runtime.aborts import record_abort
 from passlight.probes.runtime.buffers import EtdumpBuffer, OpSpanParent

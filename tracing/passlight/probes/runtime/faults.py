@@ -11,8 +11,9 @@ import fcntl
 import os
 from pathlib import Path
 
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.watchers import Patch, Watch
 from passlight.probes.core.wrappers import original
 
 # A daemon closes every descriptor. It will not soon open so many that ours is used again.

@@ -18,9 +18,10 @@ from typing import Any
 from passlight.compat.executorch import LLM_BINDINGS
 from passlight.events import Context, SpanDetails
 from passlight.explain.compile_errors import Explanation
-from passlight.probes.core.calls import Call, Patch, Watch, Watcher
+from passlight.probes.core.calls import Call
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import SessionState, Tracing
+from passlight.probes.core.watchers import Patch, Watch, Watcher
 from passlight.probes.runtime.loading import identify, replace_argument
 from passlight.profiling.token_rates import Generation, GenerationTotals
 from passlight.recorder import withheld

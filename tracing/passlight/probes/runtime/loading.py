@@ -20,9 +20,10 @@ from passlight.events import CheckFailure, Context, RunWarning, WarningCode
 from passlight.explain.compile_errors import Explanation
 from passlight.explain.runtime_errors import FailedCall, explain_runtime, failed_place
 from passlight.explain.runtime_log import kernel_checks
-from passlight.probes.core.calls import Call, Patch, Watch
+from passlight.probes.core.calls import Call
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Tracing
+from passlight.probes.core.watchers import Patch, Watch
 from passlight.probes.runtime import faults, loaded_programs, native_log
 from passlight.probes.runtime.aborts import record_abort
 from passlight.probes.runtime.buffers import EnabledBy, EtdumpBuffer, unpatched
