@@ -3,19 +3,27 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-fast lint compat survey bench docs
+.PHONY: demo test test-slow test-fast lint compat survey bench docs
 
 demo: $(VENV)/.base
 	$(BIN)/passlight demo
 
-# The tests start hundreds of commands, which would each compile us where Python writes no bytecode.
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist worksteal
+# The tests start many processes, which would each compile us where Python writes no bytecode.
+COMPILE := $(BIN)/python -m compileall -q tracing exporters
+
 test: $(VENV)/.dev
-	$(BIN)/python -m compileall -q tracing exporters
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(COMPILE)
+	$(PYTEST) -m "not slow"
+
+# The second tier: case scripts, the manual, real servers and the browser, on unpatched torch.
+test-slow: $(VENV)/.dev
+	$(COMPILE)
+	$(PYTEST) -m slow --plain-torch
 
 # The test files that import neither torch nor ExecuTorch.
 test-fast: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --without-torch
+	$(PYTEST) --without-torch
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -4,16 +4,35 @@ It also writes each distinct fallback reason to `reasons.txt`, to be read agains
 source.
 
 A test that fails its own assertion stays failed, because tracing may be the cause. Upstream draws
-unseeded inputs, though, and its groupwise int4 linear sometimes misses its tolerance untraced too.
+unseeded inputs, on which its groupwise int4 linear sometimes misses its tolerance untraced too, so
+each test is seeded here.
 """
 
+import random
 from pathlib import Path
 
+import numpy
 import pytest
+import torch
 
 import passlight
 from passlight.events import CheckFailure, Fallback, Mismatch, NumericsCompared, ProbeUnavailable
 from passlight.store.runs import Run
+
+
+def _seed():
+    random.seed(0)
+    numpy.random.seed(0)
+    torch.manual_seed(0)
+
+
+def pytest_collectstart():
+    # Some of upstream's test modules draw their inputs as they are imported.
+    _seed()
+
+
+def pytest_runtest_setup():
+    _seed()
 
 
 def pytest_collection_modifyitems(items):

@@ -26,6 +26,7 @@ _IMPORTS_TORCH = re.compile(r"^(import|from) (torch|executorch|tests.* models|.*
 
 def pytest_addoption(parser):
     parser.addoption("--without-torch", action="store_true", help="only the quick tests")
+    parser.addoption("--plain-torch", action="store_true", help="leave torch unpatched")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -35,10 +36,20 @@ def pytest_ignore_collect(collection_path, config):
             return True
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items, config):
+    for item in items:
+        if "visit" in item.fixturenames:
+            # It needs a browser.
+            item.add_marker(pytest.mark.slow)
     if config.option.without_torch:
         quick = (item for item in items if not item.get_closest_marker("slow"))
         items[:] = [item for item in quick if "small_run" not in item.fixturenames]
+
+
+def pytest_configure(config):
+    if config.option.plain_torch:
+        os.environ["TESTS_USE_PLAIN_TORCH"] = "1"
 
 
 def pytest_collection_finish():

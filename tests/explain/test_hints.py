@@ -147,6 +147,7 @@ def test_no_hint_is_left_untested():
     assert set(TEXTS) == {*REMEDIES, *" ".join(FOLLOWED_ELSEWHERE.values()).split()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", REMEDIES)
 def test_following_the_hint_works(key):
     problem, remedy = REMEDIES[key]
@@ -162,6 +163,7 @@ def test_following_the_hint_works(key):
     assert not any(after.events(event) for event in hinted)
 
 
+@pytest.mark.slow
 def test_registering_the_quantized_kernels_gives_their_out_variants():
     # In a process of its own, since the registration cannot be undone.
     done = script(f"""

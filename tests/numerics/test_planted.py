@@ -33,6 +33,7 @@ def is_right(program, model, inputs=ROWS):
     return torch.allclose(models.execute(program, inputs)[0], model(*inputs), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "change", "words"),
     [
@@ -59,6 +60,7 @@ def test_a_pass_that_spoils_a_weight_in_place_is_found():
     assert (found["pass"], found["model_line"]) == ("halve_bias", line_of(Middle, "x - self"))
 
 
+@pytest.mark.slow
 def test_a_pass_of_to_executorch_that_makes_nans_is_found():
     config = ExecutorchBackendConfig(passes=[Rewrite("leaky", lambda x, slope: (x, float("nan")))])
     found = checked(Deep(), ROWS, [], config=config).one("mismatch")
@@ -75,6 +77,7 @@ def normed_twice(m, x):
     return (maps - m.norm(m.mix(maps))).relu()
 
 
+@pytest.mark.slow
 def test_a_delegate_whose_backend_fuses_weights_can_be_cut():
     layers = {"conv": torch.nn.Conv2d(3, 8, 3), "mix": torch.nn.Conv2d(8, 8, 1)}
     model = models.Calls(normed_twice, norm=torch.nn.BatchNorm2d(8), **layers)
@@ -83,6 +86,7 @@ def test_a_delegate_whose_backend_fuses_weights_can_be_cut():
     assert run.one("mismatch")["op"] == "aten.sub.Tensor"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "spoil", "code"),
     [
@@ -163,6 +167,7 @@ def quantized(model, calibration, prepare=lambda quantizer: None):
     return convert_pt2e(observed)
 
 
+@pytest.mark.slow
 def test_an_outlier_that_sets_a_scale_is_found_and_the_hint_gains_what_it_says():
     with tracing("numerics") as run:
         quantized(model := Deep(deep.Outlier()), ROWS)
@@ -174,6 +179,7 @@ def test_an_outlier_that_sets_a_scale_is_found_and_the_hint_gains_what_it_says()
     assert -10 * error.log10().item() == pytest.approx(int(promised), abs=3) and int(promised) > 12
 
 
+@pytest.mark.slow
 def test_calibration_on_other_values_is_found_at_export():
     with tracing("numerics") as run:
         converted = quantized(Deep(), (ROWS[0] / 100,))

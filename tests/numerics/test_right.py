@@ -145,6 +145,7 @@ def masked_twice(m, x):
     return x
 
 
+@pytest.mark.slow
 def test_the_hint_also_leaves_out_what_would_ruin_the_output_in_its_turn():
     mix, mask = torch.nn.Linear(8, 8), torch.tensor([-1e9, *[0.0] * 7])
     mix.weight.data = 2 * torch.eye(8)

@@ -56,6 +56,7 @@ def survivors(quantize):
     return at_once, {name for name, alive in made.items() if alive() is not None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quantize", [False, True])
 @pytest.mark.parametrize("verbose", ["1", "all", "1,numerics"])
 def test_nothing_lives_longer_than_untraced(verbose, quantize):

@@ -273,3 +273,11 @@ def test_reading_files_imports_no_torch(words):
     done = command(sys.executable, "-X", "importtime", "-m", "passlight", *words)
     assert done.returncode == 0 and " passlight.cli" in done.stderr
     assert not re.search(r"\| +(torch|executorch)$", done.stderr, re.M)
+
+
+def test_a_log_that_ends_inside_a_number_is_warned_of():
+    log = (DATA / "onednn" / "verbose_all.txt").read_text()
+    last_row = [row for row in log.splitlines() if ",exec," in row][-1]
+    Path("cut.log").write_text(log[: log.rindex(last_row) + len(last_row) - 1])
+    run = Saved(cli("ingest", "cut.log").stdout.strip())
+    assert "cut short" in run.one("warning", code="cut_file")["reason"]

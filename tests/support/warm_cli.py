@@ -5,7 +5,7 @@ import pkgutil
 
 from tests.support import forks
 
-_PACKAGES = ("cli", "reports", "readers", "profiling", "backends")
+_PACKAGES = ("cli", "views", "reports", "readers", "profiling", "backends")
 
 if __name__ == "__main__":
     for name in _PACKAGES:

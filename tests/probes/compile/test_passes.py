@@ -62,6 +62,7 @@ class Census:
                 self.runs[name] += 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("partitioner", [XnnpackPartitioner, models.vulkan])
 def test_every_pass_that_the_interpreter_sees_has_a_span(partitioner):
     model = Calls(lambda m, x: m.dense(x).relu().erf(), dense=torch.nn.Linear(8, 4))

@@ -61,6 +61,7 @@ class Wide(nn.Sequential):
         super().__init__(layer(width, inner, *kernel), nn.ReLU(), layer(inner, width, *kernel))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("heavy", range(3))
 @pytest.mark.parametrize(
     ("architecture", "precision"),
