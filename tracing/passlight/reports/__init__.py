@@ -1,1 +1,1 @@
-"""Turns a saved run into a table, a diff or a page."""
+"""Presents the views of a run as text, as tables, or as an HTML page."""

@@ -1,4 +1,4 @@
-"""What language models generated, for the summary."""
+"""Words how fast language models generated their tokens, for the summary and the page."""
 
 from passlight import text
 from passlight.events import GenerationTiming
@@ -15,6 +15,6 @@ def _row(timing: GenerationTiming) -> str:
 
 
 def generation_rows(run: Run) -> list[str]:
-    """A row for each of the two models that generated the most."""
-    timings = sorted(run.events(GenerationTiming), key=lambda each: -each.generated_tokens)
+    """Returns a line for each of the two models that generated the most tokens."""
+    timings = sorted(run.events(GenerationTiming), key=lambda timing: -timing.generated_tokens)
     return list(map(_row, timings[:2]))

@@ -1,4 +1,4 @@
-"""A run's graph dumps: the list, one of them as text, JSON or DOT, and a pass's diff."""
+"""Presents a run's graph dumps: the list of them, or one dump as text, JSON or DOT."""
 
 import os
 
@@ -15,7 +15,7 @@ from passlight_exporters.terminal import printable
 
 
 def dumps_table(run: Run) -> ReportTable:
-    """The list that `passlight graph` prints."""
+    """Builds the list that `passlight graph` prints."""
     rows = list(map(codec.fields_of, dumps(run)))
     columns = ["path", "name", "format", "when", "stage", "method", "backend", "delegate_index"]
     note = "passlight graph RUN NAME prints one; NAME is a step, or part of a path."
@@ -25,18 +25,24 @@ def dumps_table(run: Run) -> ReportTable:
     return ReportTable(columns, rows, shown, notes=[note])
 
 
+def _matching(saved: list[GraphDumped], name: str) -> list[GraphDumped]:
+    """Returns the dumps with this file name, or else this step, or else this part of a path."""
+    if by_file := [dump for dump in saved if name in (dump.path, os.path.basename(dump.path))]:
+        return by_file
+    texts = [dump for dump in saved if dump.format != "fx-json"]
+    if by_step := [dump for dump in texts if dump.name == name and dump.when != "before"]:
+        return by_step
+    return [dump for dump in texts if name in dump.path]
+
+
 def _find(run: Run, name: str) -> GraphDumped:
-    found = dumps(run)
-    if not found:
+    """Returns the last dump that matches `name`. Raises InputError if none does."""
+    saved = dumps(run)
+    if not saved:
         raise InputError(str(why_no_dumps(run)))
-    texts = [dump for dump in found if dump.format != "fx-json"]
-    matches = (
-        [dump for dump in found if name in (dump.path, os.path.basename(dump.path))]
-        or [dump for dump in texts if dump.name == name and dump.when != "before"]
-        or [dump for dump in texts if name in dump.path]
-    )
+    matches = _matching(saved, name)
     if not matches:
-        names = {dump.name or dump.path for dump in found}
+        names = {dump.name or dump.path for dump in saved}
         raise InputError(f"no dump is called {name!r}; did you mean {nearest(name, names)!r}?")
     if len(matches) > 1:
         others = text.some((os.path.basename(dump.path) for dump in matches[:-1]), 3)
@@ -45,9 +51,11 @@ def _find(run: Run, name: str) -> GraphDumped:
 
 
 def _dot(nodes: list[Json]) -> str:
+    """Formats the nodes as a Graphviz graph."""
+
     def quoted(*lines: object) -> str:
         escaped = (
-            printable(each).replace("\\", "\\\\").replace('"', '\\"') for each in lines if each
+            printable(line).replace("\\", "\\\\").replace('"', '\\"') for line in lines if line
         )
         return '"' + "\\n".join(escaped) + '"'
 
@@ -57,12 +65,13 @@ def _dot(nodes: list[Json]) -> str:
         label = quoted(node.get("backend") or title, node.get("type"), text.place(node))
         body.append(f"{quoted(node['name'])} [label={label}];")
         body += [f"{quoted(source)} -> {quoted(node['name'])};" for source in node["inputs"]]
-    return "digraph {\n" + "".join(f"  {each}\n" for each in body) + "}\n"
+    return "digraph {\n" + "".join(f"  {statement}\n" for statement in body) + "}\n"
 
 
 def _node_line(node: Json) -> str:
+    """Formats a node as a line in the style of an fx listing."""
     kind = f": {node['type']}" if node.get("type") and node["op"] != "output" else ""
-    inputs = ", ".join(f"%{each}" for each in node["inputs"])
+    inputs = ", ".join(f"%{source}" for source in node["inputs"])
     call = f"%{node['name']}{kind} = {node.get('backend') or node['op']}({inputs})"
     if where := text.place(node):
         return f"{call}  # {where} {node.get('module', '')}".rstrip()
@@ -70,7 +79,7 @@ def _node_line(node: Json) -> str:
 
 
 def show(run: Run, name: str, form: str) -> str:
-    """The dump that `name` picks, as `text`, `json` or `dot`."""
+    """Returns the dump that `name` picks, in the form `text`, `json` or `dot`."""
     dump = _find(run, name)
     if form == "text" and dump.format == "fx":
         lines = read(run, dump.path).splitlines()
@@ -80,4 +89,4 @@ def show(run: Run, name: str, form: str) -> str:
         return _dot(plain_nodes(as_data(run, dump)))
     else:
         lines = list(map(_node_line, plain_nodes(as_data(run, dump))))
-    return "".join(f"{printable(each)}\n" for each in lines)
+    return "".join(f"{printable(line)}\n" for line in lines)

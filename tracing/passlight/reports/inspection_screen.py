@@ -29,6 +29,7 @@ _MOST = {"input": 6, "output": 4, "state": 2, "weight": 4, "constant": 12, "kern
 
 
 def _worded(section: str, rows: Sequence[Row], most: int, needs: str | None) -> list[str]:
+    """Words the first `most` rows of one section, and says how many more there are."""
     if section == "kernel":
         return [f"{needs}: {text.some((row['name'] for row in rows), most)}"]
     if section == "constant":
@@ -38,7 +39,7 @@ def _worded(section: str, rows: Sequence[Row], most: int, needs: str | None) -> 
     if section == "arena":
         return [" + ".join(row["value"] for row in rows)]
     cells = ((row.get("name"), row["value"], needs) for row in rows[:most])
-    worded = ["  ".join(filter(None, each)) for each in cells]
+    worded = ["  ".join(filter(None, cell)) for cell in cells]
     if len(rows) > most:
         rest = text.size(sum(row.get("bytes", 0) for row in rows[most:]))
         worded.append(f"and {len(rows) - most:,} more, of {rest}")

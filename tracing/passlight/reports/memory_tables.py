@@ -1,4 +1,4 @@
-"""The memory plan: arenas, the peak, and the largest tensors live at it."""
+"""Presents the memory plan: the arenas, the peak, and the largest tensors live at the peak."""
 
 from passlight import text
 from passlight.events import MemoryPlanned, codec
@@ -13,7 +13,7 @@ _COLUMNS += ["offset", "model_file", "model_line", "module"]
 
 
 def headline(plan: MemoryPlanned) -> str:
-    """One line on a method's planned bytes, and how many of them are live at the peak."""
+    """Says how many bytes are planned for a method, and how many are live at the peak."""
     arenas = " + ".join(f"{size:,}" for size in plan.arenas) or "0"
     return (
         f"{plan.method}: {text.size(sum(plan.arenas))} planned "
@@ -23,22 +23,23 @@ def headline(plan: MemoryPlanned) -> str:
 
 
 def memory_table(run: Run) -> ReportTable:
-    """For each method, a row an arena, one for the peak, and one for each tensor listed at it."""
-    plans, rows = run.events(MemoryPlanned), list[Row]()
+    """Builds a table with rows for each method's arenas, its peak, and the tensors at the peak."""
+    plans = run.events(MemoryPlanned)
+    rows = list[Row]()
     for plan in plans:
         about = {"method": plan.method, "program": plan.program}
         for arena, size in enumerate(plan.arenas, 1):
             rows.append(about | {"kind": "arena", "arena": arena, "nbytes": size})
         rows.append(about | {"kind": "peak", "nbytes": plan.peak_bytes})
-        rows += [about | {"kind": "tensor", **codec.fields_of(each)} for each in plan.tensors]
+        rows += [about | {"kind": "tensor", **codec.fields_of(tensor)} for tensor in plan.tensors]
     shown = ["kind", "nbytes", "op", "dtype", "sizes", "line", "module"]
     if len(plans) > 1:
         shown.insert(1, "method")
     note = (
-        "Tensors are the largest live at the peak. A delegate's inner tensors are its own affair."
+        "These are the largest tensors live at the peak. Tensors inside delegates are not counted."
     )
     if not plans:
         missing = coverage.from_compiling(run, "memory plans", "ops", "serializing a program")
         return ReportTable(_COLUMNS, rows, shown, missing=missing)
-    notes = [note, *caller_notes(each.place for plan in plans for each in plan.tensors)]
+    notes = [note, *caller_notes(tensor.place for plan in plans for tensor in plan.tensors)]
     return ReportTable(_COLUMNS, rows, shown, list(map(headline, plans)), notes)

@@ -1,4 +1,4 @@
-"""How close a run's numbers came to PyTorch's: one view for the summary, `why` and `numerics`."""
+"""Presents how close a run's numbers came to PyTorch's, for `passlight numerics` and the page."""
 
 from rich.text import Text
 
@@ -16,7 +16,7 @@ _COLUMNS += ["model_file", "model_line", "module", "reason", "hint"]
 
 
 def boundaries_table(accuracy: Accuracy) -> ReportTable:
-    """A row for each boundary."""
+    """Builds a table with a row for each point at which outputs were compared."""
     rows = list(map(codec.line_of, accuracy.compared))
     cells = {
         "sqnr": lambda row: decibels(row.get("sqnr_db")),
@@ -30,11 +30,14 @@ def boundaries_table(accuracy: Accuracy) -> ReportTable:
 
 
 def _range(row: Row) -> str:
-    return "{:.3g} to {:.3g}".format(*row["range"]) if len(row.get("range") or ()) == 2 else ""
+    bounds = row.get("range") or []
+    if len(bounds) != 2:
+        return ""
+    return f"{bounds[0]:.3g} to {bounds[1]:.3g}"
 
 
 def sites_table(accuracy: Accuracy) -> ReportTable:
-    """A row for each quantization site, the most harmful first."""
+    """Builds a table with a row for each quantization site, the most harmful first."""
     cells = {
         "output": lambda row: decibels(row.get("output_sqnr_db")),
         "own": lambda row: decibels(row.get("sqnr_db")),
@@ -51,18 +54,22 @@ def sites_table(accuracy: Accuracy) -> ReportTable:
 
 
 def numerics_lines(accuracy: Accuracy) -> list[Text]:
-    """What `passlight numerics` prints above its tables."""
+    """Builds the lines that `passlight numerics` prints above its tables."""
     lines = [
-        each for mismatch in accuracy.mismatches for each in problem_blocks.mismatch_block(mismatch)
+        row for mismatch in accuracy.mismatches for row in problem_blocks.mismatch_block(mismatch)
     ]
-    lines += [line((each[0].upper() + each[1:], "bold"), width=None) for each in accuracy.status()]
-    places = [each.place for each in accuracy.mismatches] + [each.place for each in accuracy.sites]
-    lines += [line((each, "dim"), width=None) for each in caller_notes(places)]
-    return lines + [problem_blocks.detail("try", each, "green") for each in accuracy.advice()]
+    lines += [
+        line((status[0].upper() + status[1:], "bold"), width=None) for status in accuracy.status()
+    ]
+    places = [mismatch.place for mismatch in accuracy.mismatches] + [
+        site.place for site in accuracy.sites
+    ]
+    lines += [line((note, "dim"), width=None) for note in caller_notes(places)]
+    return lines + [problem_blocks.detail("try", hint, "green") for hint in accuracy.advice()]
 
 
 def numerics_table(accuracy: Accuracy) -> ReportTable:
-    """The mismatches, boundaries and sites as one table, for programs."""
+    """Builds one table of the mismatches, comparisons and sites, for programs to read."""
     events = [*accuracy.mismatches, *accuracy.compared, *accuracy.sites]
     shown = [
         "event",

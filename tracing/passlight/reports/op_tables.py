@@ -1,4 +1,4 @@
-"""Op counts across the stages."""
+"""Presents the op counts at each stage of a run, or in a `.pte`."""
 
 from collections import Counter
 from typing import TYPE_CHECKING
@@ -20,15 +20,18 @@ def _check_method(method: str | None, known: set[str]) -> None:
         raise InputError(f"there is no method {method!r}; did you mean {nearest(method, known)!r}?")
 
 
-def ops_table(run: Run, method: str | None = None, program: int | None = None) -> ReportTable:
-    """A row for each op, with its count at each stage."""
-    _check_method(method, {event.method for event in run.events(OpsCounted)})
+def _check_program(run: Run, program: int | None) -> None:
     numbers = sorted({event.program or 0 for event in run.events(OpsCounted)})
     if program is not None and numbers and program not in numbers:
-        raise InputError(
-            f"there is no program {program}; this run has {text.some(map(str, numbers), 9)}"
-        )
-    by_stage = {
+        known = text.some(map(str, numbers), 9)
+        raise InputError(f"there is no program {program}; this run has {known}")
+
+
+def _counts_by_stage(
+    run: Run, method: str | None, program: int | None
+) -> dict[str, list[OpsCounted]]:
+    """Returns each stage's op counts, for one method and one lowering if those are given."""
+    return {
         stage: [
             event
             for event in counted(run, stage)
@@ -36,36 +39,49 @@ def ops_table(run: Run, method: str | None = None, program: int | None = None) -
         ]
         for stage in STAGES
     }
-    counts = {stage: total(each.counts for each in found) for stage, found in by_stage.items()}
-    counts["delegated"] = total(each.delegated for each in by_stage["lowered"])
+
+
+def _notes(by_stage: dict[str, list[OpsCounted]]) -> list[str]:
+    notes = ["lowered counts the ops left outside delegates; final counts the .pte's kernels."]
+    if unreached := [stage for stage, events in by_stage.items() if not events]:
+        notes.append(f"The run did not reach: {', '.join(unreached)}.")
+    if (methods := max(map(len, by_stage.values()))) > 1:
+        notes.append(f"Summed over {methods} methods; --method and --program pick one.")
+    return notes
+
+
+def ops_table(run: Run, method: str | None = None, program: int | None = None) -> ReportTable:
+    """Builds a table with a row for each op, and its count at each stage."""
+    _check_method(method, {event.method for event in run.events(OpsCounted)})
+    _check_program(run, program)
+    by_stage = _counts_by_stage(run, method, program)
+    counts = {stage: total(event.counts for event in events) for stage, events in by_stage.items()}
+    counts["delegated"] = total(event.delegated for event in by_stage["lowered"])
 
     def rank(op: str) -> tuple[list[int], str]:
         return [-counts[stage][op] for stage in ("lowered", "edge", "export", "final")], op
 
     rows = [
-        {"op": op, **{column: found[op] for column, found in counts.items()}}
+        {"op": op, **{column: by_op[op] for column, by_op in counts.items()}}
         for op in sorted(set().union(*counts.values()), key=rank)
     ]
-    notes = ["lowered counts the ops left outside delegates; final counts the .pte's kernels."]
     if not run.events(OpsCounted):
         missing = coverage.from_compiling(run, "op counts", "ops", "making an edge program")
         return ReportTable(["op", *counts], rows, missing=missing)
-    if unreached := [stage for stage, found in by_stage.items() if not found]:
-        notes.append(f"The run did not reach: {', '.join(unreached)}.")
-    if (methods := max(map(len, by_stage.values()))) > 1:
-        notes.append(f"Summed over {methods} methods; --method and --program pick one.")
-    return ReportTable(["op", *counts], rows, notes=notes)
+    return ReportTable(["op", *counts], rows, notes=_notes(by_stage))
 
 
 def program_table(program: "Program", method: str | None = None) -> ReportTable:
-    """A row for each kernel that a `.pte` calls."""
+    """Builds a table with a row for each kernel that a `.pte` calls."""
     _check_method(method, set(program.methods))
-    methods = [each for name, each in program.methods.items() if method in (None, name)]
-    counts = sum((each.ops() for each in methods), Counter[str]())
-    delegates = sum((each.delegates() for each in methods), Counter[str]())
+    methods = [plan for name, plan in program.methods.items() if method in (None, name)]
+    counts = sum((method.ops() for method in methods), Counter[str]())
+    delegates = sum((method.delegates() for method in methods), Counter[str]())
     notes = [
         f"And {text.plural(count, f'{backend} call')}." for backend, count in delegates.items()
     ]
     return ReportTable(
-        ["op", "final"], [{"op": op, "final": n} for op, n in counts.most_common()], notes=notes
+        ["op", "final"],
+        [{"op": op, "final": count} for op, count in counts.most_common()],
+        notes=notes,
     )

@@ -1,4 +1,4 @@
-"""A run as a Chrome trace, which Perfetto opens."""
+"""Converts a run to a Chrome trace, which Perfetto opens."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ class _Slice(NamedTuple):
 
 
 def _track_for(span: Span, stacks: list[list[_Slice]]) -> int:
-    """Its parent's track if it fits there, else the first free one, else a new one."""
+    """Picks the parent's track if the span fits there, or else a free track, or a new one."""
     end = parse_time(span.time)
     for track, stack in enumerate(stacks):
         if stack and stack[-1].span_id == span.parent_span_id and stack[-1].end_ns >= end:
@@ -30,11 +30,12 @@ def _track_for(span: Span, stacks: list[list[_Slice]]) -> int:
 
 
 def _tracks(run: Run) -> dict[str, int]:
-    """A track must nest strictly, so spans that overlap their siblings get another."""
+    """Assigns each span a track. Spans on a track must nest, so overlapping siblings are apart."""
     tracks: dict[str, int] = {}
     by_process: dict[str, list[list[_Slice]]] = defaultdict(list)
-    for span in sorted(run.spans, key=lambda each: (start_ns(each), -each.duration_ns)):
-        start, stacks = start_ns(span), by_process[span.process]
+    for span in sorted(run.spans, key=lambda span: (start_ns(span), -span.duration_ns)):
+        start = start_ns(span)
+        stacks = by_process[span.process]
         for stack in stacks:
             while stack and stack[-1].end_ns <= start:
                 stack.pop()
@@ -45,29 +46,39 @@ def _tracks(run: Run) -> dict[str, int]:
     return tracks
 
 
+def _process_name(run: Run, file_name: str, number: int) -> JsonObject:
+    """Returns the metadata event that names a process in the trace."""
+    title = file_name
+    if run.root and file_name == run_folder.OWNER_EVENTS:
+        title = run.root.name
+    return {
+        "ph": "M",
+        "name": "process_name",
+        "pid": number,
+        "tid": 1,
+        "ts": 0,
+        "args": {"name": title},
+    }
+
+
 def _trace_events(run: Run) -> Iterator[JsonObject]:
     # Times are floats of microseconds, and only small ones keep their nanoseconds.
-    zero_ns, tracks = min(map(start_ns, run.spans), default=0), _tracks(run)
+    zero_ns = min(map(start_ns, run.spans), default=0)
+    tracks = _tracks(run)
     events = [*run.spans, *(fact for event_class in _FACTS for fact in run.events(event_class))]
     files = dict.fromkeys(event.process for event in events)
     processes = {name: number for number, name in enumerate(files, 1)}
     for name, number in processes.items():
-        title = run.root.name if run.root and name == run_folder.OWNER_EVENTS else name
-        yield {
-            "ph": "M",
-            "name": "process_name",
-            "pid": number,
-            "tid": 1,
-            "ts": 0,
-            "args": {"name": title},
-        }
+        yield _process_name(run, name, number)
     for event in events:
         at = start_ns(event) if isinstance(event, Span) else parse_time(event.time)
         common = {
             "ts": (at - zero_ns) / 1e3,
             "pid": processes[event.process],
             "tid": tracks.get(event.span_id, 0) + 1,
-            "args": {k: v for k, v in run.saved_line(event).items() if k not in ENVELOPE},
+            "args": {
+                key: value for key, value in run.saved_line(event).items() if key not in ENVELOPE
+            },
         }
         if isinstance(event, Span):
             length = event.duration_ns / 1e3
@@ -77,5 +88,8 @@ def _trace_events(run: Run) -> Iterator[JsonObject]:
 
 
 def chrome_trace(run: Run) -> JsonObject:
-    """Spans as slices and facts as instants, with all their fields. The run must keep its lines."""
+    """Returns the trace, in which spans are slices and other events are instants.
+
+    The run must have been opened with `keep_lines`.
+    """
     return {"displayTimeUnit": "ns", "traceEvents": list(_trace_events(run))}

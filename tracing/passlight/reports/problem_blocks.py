@@ -1,4 +1,4 @@
-"""The few lines that a failure, a mismatch or a warning gets, on the console and in `why`."""
+"""Formats a failure, a mismatch or a warning as a few lines, for the console and for `why`."""
 
 import os
 import re
@@ -15,12 +15,19 @@ _DECORATOR = re.compile(r"wrapper|wrapped|decorate")
 
 
 def detail(label: str, words: str, style: str = "") -> Text:
-    """One labelled line of a block."""
+    """Formats one labelled line of a block."""
     return line((f"  {label:<5}", "dim"), (words, style), width=None)
 
 
+def _in_brackets(method: str | None) -> str:
+    return f" ({method})" if method else ""
+
+
 def nearest_caller(place: Place) -> str | None:
-    """Such as `model.py:30 in forward`: what called this line's function, decorators apart."""
+    """Names the caller of the place's function, as in `model.py:30 in forward`.
+
+    Decorators are skipped. Returns None if no caller is known.
+    """
     for frame in reversed(frames_of(place)[:-1]):
         if not _DECORATOR.search(frame.function):
             return f"{os.path.basename(frame.file)}:{frame.line} in {frame.function}"
@@ -28,10 +35,13 @@ def nearest_caller(place: Place) -> str | None:
 
 
 def _place_and_hint(event: Failure | RunWarning | Mismatch) -> list[Text]:
-    place, lines = event.place, []
-    if place.op:
-        module = f" in {place.module}" if place.module else ""
-        lines.append(detail("op", place.op + module))
+    """Formats the op, the model line, its caller and the hint, where the event has them."""
+    place = event.place
+    lines = []
+    if place.op and place.module:
+        lines.append(detail("op", f"{place.op} in {place.module}"))
+    elif place.op:
+        lines.append(detail("op", place.op))
     elif place.module:
         lines.append(detail("in", place.module))
     if place.model_file:
@@ -46,8 +56,11 @@ def _place_and_hint(event: Failure | RunWarning | Mismatch) -> list[Text]:
 
 
 def failure_block(failure: Failure, lead: str = "", tally: str = "") -> list[Text]:
-    """What failed, why, at which line, and what to try. `lead` begins the first line."""
-    method = f" ({failure.method})" if failure.method else ""
+    """Formats what failed, why, at which line, and what to try.
+
+    The first line begins with `lead` and ends with `tally`.
+    """
+    method = _in_brackets(failure.method)
     title = line(lead, (f"failed in {failure.failed_in}{method}", "bold red"), tally)
     lines = [title, detail("why", failure.reason)]
     if failure.file:
@@ -61,7 +74,7 @@ def failure_block(failure: Failure, lead: str = "", tally: str = "") -> list[Tex
 
 
 def mismatch_title(mismatch: Mismatch) -> str:
-    """Such as `wrong numbers in a portable kernel (forward): the output has 3 NaNs`."""
+    """Words a mismatch, as in `wrong numbers in a portable kernel: the output has 3 NaNs`."""
     where = {
         "input": "from an input",
         "state": "from the state",
@@ -70,18 +83,20 @@ def mismatch_title(mismatch: Mismatch) -> str:
         "delegate": f"in {mismatch.backend}",
         "kernel": "in a portable kernel",
     }.get(mismatch.source, f"from {mismatch.source}")
-    method = f" ({mismatch.method})" if mismatch.method else ""
-    return f"wrong numbers {where}{method}" + (f": {mismatch.effect}" if mismatch.effect else "")
+    title = f"wrong numbers {where}{_in_brackets(mismatch.method)}"
+    if mismatch.effect:
+        title += f": {mismatch.effect}"
+    return title
 
 
 def mismatch_block(mismatch: Mismatch, lead: str = "") -> list[Text]:
-    """The same for wrong numbers."""
+    """Formats where the numbers go wrong, why, at which line, and what to try."""
     title = line(lead, (mismatch_title(mismatch), "bold red"), width=None)
     return [title, detail("why", mismatch.reason), *_place_and_hint(mismatch)]
 
 
 def warning_text(warning: RunWarning | ProbeUnavailable) -> str:
-    """What a warning says."""
+    """Returns the message of a warning, or of a probe that is unavailable."""
     if isinstance(warning, ProbeUnavailable):
         return f"probe {warning.probe} is unavailable: {warning.reason}"
     return warning.reason
@@ -90,7 +105,7 @@ def warning_text(warning: RunWarning | ProbeUnavailable) -> str:
 def warning_block(
     warning: RunWarning | ProbeUnavailable, lead: str = "", tally: str = ""
 ) -> list[Text]:
-    """A warning, with its line and hint where it has them, between `lead` and `tally`."""
+    """Formats a warning between `lead` and `tally`, with its line and hint if it has them."""
     details = _place_and_hint(warning) if isinstance(warning, RunWarning) else []
     title = line(lead, ("warning: ", "yellow"), warning_text(warning), (tally, "dim"), width=None)
     return [title, *details]

@@ -1,10 +1,10 @@
-"""Run time by op, line, module or input shape, with nothing counted twice."""
+"""Presents the run time by op, line, module or input shape, for `passlight profile`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from passlight import text
-from passlight.reports.tables import ReportTable
+from passlight.reports.tables import ReportTable, shown_keys
 from passlight.store.runs import Run
 from passlight.views import coverage
 from passlight.views.caller_lines import caller_notes
@@ -34,80 +34,126 @@ _CELLS: dict[str, Callable[[Row], str]] = {
 
 
 def shapes_table(time: RunTime) -> ReportTable:
-    """Whole calls, with a row for each input shape of each method, the costliest first."""
-    parts = sorted(time.split_by_shape().methods, key=lambda each: -each.figures.total_ns)
-    run_ns = sum(each.figures.total_ns for each in parts)
+    """Builds a table of whole calls, with a row for each method and input shape."""
+    parts = sorted(time.split_by_shape().methods, key=lambda method: -method.figures.total_ns)
+    run_ns = sum(part.figures.total_ns for part in parts)
     rows = [
-        statistics_row(each.figures)
-        | {"method": each.name, "shape": each.shape, "delegated_share": each.delegated_share}
-        | {"share": each.figures.total_ns / run_ns if run_ns else 0.0}
-        for each in parts
+        statistics_row(part.figures)
+        | {"method": part.name, "shape": part.shape, "delegated_share": part.delegated_share}
+        | {"share": part.figures.total_ns / run_ns if run_ns else 0.0}
+        for part in parts
     ]
     notes = []
-    if any(each.shape is None for each in parts):
+    if any(part.shape is None for part in parts):
         notes.append("This input does not say which shapes its calls had.")
-    if any(each.shape == "other" for each in parts):
+    if any(part.shape == "other" for part in parts):
         notes.append("other holds the calls of every shape after a method's first few dozen.")
     columns = ["method", "shape", *FIGURES, "delegated_share"]
     return ReportTable(columns, rows, notes=notes)
 
 
 def _mixture_notes(time: RunTime, keys: Sequence[str]) -> list[str]:
+    """Warns if the rows add up several input shapes or several methods."""
     notes = []
-    if "shape" not in keys and any(len(each.shapes) > 1 for each in time.methods):
+    if "shape" not in keys and any(len(method.shapes) > 1 for method in time.methods):
         notes.append("Rows mix input shapes; --shape picks one, and --by shape,line splits them.")
-    if "method" not in keys and len({each.id[1] for each in time.methods if each.ops}) > 1:
+    if "method" not in keys and len({method.id[1] for method in time.methods if method.ops}) > 1:
         notes.append("Rows mix methods; --method picks one.")
     return notes
 
 
-def profile_table(time: RunTime, by: str = "op") -> ReportTable:
-    """The times grouped by the words of `--by`, the slowest group first.
+def _grouping_notes(time: RunTime, keys: Sequence[str], rows: Sequence[Row]) -> list[str]:
+    """Explains what the rows add up, and what they leave out."""
+    if not time.ops:
+        return []
+    notes = _mixture_notes(time, keys)
+    if any(row.get("kind") == "delegate" for row in rows):
+        notes.append("A delegate's row is its time outside its own kernels.")
+    if "model_line" in keys:
+        notes += caller_notes(op.timing.place for op in time.ops)
+    return notes
 
-    A row for a line or a module has no name of its own, so it shows its heaviest op or its code.
-    It holds several kernels, whose median would say nothing, so people see its time a call.
-    """
+
+def _no_line_notes(time: RunTime) -> list[str]:
+    """Explains why no op has a model line or a module, if that is so."""
+    if not time.ops:
+        return []
+    if all(op.timing.instruction is None for op in time.ops):
+        return [str(coverage.cannot_tell("a kernel log holds no model lines; an ETDump does"))]
+    if not any(op.timing.place.model_line or op.timing.place.module for op in time.ops):
+        return ["No model lines: that needs the source map of a traced compile (--map)."]
+    return []
+
+
+def _grouped_table(time: RunTime, keys: list[str]) -> ReportTable:
+    """Builds the rows and notes, with only the grouping columns chosen for people."""
+    rows = grouped_rows(time, keys)
+    lead = []
+    if len(time.latencies) > 1 or any(method.shape for method in time.methods):
+        lead = time.lines(4)
+    columns = [*keys, *FIGURES]
+    if "name" not in keys:
+        columns += _example_columns(keys)
+    columns.append("per_call_ns")
+    if "model_line" in keys:
+        columns.append("line_from")
+    notes = _grouping_notes(time, keys, rows)
+    return ReportTable(columns, rows, shown_keys(keys), lead, notes, _CELLS)
+
+
+def _example_columns(keys: Sequence[str]) -> list[str]:
+    """A row for a line or a module has no name, so these show its heaviest op and its code."""
+    if "model_line" in keys:
+        return ["op", "model_code"]
+    return ["op"]
+
+
+def _with_figures(table: ReportTable, time: RunTime, keys: Sequence[str]) -> ReportTable:
+    """Chooses the figures that people see: percentiles for ops, and a mean for other groups."""
+    if "name" in keys:
+        shown = [*table.for_people, *FIGURES]
+        if time.ops and time.ops[0].shape:
+            shown.append("per_call_ns")
+        return replace(table, for_people=shown)
+    # A line or a module holds several kernels, and the median of those would say nothing.
+    shown = [*table.for_people, "per_call_ns", "total_ns", "share", _example_columns(keys)[-1]]
+    notes = [*table.notes, *_no_line_notes(time)]
+    if any(row["per_call_ns"] is not None for row in table.rows):
+        notes.insert(0, "per call is the row's mean time in one call of its method.")
+    return replace(table, for_people=shown, notes=notes)
+
+
+def profile_table(time: RunTime, by: str = "op") -> ReportTable:
+    """Builds a table of the times, grouped by the words of `--by`, the slowest group first."""
     keys = grouping_keys(by, _GROUPINGS)
     if keys == list(_GROUPINGS["shape"]):
         return shapes_table(time)
     if "shape" in keys:
         time = time.split_by_shape()
-    keys = [k for k in keys if k not in _OPTIONAL or any(column_value(op, k) for op in time.ops)]
-    rows, notes = grouped_rows(time, keys), _mixture_notes(time, keys) if time.ops else []
-    is_split = len(time.latencies) > 1 or any(each.shape for each in time.methods)
-    lead = time.lines(4) if is_split else []
-    if any(row.get("kind") == "delegate" for row in rows):
-        notes.append("A delegate's row is its time outside its own kernels.")
-    places = [each.timing.place for each in time.ops]
-    added = ["per_call_ns"]
-    if "model_line" in keys:
-        added.append("line_from")
-        notes += caller_notes(places)
-    shown = ["line" if key == "model_file" else key for key in keys if key != "model_line"]
-    if "name" in keys:
-        shown += [*FIGURES, "per_call_ns"] if time.ops and time.ops[0].shape else FIGURES
-        return ReportTable([*keys, *FIGURES, *added], rows, shown, lead, notes, _CELLS)
-    if any(row["per_call_ns"] is not None for row in rows):
-        notes.insert(0, "per call is the row's mean time in one call of its method.")
-    if places and all(each.timing.instruction is None for each in time.ops):
-        notes.append(str(coverage.cannot_tell("a kernel log holds no model lines; an ETDump does")))
-    elif places and not any(each.model_line or each.module for each in places):
-        notes.append("No model lines: that needs the source map of a traced compile (--map).")
-    extra = ["op", "model_code"] if "model_line" in keys else ["op"]
-    shown += ["per_call_ns", "total_ns", "share", extra[-1]]
-    return ReportTable([*keys, *FIGURES, *extra, *added], rows, shown, lead, notes, _CELLS)
+    keys = [
+        key for key in keys if key not in _OPTIONAL or any(column_value(op, key) for op in time.ops)
+    ]
+    return _with_figures(_grouped_table(time, keys), time, keys)
+
+
+def _why_untimed(run: Run | None, what: str, word: str) -> coverage.Missing:
+    if run is None:
+        return coverage.cannot_tell(f"this device's file holds no {what}")
+    return coverage.from_executing(run, what, word)
 
 
 def profile_answer(time: RunTime, by: str | None, run: Run | None) -> ReportTable:
-    """The table, with why it lacks what it does. `run` is None for a device's file.
+    """Builds the profile table, with an explanation if the timings for it are missing.
 
-    Without `by`, it is by op, or by shape where only whole calls were timed.
+    `run` is None for a device's file. Without `by`, the table is by op, or by input shape if only
+    whole calls were timed.
     """
     is_whole_calls = by is not None and grouping_keys(by, _GROUPINGS) == list(_GROUPINGS["shape"])
-    table = profile_table(time, by or ("shape" if time.methods and not time.ops else "op"))
-    if time.methods if is_whole_calls else time.ops:
-        return table
-    what, word = ("method timings", "latency") if is_whole_calls else ("op timings", "runtime")
-    if run is None:
-        return replace(table, missing=coverage.cannot_tell(f"this device's file holds no {what}"))
-    return replace(table, missing=coverage.from_executing(run, what, word))
+    if not by and time.methods and not time.ops:
+        by = "shape"
+    table = profile_table(time, by or "op")
+    if is_whole_calls and not time.methods:
+        return replace(table, missing=_why_untimed(run, "method timings", "latency"))
+    if not is_whole_calls and not time.ops:
+        return replace(table, missing=_why_untimed(run, "op timings", "runtime"))
+    return table

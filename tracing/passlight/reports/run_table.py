@@ -15,12 +15,11 @@ def _age(seconds: float) -> str:
 
 
 def runs_table(runs: list[ListedRun]) -> ReportTable:
-    """What `passlight runs` prints."""
+    """Builds the table that `passlight runs` prints."""
     rows = [
-        vars(each) | {"run": each.folder.name, "age_seconds": round(each.age_seconds)}
-        for each in runs
+        vars(run) | {"run": run.folder.name, "age_seconds": round(run.age_seconds)} for run in runs
     ]
-    total = text.size(sum(each.size_bytes for each in runs))
+    total = text.size(sum(run.size_bytes for run in runs))
     cells = {
         "age": lambda row: _age(row["age_seconds"]),
         "size": lambda row: text.size(row["size_bytes"]),

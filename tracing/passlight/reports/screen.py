@@ -1,4 +1,4 @@
-"""Text for a person: styled lines, in which users' own words stay plain text."""
+"""Builds and prints styled lines for a terminal. Users' own text is never read as markup."""
 
 import sys
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ WIDTH = 110
 
 
 def line(*parts: str | tuple[str, str], width: int | None = WIDTH) -> Text:
-    """Each part is text, or text and a style."""
+    """Joins the parts into one line of at most `width`. A part is text, or text and a style."""
     styled = [(part, "") if isinstance(part, str) else part for part in parts]
     joined = Text.assemble(*((printable(words), style) for words, style in styled))
     if width is not None:
@@ -35,7 +35,7 @@ def show(items: Iterable[RenderableType], to_stderr: bool = False) -> None:
     with console.capture() as captured:
         for item in items:
             console.print(item, soft_wrap=isinstance(item, Text))
-    shown = "".join(f"{each.rstrip()}\n" for each in captured.get().splitlines())
+    shown = "".join(f"{row.rstrip()}\n" for row in captured.get().splitlines())
     if to_stderr:
         write_stderr(shown)
     else:

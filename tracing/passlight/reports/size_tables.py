@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from passlight import text
 from passlight.events import codec
-from passlight.reports.tables import ReportTable
+from passlight.reports.tables import ReportTable, shown_keys
 from passlight.views.program_size import Size
 from passlight.views.rows import Row, grouping_keys
 
@@ -29,6 +29,7 @@ _CELLS: dict[str, Callable[[Row], str]] = {
 
 
 def _grouped(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
+    """Adds up the bytes of the rows that agree in the columns `keys`."""
     groups: dict[Hashable, list[Row]] = defaultdict(list)
     for row in rows:
         groups[tuple(row.get(key) for key in keys)].append(row)
@@ -38,29 +39,35 @@ def _grouped(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
     ]
 
 
-def size_table(size: Size, by: str | None = None) -> ReportTable:
-    """A row for each part, or for each group of `--by`, the largest first."""
-    rows = list(map(codec.fields_of, size.parts))
-    shown = ["kind", "name", "dtype", "sizes", "backend", "line", "duplicate_of"]
-    if by is not None:
-        rows = _grouped(rows, keys := grouping_keys(by, _GROUPINGS))
-        shown = ["line" if key == "model_file" else key for key in keys if key != "model_line"]
-    if size.missing:
-        return ReportTable(_COLUMNS, [], missing=size.missing)
-    rows = [row | {"share": row["bytes"] / size.total} for row in rows]
-    lead, notes = [size.headline], []
-    if size.duplicated:
-        lead.append(f"{text.size(size.duplicated)} of that are copies of other weights.")
+def _notes(size: Size) -> list[str]:
+    notes = []
     weights = size.weights
-    if weights and not any(each.name for each in weights):
+    if weights and not any(weight.name for weight in weights):
         notes.append(
             "Weights have no names: that needs the source map of a traced compile (--map)."
         )
-    if any(each.name_from for each in weights):
+    if any(weight.name_from for weight in weights):
         notes.append(
             "A weight that was quantized or fused is named after the module that reads it."
         )
     if size.programs > 1:
         notes.append(f"The run made {size.programs} programs; --program picks one.")
+    return notes
+
+
+def size_table(size: Size, by: str | None = None) -> ReportTable:
+    """Builds a table with a row for each part, or each group of `--by`, the largest first."""
+    rows = list(map(codec.fields_of, size.parts))
+    shown = ["kind", "name", "dtype", "sizes", "backend", "line", "duplicate_of"]
+    if by is not None:
+        keys = grouping_keys(by, _GROUPINGS)
+        rows = _grouped(rows, keys)
+        shown = shown_keys(keys)
+    if size.missing:
+        return ReportTable(_COLUMNS, [], missing=size.missing)
+    rows = [row | {"share": row["bytes"] / size.total} for row in rows]
     rows.sort(key=lambda row: -row["bytes"])
-    return ReportTable(_COLUMNS, rows, ["bytes", "share", *shown], lead, notes, _CELLS)
+    lead = [size.headline]
+    if size.duplicated:
+        lead.append(f"{text.size(size.duplicated)} of that are copies of other weights.")
+    return ReportTable(_COLUMNS, rows, ["bytes", "share", *shown], lead, _notes(size), _CELLS)

@@ -1,4 +1,4 @@
-"""The one screen that ends a traced script."""
+"""Builds the one-screen summary that is printed when a traced script ends."""
 
 from collections.abc import Sequence
 
@@ -37,26 +37,33 @@ _NO_LINE = {"kernel": "inside a delegate, on no model line", "delegate": "outsid
 
 
 def _section(label: str, rows: Sequence[str]) -> list[Text]:
+    """Formats a section's rows, with its label beside the first row."""
     return [
         line((f"  {'' if index else label:<11}", "bold"), row) for index, row in enumerate(rows)
     ]
 
 
 def _timed(pairs: Sequence[tuple[str, int]]) -> list[str]:
+    """Lays out names and their durations in two columns."""
     cells = [f"{text.duration(ns):>8}  {text.shorten(name, 36):<36}" for name, ns in pairs]
     half = (len(cells) + 1) // 2
     return [" ".join(cells[index::half]) for index in range(half)]
 
 
 def _fallback_rows(answer: FallbackAnswer) -> list[str]:
+    """Returns the headline on fallbacks, and an example for each of the main causes."""
     rows = [answer.headline] if answer.fallbacks else []
-    for group in answer.fallbacks.split(lambda each: each.cause)[:4]:
-        top = group.split(lambda each: (each.reason, each.origin))[0].first
-        sorts = {(each.reason, each.origin, each.place.model_line) for each in group.fallbacks}
-        such_as = "e.g." if len(sorts) > 1 else ""
-        where = text.model_line(top.place)
-        where = where + text.caveat(top.place.line_from) if where else top.origin or ""
-        example = " ".join(filter(None, [such_as, where]))
+    for group in answer.fallbacks.split(lambda fallback: fallback.cause)[:4]:
+        top = group.split(lambda fallback: (fallback.reason, fallback.origin))[0].first
+        sorts = {
+            (fallback.reason, fallback.origin, fallback.place.model_line)
+            for fallback in group.fallbacks
+        }
+        example = top.origin or ""
+        if where := text.model_line(top.place):
+            example = where + text.caveat(top.place.line_from)
+        if len(sorts) > 1:
+            example = f"e.g. {example}".rstrip()
         rows.append(f"{len(group):>4} {group.first.cause:<15}{example}: {top.reason}")
     return rows
 
@@ -71,7 +78,9 @@ def _slowest_rows(time: RunTime) -> list[str]:
 
 def _size_rows(run: Run) -> list[str]:
     sizes = [span.size_bytes for span in run.serialized if span.size_bytes]
-    return [f".pte of {text.some(map(text.size, sizes), 4)}"] if sizes else []
+    if not sizes:
+        return []
+    return [f".pte of {text.some(map(text.size, sizes), 4)}"]
 
 
 def _mismatch_row(mismatch: Mismatch) -> str:
@@ -79,71 +88,95 @@ def _mismatch_row(mismatch: Mismatch) -> str:
 
 
 def headline(run: Run) -> str:
-    """The one thing to know of a run."""
-    found = Findings.of(run, run)
-    if found.accuracy.mismatches:
-        return text.shorten(problem_blocks.mismatch_title(found.accuracy.mismatches[0]), 70)
-    if found.failures:
-        failure = found.failures[-1].first
+    """Returns the most important fact about a run, as one short line."""
+    findings = Findings.of(run, run)
+    if findings.accuracy.mismatches:
+        return text.shorten(problem_blocks.mismatch_title(findings.accuracy.mismatches[0]), 70)
+    if findings.failures:
+        failure = findings.failures[-1].first
         return text.shorten(f"failed in {failure.failed_in}: {failure.reason}", 70)
-    if found.answer.fallbacks:
-        return found.answer.headline
-    if found.answer.delegation:
-        return f"Delegated {found.answer.delegation}."
-    return "".join(map(str, found.time.latencies[:1]))
+    if findings.answer.fallbacks:
+        return findings.answer.headline
+    if findings.answer.delegation:
+        return f"Delegated {findings.answer.delegation}."
+    return "".join(map(str, findings.time.latencies[:1]))
 
 
 def _title(root: Span | None) -> Text:
-    failed = root is not None and root.exception_type is not None
-    outcome = ("failed", "bold red") if failed else ("done", "bold green")
-    took = f" in {text.duration(root.duration_ns if root else 0)}"
-    own = f" (passlight's own share: {text.duration(root.own_ns)})" if root and root.own_ns else ""
-    name = root.name if root else "the run"
-    return line("passlight: ", (name, "bold"), " ", outcome, took, (own, "dim"))
+    """Says which script ran, whether it failed, and how long it took."""
+    if root is None:
+        return line("passlight: ", ("the run", "bold"), " ", ("done", "bold green"), " in 0 ns")
+    outcome = ("done", "bold green")
+    if root.exception_type is not None:
+        outcome = ("failed", "bold red")
+    own = ""
+    if root.own_ns:
+        own = f" (passlight's own share: {text.duration(root.own_ns)})"
+    took = f" in {text.duration(root.duration_ns)}"
+    return line("passlight: ", (root.name, "bold"), " ", outcome, took, (own, "dim"))
 
 
-def _sections(found: Findings) -> dict[str, list[str]]:
-    run, answer, accuracy = found.run, found.answer, found.accuracy
-    failed_in = dict.fromkeys(failure.first.failed_in for failure in found.failures)
+def _row_if(words: str) -> list[str]:
+    """Returns the text as a section's only row, or no row if it is empty."""
+    return [words] if words else []
+
+
+def _numerics_rows(findings: Findings) -> list[str]:
+    """Says how the outputs compared, if that was asked for or a program was made without fail."""
+    has_executed = findings.time.methods and not coverage.is_ingested(findings.run)
+    has_program = findings.answer.delegation or has_executed
+    if findings.accuracy.was_asked or (has_program and not findings.failures):
+        return findings.accuracy.status()
+    return []
+
+
+def _repeated_rows(findings: Findings) -> list[str]:
+    """Says how often a warning recurred, which the console could not know when it showed it."""
+    for warning in findings.warnings:
+        if warning.tally:
+            return [text.shorten(problem_blocks.warning_text(warning.first), 60) + warning.tally]
+    return []
+
+
+def _sections(findings: Findings) -> dict[str, list[str]]:
+    """Returns the rows of each section, by its label, in the order in which they are shown."""
+    run = findings.run
+    answer = findings.answer
+    failed_in = dict.fromkeys(failure.first.failed_in for failure in findings.failures)
     passes = [(row["name"], row["self_ns"]) for row in passes_table(run).rows[:4]]
-    has_program = answer.delegation or (found.time.methods and not coverage.is_ingested(run))
-    tells_of_numerics = accuracy.was_asked or (has_program and not failed_in)
-    # The console said each warning as it first came, and could not know how often it would.
-    repeated = [each for each in found.warnings if each.tally]
     return {
-        "wrong": list(map(_mismatch_row, accuracy.mismatches[:3])),
-        "failed in": [", ".join(failed_in)] if failed_in else [],
+        "wrong": list(map(_mismatch_row, findings.accuracy.mismatches[:3])),
+        "failed in": _row_if(", ".join(failed_in)),
         "stages": _timed(time_by_stage(run).most_common(6)),
         "passes": _timed(passes),
-        "delegated": [str(answer.delegation)] if answer.delegation else [],
+        "delegated": _row_if(str(answer.delegation or "")),
         "size": _size_rows(run),
         "fallbacks": _fallback_rows(answer),
-        "custom": [text.counted(answer.custom.ops, 3)] if answer.custom else [],
-        "executed": found.time.lines(4),
+        "custom": _row_if(text.counted(answer.custom.ops, 3)),
+        "executed": findings.time.lines(4),
         "generated": generation_rows(run),
-        "slowest": _slowest_rows(found.time),
-        "lines": found.line_notes,
-        "repeated": [
-            text.shorten(problem_blocks.warning_text(each.first), 60) + each.tally
-            for each in repeated[:1]
-        ],
-        "numerics": accuracy.status() if tells_of_numerics else [],
+        "slowest": _slowest_rows(findings.time),
+        "lines": findings.line_notes,
+        "repeated": _repeated_rows(findings),
+        "numerics": _numerics_rows(findings),
     }
 
 
-def _next_commands(found: Findings, has_passes: bool) -> list[str]:
+def _next_commands(findings: Findings, has_passes: bool) -> list[str]:
+    """Suggests the commands that have the most to say about this run."""
     commands = []
-    if found.failures or found.answer.fallbacks or found.accuracy.mismatches:
+    if findings.failures or findings.answer.fallbacks or findings.accuracy.mismatches:
         commands.append("why")
     if any(
-        getattr(each.first, "code", None) == WarningCode.DUPLICATE_WEIGHT for each in found.warnings
+        getattr(warning.first, "code", None) == WarningCode.DUPLICATE_WEIGHT
+        for warning in findings.warnings
     ):
         commands.append("size")
-    if found.accuracy.compared:
+    if findings.accuracy.compared:
         commands.append("numerics")
-    if any(each.timing.place.model_line for each in found.time.ops):
+    if any(op.timing.place.model_line for op in findings.time.ops):
         commands.append("annotate")
-    elif found.time.ops or found.time.methods:
+    elif findings.time.ops or findings.time.methods:
         commands.append("profile")
     elif has_passes:
         commands.append("passes")
@@ -151,19 +184,22 @@ def _next_commands(found: Findings, has_passes: bool) -> list[str]:
 
 
 def summary(run: Run, kept: bool = True, lost: int = 0) -> list[Text]:
-    """The lines of the summary, at most 24. A section with nothing to say is left out.
+    """Builds the summary, of at most 24 lines. A section with nothing to say is left out.
 
     `kept` is whether the run folder stays, and `lost` how many records could not be written to it.
     """
-    found = Findings.of(run, run)
-    sections, ending = _sections(found), []
+    findings = Findings.of(run, run)
+    sections = _sections(findings)
+    ending = []
     if kept:
         loss = f" ({text.plural(lost, 'record')} could not be written)" if lost else ""
         ending = [line((f"  {'run':<11}", "bold"), text.path(run.folder) + loss, width=None)]
-        commands = (f"passlight {each}" for each in _next_commands(found, bool(sections["passes"])))
+        commands = (
+            f"passlight {command}" for command in _next_commands(findings, bool(sections["passes"]))
+        )
         ending.append(line((f"  {'next':<11}", "bold"), "  |  ".join(commands), width=None))
     for label, least in (*_CUTS, *_LAST_CUTS):
         excess = 1 + sum(map(len, sections.values())) + len(ending) - _MOST_LINES
         del sections[label][max(least, len(sections[label]) - excess) :]
-    body = [each for label, rows in sections.items() for each in _section(label, rows)]
+    body = [shown for label, rows in sections.items() for shown in _section(label, rows)]
     return [_title(run.root), *body, *ending]

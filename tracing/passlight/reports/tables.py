@@ -1,4 +1,4 @@
-"""One table, in each of the five formats."""
+"""Defines the table that reports build, and prints it in each of the five formats."""
 
 import csv
 import enum
@@ -21,7 +21,7 @@ SHOWN_ROWS = 25
 
 
 class Format(enum.StrEnum):
-    """`table` and `markdown` are for people, and the others for programs."""
+    """The formats of a table. `table` and `markdown` are for people, the others for programs."""
 
     TABLE = "table"
     TSV = "tsv"
@@ -32,7 +32,7 @@ class Format(enum.StrEnum):
 
 @dataclass(frozen=True)
 class ReportTable:
-    """Rows, with the lines that people see above and below them."""
+    """The rows of a report, with the lines that people see above and below them."""
 
     columns: Sequence[str]
     rows: Sequence[Row]
@@ -43,21 +43,23 @@ class ReportTable:
     cells: Mapping[str, Callable[[Row], str]] = field(default_factory=dict)
     """Columns that are worded for people in a way of their own."""
     missing: Missing | None = None
-    """Why rows are absent. Programs get it on stderr, since no rows would read as nothing wrong."""
+    """Why rows are absent. It also goes to stderr, so that an empty table is not taken as good."""
 
     @property
     def footnotes(self) -> list[str]:
-        """All that people see below the rows."""
-        return [str(self.missing), *self.notes] if self.missing else list(self.notes)
+        """The lines that people see below the rows."""
+        if self.missing:
+            return [str(self.missing), *self.notes]
+        return list(self.notes)
 
     @property
     def shown_columns(self) -> list[str]:
-        """Without those that are empty in every row."""
+        """The columns that people see, without those that are empty in every row."""
         names = self.for_people or self.columns
         return [name for name in names if any(self.cell(row, name) for row in self.rows)]
 
     def cell(self, row: Row, column: str) -> str:
-        """A value as people read it. The column's name tells its unit."""
+        """Formats a value for people. The ending of the column's name gives its unit."""
         if column in self.cells:
             return self.cells[column](row)
         value = row.get(column)
@@ -71,19 +73,27 @@ class ReportTable:
             return text.duration(value)
         if column.endswith("bytes"):
             return text.size(value)
-        return f"{value:.1%}" if column.endswith("share") else str(value)
+        if column.endswith("share"):
+            return f"{value:.1%}"
+        return str(value)
 
     def is_numeric(self, column: str) -> bool:
-        """Whether the column is aligned to the right."""
+        """Whether the column holds numbers, and so is aligned to the right."""
         return any(type(row.get(column)) in (int, float) for row in self.rows)
 
 
+def shown_keys(keys: Sequence[str]) -> list[str]:
+    """Returns the grouping columns as people see them, with file and line joined as `line`."""
+    return ["line" if key == "model_file" else key for key in keys if key != "model_line"]
+
+
 def heading(column: str) -> str:
-    """A column's name as people read it."""
+    """Returns a column's name as people read it."""
     return column.removesuffix("_ns").replace("_", " ")
 
 
 def _spreadsheet_cell(value: object) -> object:
+    """Formats a value for CSV or TSV, so that a spreadsheet cannot run it as a formula."""
     if isinstance(value, dict):
         value = " ".join(f"{name}:{count}" for name, count in value.items())
     elif isinstance(value, list | bool):
@@ -99,7 +109,7 @@ def _spreadsheet_cell(value: object) -> object:
 
 
 def markdown_text(value: str) -> str:
-    """Users' text, escaped so that it is neither markup nor a mention."""
+    """Escapes a user's text, so that Markdown reads it as neither markup nor a mention."""
     # An underscore inside a word is literal, and op names are full of them.
     escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(value))
     for character, entity in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("@", "@&#8203;")):
@@ -122,10 +132,12 @@ def _markdown(table: ReportTable) -> str:
 
 
 def _aligned(table: ReportTable, everything: bool) -> list[RenderableType]:
+    """Lays out the table for a terminal, between its lead and its footnotes."""
     import rich.table
 
     grid = rich.table.Table(box=None, pad_edge=False, header_style="bold")
-    columns, rows = table.shown_columns, table.rows if everything else table.rows[:SHOWN_ROWS]
+    columns = table.shown_columns
+    rows = table.rows if everything else table.rows[:SHOWN_ROWS]
     for column in columns:
         numeric = table.is_numeric(column)
         grid.add_column(
@@ -139,10 +151,10 @@ def _aligned(table: ReportTable, everything: bool) -> list[RenderableType]:
     notes = table.footnotes
     if hidden := len(table.rows) - len(rows):
         notes.insert(0, f"{text.plural(hidden, 'more row')}; --all shows them.")
-    shown: list[RenderableType] = [screen.line((each, "bold"), width=None) for each in table.lead]
+    shown: list[RenderableType] = [screen.line((words, "bold"), width=None) for words in table.lead]
     if rows:
         shown.append(grid)
-    return [*shown, *(screen.line((each, "dim"), width=None) for each in notes)]
+    return [*shown, *(screen.line((note, "dim"), width=None) for note in notes)]
 
 
 def write(table: ReportTable, form: Format, everything: bool = False) -> None:
@@ -161,5 +173,5 @@ def write(table: ReportTable, form: Format, everything: bool = False) -> None:
         writer = csv.writer(sys.stdout, delimiter=delimiter, lineterminator="\n")
         writer.writerow(table.columns)
         writer.writerows(
-            [_spreadsheet_cell(row.get(c)) for c in table.columns] for row in table.rows
+            [_spreadsheet_cell(row.get(column)) for column in table.columns] for row in table.rows
         )

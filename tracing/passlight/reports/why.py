@@ -1,11 +1,13 @@
-"""Why a run failed, where it stopped, and why its ops were not delegated.
+"""Presents why a run failed, where it stopped, and why its ops were not delegated.
 
-The page has failures first, then the headline, warnings and checks, and then one block for each
-torch function that fell back, the costliest first, for as long as one screen has room.
+The screen shows failures first, then the headline, the warnings and the failed checks. Then comes a
+block for each torch function that fell back, the costliest first, for as long as there is room.
 """
 
 import dataclasses
 from collections import Counter
+from collections.abc import Sequence
+from typing import TypeVar
 
 from rich.text import Text
 
@@ -17,6 +19,8 @@ from passlight.reports.tables import ReportTable
 from passlight.views.fallback_answer import FallbackAnswer
 from passlight.views.fallback_groups import FallbackGroup
 from passlight.views.run_findings import Findings
+
+T = TypeVar("T")
 
 _SCREEN = 23
 _MOST_FAILURES = _MOST_WARNINGS = 3
@@ -33,33 +37,44 @@ def _quiet(words: str) -> Text:
     return line((words, "dim"), width=None)
 
 
+def _first_few(items: Sequence[T], most: int, everything: bool) -> Sequence[T]:
+    """Returns the first `most` items, or all of them if `everything` is set."""
+    return items if everything else items[:most]
+
+
 def _hint_lines(hint: str | None) -> list[Text]:
-    return [line((f"{_INDENT}try: ", "dim"), (hint, "green"), width=None)] if hint else []
+    if not hint:
+        return []
+    return [line((f"{_INDENT}try: ", "dim"), (hint, "green"), width=None)]
 
 
 def _reason_lines(group: FallbackGroup, everything: bool) -> list[Text]:
-    """Each reason, with its own hint under it. Only a hint that all of them share comes last."""
+    """Formats each reason with its hint under it. A hint that all share is shown once, last."""
     reasons = group.by_reason()
-    shown = reasons if everything else reasons[:2]
-    is_shared = len({each.hint for each in shown}) == 1
-    lines, hidden = [], len(reasons) - len(shown)
-    for each in shown:
-        deciding, *others = each.verdicts(everything)
-        ops = f"  [{text.counted(each.ops, 2)}]"
-        if hidden and each is shown[-1]:
+    shown = _first_few(reasons, 2, everything)
+    is_shared = len({reason.hint for reason in shown}) == 1
+    lines = []
+    hidden = len(reasons) - len(shown)
+    for reason in shown:
+        deciding, *others = reason.verdicts(everything)
+        ops = f"  [{text.counted(reason.ops, 2)}]"
+        if hidden and reason is shown[-1]:
             ops += f"  (and {text.plural(hidden, 'more reason')})"
         lines.append(line(_INDENT + deciding, (ops, "dim"), width=None))
-        if not is_shared or each is shown[-1]:
-            lines += _hint_lines(each.hint)
+        if not is_shared or reason is shown[-1]:
+            lines += _hint_lines(reason.hint)
         lines += [_quiet(f"{_INDENT}also {other}") for other in others]
     return lines
 
 
 def _block(answer: FallbackAnswer, group: FallbackGroup, everything: bool) -> list[Text]:
-    places = (each.place for each in group.by_line() if each.place.model_file)
+    """Formats the fallbacks of one torch function: their lines, cost, reasons and hints."""
+    places = (part.place for part in group.by_line() if part.place.model_file)
     model_lines = (text.model_line(place) + text.caveat(place.line_from) for place in places)
     where = text.some(model_lines, 99 if everything else 2)
-    costs = [f"{share} of run time"] if (share := answer.share(group)) else []
+    costs = []
+    if share := answer.share(group):
+        costs.append(f"{share} of run time")
     if extra := group.subject_partitions:
         costs.append(text.plural(extra, "extra partition"))
     title = (f"{len(group):>5}  {group.subject}", "bold")
@@ -74,8 +89,9 @@ def _block(answer: FallbackAnswer, group: FallbackGroup, everything: bool) -> li
 
 
 def _blocks(answer: FallbackAnswer, room: int, everything: bool) -> list[Text]:
-    """The first block and that of constant work always show, and the others while there is room."""
-    lines, left_out = list[Text](), list[FallbackGroup]()
+    """Formats the blocks that fit in `room`. The first, and that of constant work, always show."""
+    lines = list[Text]()
+    left_out = list[FallbackGroup]()
     for group in answer.fallbacks.by_subject():
         block = _block(answer, group, everything)
         fits = not left_out and len(lines) + len(block) < room
@@ -85,15 +101,16 @@ def _blocks(answer: FallbackAnswer, room: int, everything: bool) -> list[Text]:
             left_out.append(group)
     if left_out:
         rest = text.plural(sum(map(len, left_out)), "more fallback")
-        subjects = text.some((each.subject for each in left_out), 3)
+        subjects = text.some((group.subject for group in left_out), 3)
         lines.append(_quiet(f"{rest}, from {subjects}; --all shows them."))
     return lines
 
 
 def _check_lines(counts: Counter[str], everything: bool) -> list[Text]:
+    """Formats the failed checks that no other event tells of, the commonest first."""
     if not counts:
         return []
-    shown = counts.most_common(None if everything else 4)
+    shown = _first_few(counts.most_common(), 4, everything)
     lines = [line((f"{text.plural(counts.total(), 'check')} failed:", "bold"))]
     lines += [line(f"{count:>5}  {words}") for words, count in shown]
     if hidden := len(counts) - len(shown):
@@ -101,9 +118,10 @@ def _check_lines(counts: Counter[str], everything: bool) -> list[Text]:
     return lines
 
 
-def _failure_lines(found: Findings, everything: bool) -> list[Text]:
-    failures = found.failures
-    lines = [line((stop.reason, "bold red"), width=None) for stop in found.stops[:5]]
+def _failure_lines(findings: Findings, everything: bool) -> list[Text]:
+    """Formats where the run stopped, and its last few failures."""
+    failures = findings.failures
+    lines = [line((stop.reason, "bold red"), width=None) for stop in findings.stops[:5]]
     for failure in failures if everything else failures[-_MOST_FAILURES:]:
         lines += problem_blocks.failure_block(failure.first, tally=failure.tally)
     if not everything and len(failures) > _MOST_FAILURES:
@@ -111,19 +129,27 @@ def _failure_lines(found: Findings, everything: bool) -> list[Text]:
     return lines
 
 
-def _adds_to_failures(found: Findings, warning: RunWarning | ProbeUnavailable) -> bool:
-    """Under a failure, advice on speed misleads, and a warning that foretold it is a repeat."""
-    if not isinstance(warning, RunWarning) or not (found.failures or found.has_crashed):
+def _adds_to_failures(findings: Findings, warning: RunWarning | ProbeUnavailable) -> bool:
+    """Whether a warning is worth showing beside the run's failures.
+
+    Advice on speed would mislead there, and a warning that foretold a failure only repeats it.
+    """
+    if not isinstance(warning, RunWarning) or not (findings.failures or findings.has_crashed):
         return True
-    is_repeat = any(each.first.hint == warning.hint for each in found.failures if warning.hint)
+    is_repeat = any(
+        failure.first.hint == warning.hint for failure in findings.failures if warning.hint
+    )
     return warning.code not in _ABOUT_SPEED and not is_repeat
 
 
-def _warning_lines(found: Findings, everything: bool) -> list[Text]:
+def _warning_lines(findings: Findings, everything: bool) -> list[Text]:
     warnings = [
-        each for each in found.warnings if everything or _adds_to_failures(found, each.first)
+        warning
+        for warning in findings.warnings
+        if everything or _adds_to_failures(findings, warning.first)
     ]
-    shown, lines = warnings if everything else warnings[:_MOST_WARNINGS], []
+    shown = _first_few(warnings, _MOST_WARNINGS, everything)
+    lines = []
     for warning in shown:
         lines += problem_blocks.warning_block(warning.first, tally=warning.tally)
     if hidden := len(warnings) - len(shown):
@@ -131,52 +157,70 @@ def _warning_lines(found: Findings, everything: bool) -> list[Text]:
     return lines
 
 
-def why_page(found: Findings, everything: bool = False) -> list[Text]:
-    """What `passlight why` prints: about one screen, unless `everything` is asked for."""
-    accuracy, answer, time = found.accuracy, found.answer, found.time
-    lines = [
-        each for mismatch in accuracy.mismatches for each in problem_blocks.mismatch_block(mismatch)
-    ]
-    lines += _failure_lines(found, everything)
-    if accuracy.was_asked and not accuracy.mismatches:
-        lines += [line(f"Numerics: {each}.", width=None) for each in accuracy.status()]
-    if found.ends_in_failure and not everything:
-        lines += map(_quiet, found.line_notes)
-        lines += _warning_lines(found, everything) + _check_lines(found.checks, everything)
-        if answer.fallbacks:
-            count = text.plural(len(answer.fallbacks), "fallback")
-            lines.append(_quiet(f"Also {count}; --all shows them."))
-        elif answer.delegation is None:
-            lines.append(_quiet(answer.headline))
-        return lines
-    lines.append(line((answer.headline, "bold" if answer.fallbacks else ""), width=None))
-    if answer.delegation is not None:
-        folder = found.compiled.folder
-        source = f" Compiled in {folder.name}." if folder != found.run.folder else ""
-        lines.append(line(f"Delegated: {answer.delegation}.{source}", width=None))
-    if len(time.latencies) > 1:
-        lines += [line(each, width=None) for each in time.lines(999 if everything else 4)]
-    lines += map(_quiet, [*answer.notes, *found.line_notes])
-    methods = dict.fromkeys(each.method for each in answer.fallbacks.fallbacks if each.method)
-    if len(methods) > 1:
-        lines.append(_quiet(f"Summed over {text.some(methods, 3)}; --method picks one."))
-    lines += _warning_lines(found, everything)
-    lines += _check_lines(found.checks, everything)
+def _after_failure_lines(findings: Findings, everything: bool) -> list[Text]:
+    """Formats what follows the failure that ended a run. Fallbacks get one line at most."""
+    answer = findings.answer
+    lines = list(map(_quiet, findings.line_notes))
+    lines += _warning_lines(findings, everything)
+    lines += _check_lines(findings.checks, everything)
     if answer.fallbacks:
-        lines.append(line(""))
-        lines += _blocks(answer, max(_SCREEN - len(lines), _SCREEN // 2), everything)
+        count = text.plural(len(answer.fallbacks), "fallback")
+        lines.append(_quiet(f"Also {count}; --all shows them."))
+    elif answer.delegation is None:
+        lines.append(_quiet(answer.headline))
     return lines
 
 
-def why_table(found: Findings) -> ReportTable:
-    """The stops, failures and groups of fallbacks, as rows."""
-    answer = found.answer
+def _overview_lines(findings: Findings, everything: bool) -> list[Text]:
+    """Formats the headline on fallbacks, how much was delegated, the latencies and the notes."""
+    answer = findings.answer
+    lines = [line((answer.headline, "bold" if answer.fallbacks else ""), width=None)]
+    if answer.delegation is not None:
+        delegated = f"Delegated: {answer.delegation}."
+        if findings.compiled.folder != findings.run.folder:
+            delegated += f" Compiled in {findings.compiled.folder.name}."
+        lines.append(line(delegated, width=None))
+    if len(findings.time.latencies) > 1:
+        latencies = findings.time.lines(999 if everything else 4)
+        lines += [line(latency, width=None) for latency in latencies]
+    lines += map(_quiet, [*answer.notes, *findings.line_notes])
+    fallbacks = answer.fallbacks.fallbacks
+    methods = dict.fromkeys(fallback.method for fallback in fallbacks if fallback.method)
+    if len(methods) > 1:
+        lines.append(_quiet(f"Summed over {text.some(methods, 3)}; --method picks one."))
+    return lines
+
+
+def why_page(findings: Findings, everything: bool = False) -> list[Text]:
+    """Builds what `passlight why` prints: about one screen, unless `everything` is set."""
+    accuracy = findings.accuracy
+    lines = []
+    for mismatch in accuracy.mismatches:
+        lines += problem_blocks.mismatch_block(mismatch)
+    lines += _failure_lines(findings, everything)
+    if accuracy.was_asked and not accuracy.mismatches:
+        lines += [line(f"Numerics: {status}.", width=None) for status in accuracy.status()]
+    if findings.ends_in_failure and not everything:
+        return lines + _after_failure_lines(findings, everything)
+    lines += _overview_lines(findings, everything)
+    lines += _warning_lines(findings, everything)
+    lines += _check_lines(findings.checks, everything)
+    if findings.answer.fallbacks:
+        lines.append(line(""))
+        room = max(_SCREEN - len(lines), _SCREEN // 2)
+        lines += _blocks(findings.answer, room, everything)
+    return lines
+
+
+def why_table(findings: Findings) -> ReportTable:
+    """Builds a table of the mismatches, stops, failures and groups of fallbacks."""
+    answer = findings.answer
     rows = [
-        *map(codec.line_of, found.accuracy.mismatches),
-        *map(dataclasses.asdict, found.stops),
-        *map(codec.line_of, found.run.events(Failure)),
+        *map(codec.line_of, findings.accuracy.mismatches),
+        *map(dataclasses.asdict, findings.stops),
+        *map(codec.line_of, findings.run.events(Failure)),
         *(group.row() for group in answer.fallbacks.by_origin_and_line()),
     ]
     lead = [] if answer.missing else [answer.headline]
-    notes = [*answer.notes, *found.line_notes]
+    notes = [*answer.notes, *findings.line_notes]
     return ReportTable(_COLUMNS, rows, _SHOWN, lead, notes, missing=answer.missing)

@@ -1,7 +1,7 @@
-"""What a run knows of each line of the model: time, backends, fallbacks, weights and error.
+"""The view of a run by line of the model: time, backends, fallbacks, weights and error.
 
-The figures are those of the views behind `profile`, `why`, `size` and `numerics`, by line.
-An op counts as its own line's, and is included in that of each line in its `model_stack`.
+The figures come from the views behind `profile`, `why`, `size` and `numerics`. An op belongs to the
+line that made it, and also counts towards each calling line in its `model_stack`.
 """
 
 from collections import defaultdict
@@ -23,7 +23,10 @@ PORTABLE = "portable"
 
 @dataclass
 class LineFacts:
-    """One line of the model. `own_…` leaves out the helpers and modules that the line calls."""
+    """What a run knows about one line of the model.
+
+    The fields that begin with `own_` leave out the helpers and modules that the line calls.
+    """
 
     frame: Frame
     line_from: str | None = None
@@ -40,17 +43,17 @@ class LineFacts:
 
     @property
     def ns(self) -> int:
-        """Its time over all calls."""
-        return sum(each.ns for each in self.ops)
+        """The line's time over all calls, including what the line calls."""
+        return sum(op.ns for op in self.ops)
 
     @property
     def own_ns(self) -> int:
-        """The same without what it calls."""
-        return sum(each.ns for each in self.own_ops)
+        """The line's time over all calls, without what the line calls."""
+        return sum(op.ns for op in self.own_ops)
 
     @property
     def faults(self) -> int:
-        """How many mismatches and failures it has."""
+        """The number of mismatches and failures at this line."""
         return len(self.mismatches) + len(self.failures)
 
     @property
@@ -60,15 +63,15 @@ class LineFacts:
 
     @property
     def sqnr_db(self) -> float | None:
-        """How close the output stays under its worst mismatch or quantization site."""
-        figures = [each.sqnr_db for each in self.mismatches]
-        figures += [each.output_sqnr_db or each.sqnr_db for each in self.sites]
-        return min((each for each in figures if each is not None), default=None)
+        """The output's SQNR under the line's worst mismatch or quantization site."""
+        figures = [mismatch.sqnr_db for mismatch in self.mismatches]
+        figures += [site.output_sqnr_db or site.sqnr_db for site in self.sites]
+        return min((figure for figure in figures if figure is not None), default=None)
 
 
 @dataclass(frozen=True)
 class AnnotatedFunction:
-    """The lines of one function that the run knows something of, in the order of the file."""
+    """A function of the model, with the lines that the run has facts on, in file order."""
 
     path: str
     source: SourceFile
@@ -77,18 +80,18 @@ class AnnotatedFunction:
 
     @property
     def own_ns(self) -> int:
-        """The time of the ops that it makes itself."""
-        return sum(each.own_ns for each in self.lines)
+        """The time of the ops that the function makes itself."""
+        return sum(line.own_ns for line in self.lines)
 
     @property
     def rank(self) -> tuple[int, ...]:
-        """Faults come first, then time. Fallbacks and weights decide in an untimed run."""
+        """The key that sorts functions: by faults, then time, then fallbacks and weights."""
         return (
-            sum(each.faults for each in self.lines),
+            sum(line.faults for line in self.lines),
             self.own_ns,
-            sum(len(each.fallbacks) for each in self.lines),
-            sum(each.own_bytes for each in self.lines),
-            max(each.ns for each in self.lines),
+            sum(len(line.fallbacks) for line in self.lines),
+            sum(line.own_bytes for line in self.lines),
+            max(line.ns for line in self.lines),
         )
 
 
@@ -99,7 +102,10 @@ class _Lines:
         self.facts: dict[tuple[str, int | None], LineFacts] = {}
 
     def of(self, place: Place) -> list[LineFacts]:
-        """The place's callers, each once, and last its own line. Empty if it has no line."""
+        """Returns the facts of each line that calls the place, and last of the place's own line.
+
+        The list is empty if the place has no line.
+        """
         frames = frames_of(place)
         for frame in frames:
             facts = self.facts.setdefault((frame.file, frame.line), LineFacts(frame))
@@ -107,96 +113,121 @@ class _Lines:
             facts.frame = frame._replace(
                 function=known.function or frame.function, code=known.code or frame.code
             )
-        innermost_first = dict.fromkeys((each.file, each.line) for each in reversed(frames))
+        innermost_first = dict.fromkeys((frame.file, frame.line) for frame in reversed(frames))
         return [self.facts[key] for key in reversed(innermost_first)]
 
     def add_time(self, op: OpTime) -> None:
+        """Adds an op's time to its own line and to the lines that call it."""
         timing = op.timing
-        for facts in (lines := self.of(timing.place)):
+        lines = self.of(timing.place)
+        if not lines:
+            return
+        for facts in lines:
             facts.ops.append(op)
-        if lines:
-            lines[-1].own_ops.append(op)
-            lines[-1].runs_in.add(PORTABLE if timing.kind == "op" else timing.backend or "delegate")
+        own_line = lines[-1]
+        own_line.own_ops.append(op)
+        if timing.kind == "op":
+            own_line.runs_in.add(PORTABLE)
+        else:
+            own_line.runs_in.add(timing.backend or "delegate")
 
     def add_weight(self, place: Place, count: int) -> None:
+        """Adds a weight's bytes to the line that reads it and to the lines that call that one."""
         for facts in (lines := self.of(place)):
             facts.bytes += count
         if lines:
             lines[-1].own_bytes += count
 
+    def add_problems(self, findings: Findings) -> None:
+        """Adds each fallback, mismatch, failure and quantization site to its own line."""
+        for group in findings.answer.fallbacks.by_line():
+            facts = self.own(group.first.place)
+            facts.fallbacks = group
+            facts.line_from = group.place.line_from
+            facts.runs_in.add(PORTABLE)
+        for mismatch in findings.accuracy.mismatches:
+            self.own(mismatch.place).mismatches.append(mismatch)
+        for failure in findings.failures:
+            self.own(failure.first.place).failures.append(failure.first)
+        for site in findings.accuracy.sites:
+            self.own(site.place).sites.append(site)
+
     def own(self, place: Place) -> LineFacts:
-        """The place's own line. Facts of a place without one go to a line that nothing shows."""
+        """Returns the facts of the place's own line, or a throwaway if the place has no line."""
         lines = self.of(place)
         return lines[-1] if lines else LineFacts(Frame("", None, "", None))
 
 
 def _delegated_places(compiled: Run) -> Iterator[tuple[str, Place]]:
-    """Each node inside a delegate, with its backend. Only the source maps know them all."""
+    """Yields the backend and place of each node inside a delegate, from the source maps."""
     for fingerprint in {span.fingerprint for span in compiled.serialized}:
         if (source_map := compiled.source_map(fingerprint)) is None:
             continue
         for method, sources in source_map.methods.items():
             if compiled.method in (None, method):
-                yield from ((each.name, node.place) for each in sources for node in each.nodes)
+                yield from (
+                    (source.name, node.place) for source in sources for node in source.nodes
+                )
 
 
-def _gathered(found: Findings, size: Size) -> list[LineFacts]:
+def _gathered(findings: Findings, size: Size) -> list[LineFacts]:
+    """Puts each time, weight, fallback and error of the run on its model line."""
     lines = _Lines()
-    for op in found.time.ops:
+    for op in findings.time.ops:
         lines.add_time(op)
     for part in size.weights:
         lines.add_weight(part.place, part.bytes)
-    for backend, place in _delegated_places(found.compiled):
+    for backend, place in _delegated_places(findings.compiled):
         lines.own(place).runs_in.add(backend)
-    for group in found.answer.fallbacks.by_line():
-        facts = lines.own(group.first.place)
-        facts.fallbacks, facts.line_from = group, group.place.line_from
-        facts.runs_in.add(PORTABLE)
-    for mismatch in found.accuracy.mismatches:
-        lines.own(mismatch.place).mismatches.append(mismatch)
-    for failure in found.failures:
-        lines.own(failure.first.place).failures.append(failure.first)
-    for site in found.accuracy.sites:
-        lines.own(site.place).sites.append(site)
+    lines.add_problems(findings)
     for facts in lines.facts.values():
         if facts.own_ops:
-            facts.line_from = max(facts.own_ops, key=lambda op: op.ns).timing.place.line_from
+            slowest = max(facts.own_ops, key=lambda op: op.ns)
+            facts.line_from = slowest.timing.place.line_from
     return list(lines.facts.values())
 
 
 def _functions(path: str, lines: list[LineFacts], recorded_at: float) -> list[AnnotatedFunction]:
-    source = SourceFile.read(path, (each.frame for each in lines), recorded_at)
+    """Reads one source file, and groups its annotated lines by function."""
+    source = SourceFile.read(path, (line.frame for line in lines), recorded_at)
     grouped = defaultdict(list)
-    for facts in sorted(lines, key=lambda each: each.frame.line or 0):
+    for facts in sorted(lines, key=lambda line: line.frame.line or 0):
         grouped[source.function_at(facts.frame)].append(facts)
     return [AnnotatedFunction(path, source, function, own) for function, own in grouped.items()]
 
 
 @dataclass(frozen=True)
 class Annotations:
-    """The functions of the model, the hottest first."""
+    """The model's functions with the run's facts on their lines, the costliest first."""
 
-    found: Findings
+    findings: Findings
     size: Size
     functions: Sequence[AnnotatedFunction]
 
     @classmethod
-    def of(cls, found: Findings) -> "Annotations":
-        """Reads the model's files, where they are still what the run saw."""
-        size, by_file = Size.of(found.compiled), defaultdict(list)
-        for facts in _gathered(found, size):
+    def of(cls, findings: Findings) -> "Annotations":
+        """Builds the view. It reads each model file that is still as the run saw it."""
+        size = Size.of(findings.compiled)
+        by_file = defaultdict(list)
+        for facts in _gathered(findings, size):
             by_file[facts.frame.file].append(facts)
-        recorded_at = parse_time(found.compiled.last_time) / 1e9
+        recorded_at = parse_time(findings.compiled.last_time) / 1e9
         functions = [
-            each for path, lines in by_file.items() for each in _functions(path, lines, recorded_at)
+            function
+            for path, lines in by_file.items()
+            for function in _functions(path, lines, recorded_at)
         ]
-        return cls(found, size, sorted(functions, key=lambda each: each.rank, reverse=True))
+        return cls(
+            findings, size, sorted(functions, key=lambda function: function.rank, reverse=True)
+        )
 
     @property
     def time(self) -> RunTime:
-        """The calls that the times are of."""
-        return self.found.time
+        """The run's times, which the figures of the lines are part of."""
+        return self.findings.time
 
     def share(self, ns: int) -> float:
-        """The fraction of run time that this is."""
-        return ns / total if (total := self.time.op_ns) else 0.0
+        """Returns `ns` as a fraction of the time of all ops."""
+        if not self.time.op_ns:
+            return 0.0
+        return ns / self.time.op_ns

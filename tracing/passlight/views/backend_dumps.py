@@ -12,11 +12,16 @@ Json = dict[str, Any]
 
 
 def backend_nodes(data: Json) -> list[Json]:
-    """The nodes of a backend's dump, with `name`, `op` and `inputs`. Empty for any other dump."""
+    """Returns the nodes of a backend's dump, each with `name`, `op` and `inputs`.
+
+    The list is empty for any other kind of dump.
+    """
     form = DUMP_FORMATS.get(data.get("format", ""))
+    if form is None:
+        return []
     writers: dict[int, str] = {}
     nodes = []
-    for index, node in enumerate(form.read(data) if form else ()):
+    for index, node in enumerate(form.read(data)):
         inputs = [writers[value] for value in node.reads if value in writers]
         nodes.append({**node.source, "name": f"n{index}", "op": node.op, "inputs": inputs})
         writers |= dict.fromkeys(node.writes, f"n{index}")

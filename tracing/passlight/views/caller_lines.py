@@ -10,5 +10,7 @@ CALLERS_LINES = (
 
 
 def caller_notes(places: Iterable[Place]) -> list[str]:
-    """The one note for lines that may be callers', or nothing if none of these is."""
-    return [CALLERS_LINES] if any(each.line_from == "caller" for each in places) else []
+    """Returns the note if any of these places has a line that may be a caller's."""
+    if any(place.line_from == "caller" for place in places):
+        return [CALLERS_LINES]
+    return []

@@ -14,7 +14,7 @@ _EXACT_DB = 200
 
 
 def decibels(value: float | None) -> str:
-    """`76 dB`, `6.3 dB`, or `exact` for the figure that stands for no error at all."""
+    """Formats an SQNR as `76 dB` or `6.3 dB`, or as `exact` if there was no error at all."""
     if value is None:
         return ""
     if value >= _EXACT_DB:
@@ -25,7 +25,7 @@ def decibels(value: float | None) -> str:
 
 
 def _lowest(compared: list[NumericsCompared]) -> float | None:
-    return min((each.sqnr_db for each in compared if each.sqnr_db is not None), default=None)
+    return min((check.sqnr_db for check in compared if check.sqnr_db is not None), default=None)
 
 
 def _what_was_compared(checks: list[NumericsCompared]) -> str:
@@ -52,18 +52,18 @@ def _lowering_line(checks: list[NumericsCompared], is_quantized: bool) -> str:
 
 @dataclass(frozen=True)
 class Accuracy:
-    """All that `numerics` recorded in a run."""
+    """Everything that the verbosity word `numerics` recorded in a run."""
 
     was_asked: bool
     compared: list[NumericsCompared]
     mismatches: list[Mismatch]
     sites: list[QuantizationSite]
-    """The most harmful first."""
+    """The quantization sites, the most harmful first."""
     is_ingested: bool = False
 
     @classmethod
     def of(cls, run: Run) -> "Accuracy":
-        """Reads it from a run."""
+        """Builds the view from a run."""
         words = run.root.verbose if run.root else None
         sites = sorted(
             run.events(QuantizationSite),
@@ -82,8 +82,8 @@ class Accuracy:
 
     @property
     def output_sqnr_db(self) -> float | None:
-        """The lowest figure of any comparison of outputs, that with the float model included."""
-        return _lowest([each for each in self.compared if each.subject != "weights"])
+        """The lowest SQNR of any comparison of outputs, including those with the float model."""
+        return _lowest([check for check in self.compared if check.subject != "weights"])
 
     def _closeness(self) -> list[str]:
         """Returns a line on the lowered program, and a line on each comparison with float."""
@@ -99,19 +99,21 @@ class Accuracy:
         return lines
 
     def status(self) -> list[str]:
-        """What was compared and how close it came, and then what was skipped and why."""
+        """Returns lines on what was compared and how close it came, then on what was skipped."""
         if self.is_ingested:
             return [str(coverage.cannot_tell("a file alone holds no outputs to compare"))]
         if not self.was_asked:
             return [NOT_CHECKED]
         skipped = {
-            each.reason: each for each in reversed(self.compared) if each.verdict == "skipped"
+            check.reason: check for check in reversed(self.compared) if check.verdict == "skipped"
         }
-        rows = [f"not checked, {each.name}: {reason}" for reason, each in reversed(skipped.items())]
+        rows = [
+            f"not checked, {check.name}: {reason}" for reason, check in reversed(skipped.items())
+        ]
         return [*self._closeness(), *rows[:3]] or ["not checked: the run lowered no program"]
 
     def advice(self) -> list[str]:
-        """What to do about ordinary quantization noise, where there is much of it."""
-        if any(each.source == "quantization" for each in self.mismatches):
+        """Returns the hints for reducing ordinary quantization noise, if there is much of it."""
+        if any(mismatch.source == "quantization" for mismatch in self.mismatches):
             return []
-        return list(dict.fromkeys(each.hint for each in self.compared if each.hint))
+        return list(dict.fromkeys(check.hint for check in self.compared if check.hint))

@@ -1,9 +1,12 @@
-"""Why a run has no records of some kind.
+"""Explains why a run has no records of some kind.
 
-An empty table is no all-clear. The records may be absent because their word was off (not recorded),
-because the script never got that far (not reached), or because an input of this kind never holds
-them (cannot be told). Only the first is cured by another PASSLIGHT_VERBOSE, so every report asks
-here before it says what to do.
+An empty table does not mean that all is well. The records may be absent because their verbosity
+word was off (not recorded), because the script never got that far (not reached), or because an
+input of this kind never holds them (cannot be told). Another PASSLIGHT_VERBOSE helps only in the
+first case, so every report asks here before it gives advice.
+
+Throughout, `what` names the absent records, such as "op timings", and `word` is the verbosity word
+that records them.
 """
 
 from dataclasses import dataclass
@@ -30,7 +33,7 @@ _NO_ETDUMP = (
 
 @dataclass(frozen=True)
 class Missing:
-    """Which of the three it is, and the rest of the sentence."""
+    """The reason that records are absent: one of three answers, and the rest of the sentence."""
 
     answer: Literal["Not recorded", "Not reached", "Cannot be told from this input"]
     detail: str
@@ -40,13 +43,13 @@ class Missing:
 
 
 def not_recorded(what: str, word: str) -> Missing:
-    """For records whose verbosity word was off."""
+    """Says that records are absent because their verbosity word was off."""
     return Missing("Not recorded", f"{what}. Record them with {word} in PASSLIGHT_VERBOSE")
 
 
 def not_reached(run: Run, what: str, goal: str) -> Missing:
-    """For records that a step would have made. `goal` is that step, as in `lowering a program`."""
-    broke_in = [each.failed_in for each in run.events(Failure)]
+    """Says that the run never got to `goal`, a step such as "lowering a program"."""
+    broke_in = [failure.failed_in for failure in run.events(Failure)]
     broke_in += [stop.failed_in for stop in stops(run)]
     if not broke_in and (unseen := probes_off(run, what)):
         return unseen
@@ -55,19 +58,20 @@ def not_reached(run: Run, what: str, goal: str) -> Missing:
 
 
 def cannot_tell(detail: str) -> Missing:
-    """For records that an input of this kind never holds."""
+    """Says that an input of this kind never holds the records."""
     return Missing("Cannot be told from this input", detail)
 
 
 def probes_off(run: Run, what: str) -> Missing | None:
-    """For records that a probe may have missed. None if every probe was on."""
-    probes = ", ".join(dict.fromkeys(each.probe for each in run.events(ProbeUnavailable)))
-    detail = f"{what}. These probes were off: {probes}. See passlight doctor"
-    return Missing("Not recorded", detail) if probes else None
+    """Says which probes were off and may have missed the records. Returns None if all were on."""
+    probes = ", ".join(dict.fromkeys(event.probe for event in run.events(ProbeUnavailable)))
+    if not probes:
+        return None
+    return Missing("Not recorded", f"{what}. These probes were off: {probes}. See passlight doctor")
 
 
 def has_compiled(run: Run) -> bool:
-    """Whether any of compiling began in this run."""
+    """Whether this run began any step of compiling."""
     return not is_program(run) and any(span.kind in ("stage", "partition") for span in run.spans)
 
 
@@ -79,40 +83,48 @@ def is_program(run: Run) -> bool:
 def is_kernel_log(run: Run) -> bool:
     """Whether the run was made of a backend's or oneDNN's log, whose kernels have no method."""
     timings = run.events(OpTiming)
-    return bool(timings) and all(each.instruction is None for each in timings)
+    return bool(timings) and all(timing.instruction is None for timing in timings)
 
 
 def is_ingested(run: Run) -> bool:
-    """Whether the run was made of a device's file. A script's own calls are never rebased."""
+    """Whether the run was made from a device's file, and not by tracing a script.
+
+    Older runs do not say so. They are known by their calls, which are rebased to another clock.
+    """
     if run.root is not None and run.root.ingested is not None:
         return True
     calls = (span for span in run.spans if span.kind in ("load", "execute"))
     return any(span.rebased for span in calls) or is_kernel_log(run)
 
 
+def _finished_input(run: Run) -> str | None:
+    """Names the input of a run that only used a finished program, or returns None."""
+    if is_program(run):
+        return "a .pte"
+    if is_kernel_log(run):
+        return "a kernel log"
+    if is_ingested(run):
+        return "an ETDump" if run.events(OpTiming) else "this log"
+    if run.events(MethodTiming) or any(span.kind == "load" for span in run.spans):
+        return "a run that compiled nothing"
+    return None
+
+
 def compiled_elsewhere(run: Run, what: str) -> Missing | None:
-    """For records of compiling, where the run only used a finished program. Otherwise None."""
+    """Says that the run only used a finished program. Returns None if that is not so."""
     if has_compiled(run):
         return None
-    if is_program(run):
-        subject = "a .pte"
-    elif is_kernel_log(run):
-        subject = "a kernel log"
-    elif is_ingested(run):
-        subject = "an ETDump" if run.events(OpTiming) else "this log"
-    elif run.events(MethodTiming) or any(span.kind == "load" for span in run.spans):
-        subject = "a run that compiled nothing"
-    else:
+    subject = _finished_input(run)
+    if subject is None:
         return None
-    source = next((span.compile_run for span in run.spans if span.compile_run), None)
-    advice = (
-        f"They are in the run {source}" if source else "Trace the script that compiles the model"
-    )
+    advice = "Trace the script that compiles the model"
+    if source := next((span.compile_run for span in run.spans if span.compile_run), None):
+        advice = f"They are in the run {source}"
     return cannot_tell(f"{subject} holds no {what}. {advice}")
 
 
 def from_compiling(run: Run, what: str, word: str, goal: str) -> Missing:
-    """Why the run lacks records that `word` makes once compiling gets as far as `goal`."""
+    """Explains the absence of records that are made once compiling reaches `goal`."""
     if elsewhere := compiled_elsewhere(run, what):
         return elsewhere
     if not run.recorded(word):
@@ -121,7 +133,7 @@ def from_compiling(run: Run, what: str, word: str, goal: str) -> Missing:
 
 
 def from_filtered(run: Run, what: str, word: str) -> Missing:
-    """The same for the records of passes, which `filter=` may have left out."""
+    """Explains the absence of records about passes, which `filter=` may have left out."""
     has_run_passes = any(span.name == "to_edge" and span.status == "ok" for span in run.spans)
     if has_run_passes and run.recorded(word):
         detail = f"{what}. Passes ran, so check the filter= in PASSLIGHT_VERBOSE"
@@ -129,18 +141,23 @@ def from_filtered(run: Run, what: str, word: str) -> Missing:
     return from_compiling(run, what, word, "running a pass")
 
 
+def _no_etdump_warning(run: Run) -> RunWarning | None:
+    """Returns the first warning that says why the run could not time ops."""
+    warnings = (warning for warning in run.events(RunWarning) if warning.code in _NO_ETDUMP)
+    return next(warnings, None)
+
+
 def from_executing(run: Run, what: str, word: str) -> Missing:
-    """Why the run lacks records that `word` makes when a method is executed."""
+    """Explains the absence of records that are made when a method is executed."""
     if is_program(run):
         return cannot_tell(f"a .pte holds no {what}. passlight profile FILE --run measures them")
     if is_ingested(run):
         return cannot_tell(f"this device's file holds no {what}")
-    # `runtime` timed methods before `latency` was a word.
+    # In older runs, `runtime` also timed the methods that `latency` times today.
     if not run.recorded(word) and not run.recorded("runtime"):
         return not_recorded(what, word)
-    for warning in run.events(RunWarning):
-        if warning.code in _NO_ETDUMP and word == "runtime":
-            return Missing("Not recorded", f"{what}, because {warning.reason}")
+    if word == "runtime" and (warning := _no_etdump_warning(run)):
+        return Missing("Not recorded", f"{what}, because {warning.reason}")
     has_executed = any(span.kind == "execute" and span.status == "ok" for span in run.spans)
     if has_executed or run.events(MethodTiming):
         unwritten = Missing("Not recorded", f"{what}. A method ran, but none have been written")

@@ -1,7 +1,7 @@
-"""What a run says of fallbacks: one view for the summary, `why`, its table, `diff` and the page.
+"""The view of a run's fallbacks, which the summary, `why`, `diff` and the page all show.
 
-That no op fell back is said only on evidence: a partitioner ran to its end, and what it left behind
-was being recorded. Anything less is one of the answers of `coverage`.
+It says that no op fell back only on evidence: a partitioner ran to its end, and the ops that it
+left behind were being recorded. With less evidence, it gives one of the answers of `coverage`.
 """
 
 from collections import Counter
@@ -20,29 +20,36 @@ _WHAT = "fallback records"
 
 
 def _is_finished(run: Run, partition: Span) -> bool:
+    """Whether a partitioner's span, and every stage around it, ended without an error."""
     steps = (span for span in run.ancestry(partition) if span.kind in ("stage", "partition"))
     return all(span.status == "ok" and not span.unfinished for span in steps)
 
 
+def _unpartitioned_methods(run: Run) -> list[str]:
+    warnings = run.events(RunWarning)
+    return [
+        warning.method or "" for warning in warnings if warning.code == WarningCode.NO_PARTITIONER
+    ]
+
+
+def _partition_spans(run: Run) -> list[Span]:
+    """Returns the partitioners' spans, of one method if the run is narrowed to one."""
+    spans = [span for span in run.spans if span.kind == "partition"]
+    if run.method is None:
+        return spans
+    return [span for span in spans if span.method in (None, run.method)]
+
+
 def _why_none(run: Run, delegation: Delegation | None) -> Missing | None:
-    """Why a run with no fallback records is no all-clear. None if it is one."""
+    """Explains why a run has no fallback records. Returns None if truly no op fell back."""
     if delegation is not None and not delegation.outside:
         return None
     if not coverage.has_compiled(run) or not run.recorded("check"):
         return coverage.from_compiling(run, _WHAT, "check", "partitioning")
-    bare = [
-        each.method or ""
-        for each in run.events(RunWarning)
-        if each.code == WarningCode.NO_PARTITIONER
-    ]
-    if bare:
-        methods = text.some(dict.fromkeys(bare), 3)
+    if unpartitioned := _unpartitioned_methods(run):
+        methods = text.some(dict.fromkeys(unpartitioned), 3)
         return Missing("Not reached", f"no op of {methods} was offered to a partitioner")
-    partitions = [
-        span
-        for span in run.spans
-        if span.kind == "partition" and (run.method is None or span.method in (None, run.method))
-    ]
+    partitions = _partition_spans(run)
     if not partitions:
         return coverage.from_compiling(run, _WHAT, "check", "partitioning")
     # The records are held back while another partitioner may still come.
@@ -58,7 +65,7 @@ class FallbackAnswer:
     """The ops that were left outside delegates, or why that is not known."""
 
     fallbacks: FallbackGroup
-    """Without the custom ones."""
+    """The fallbacks, without the ops that have custom kernels."""
     custom: FallbackGroup
     """Ops whose own kernel the user chose. They are no problem."""
     delegation: Delegation | None
@@ -67,45 +74,54 @@ class FallbackAnswer:
 
     @classmethod
     def of(cls, compiled: Run, time: RunTime) -> "FallbackAnswer":
-        """From the run that compiled the program, and the times of any run that executed it."""
-        found, delegation = timed_fallbacks(compiled, time.ops), Delegation.of(compiled)
+        """Builds the view from the run that compiled the program, and the times of its calls."""
+        fallbacks = timed_fallbacks(compiled, time.ops)
+        delegation = Delegation.of(compiled)
         return cls(
-            found.where(lambda each: not each.custom),
-            found.where(lambda each: each.custom),
+            fallbacks.where(lambda fallback: not fallback.custom),
+            fallbacks.where(lambda fallback: fallback.custom),
             delegation,
-            None if found else _why_none(compiled, delegation),
+            None if fallbacks else _why_none(compiled, delegation),
             time,
         )
 
     def share(self, group: FallbackGroup) -> str | None:
-        """Such as `42.9%`: the group's part of the run time, if that is known."""
+        """Formats the group's share of the run time, as in `42.9%`. Returns None if it
+        is unknown.
+        """
         run_ns = self.time.op_ns
-        return f"{group.total_ns / run_ns:.1%}" if group.total_ns is not None and run_ns else None
+        if group.total_ns is None or not run_ns:
+            return None
+        return f"{group.total_ns / run_ns:.1%}"
 
     @property
     def headline(self) -> str:
-        """One sentence, which leads with the cost where that is known."""
+        """One sentence on the fallbacks, which begins with their cost if that is known."""
         if not self.fallbacks:
             return str(self.missing or "No op fell back.")
-        total, groups = len(self.fallbacks), self.fallbacks.by_subject()
+        total = len(self.fallbacks)
+        groups = self.fallbacks.by_subject()
         if (share := self.share(self.fallbacks)) is not None:
             cost = f"{share} of run time goes to {text.plural(total, 'fallback')}"
             if len(groups) == 1:
                 return f"{cost}, from {groups[0].subject}."
             top = self.share(groups[0])
-            return f"{cost}, {top} to {groups[0].subject}." if top else f"{cost}."
+            if top is None:
+                return f"{cost}."
+            return f"{cost}, {top} to {groups[0].subject}."
         largest = max(groups, key=len)
         if len(groups) == 1:
-            subject = "The one fallback comes" if total == 1 else f"All {total} fallbacks come"
-            return f"{subject} from {largest.subject}."
+            if total == 1:
+                return f"The one fallback comes from {largest.subject}."
+            return f"All {total} fallbacks come from {largest.subject}."
         if len(largest) == 1:
-            subjects = text.some((each.subject for each in groups), 4)
+            subjects = text.some((group.subject for group in groups), 4)
             return f"{total} fallbacks, one from each of {subjects}."
         return f"{len(largest)} of the {total} fallbacks come from {largest.subject}."
 
     @property
     def notes(self) -> list[str]:
-        """Quiet lines: the custom kernels, and what the timings show where records are missing."""
+        """Footnotes on the custom kernels, and on what the timings show if records are missing."""
         notes = []
         if self.custom:
             share = self.share(self.custom)
@@ -114,7 +130,7 @@ class FallbackAnswer:
         delegated = delegated_share(self.time.ops)
         if self.missing is not None and delegated is not None:
             outside = Counter[str]()
-            for op in sorted(self.time.ops, key=lambda each: -each.ns):
+            for op in sorted(self.time.ops, key=lambda op: -op.ns):
                 if op.timing.kind == "op":
                     outside[op.timing.place.op or op.timing.name] += op.ns
             names = text.some((name for name, _ in outside.most_common()), 3)

@@ -17,6 +17,9 @@ from passlight.views.run_time import OpTime
 
 T = TypeVar("T")
 
+_PLAIN_NAMES = {"__getitem__": "slicing", "__setitem__": "assigning to a slice"}
+"""What users call the torch functions that they write as syntax."""
+
 
 @dataclass(frozen=True)
 class TimedFallback:
@@ -27,7 +30,10 @@ class TimedFallback:
 
 
 class FallbackGroup:
-    """Some fallbacks, described as one. Where they differ, a property gives the commonest value."""
+    """A set of fallbacks that is described as one.
+
+    Where the members differ, a property gives their commonest value.
+    """
 
     def __init__(self, members: Iterable[TimedFallback]) -> None:
         self._members = list(members)
@@ -35,14 +41,14 @@ class FallbackGroup:
 
     @classmethod
     def untimed(cls, fallbacks: Iterable[Fallback]) -> "FallbackGroup":
-        """A group whose parts are ranked by their size alone."""
+        """Makes a group without times. When it is split, its parts are ranked by size alone."""
         return cls(map(TimedFallback, fallbacks))
 
     def __len__(self) -> int:
         return len(self.fallbacks)
 
     def split(self, key: Callable[[Fallback], Hashable]) -> list["FallbackGroup"]:
-        """One group a key: the slowest first where times are known, and otherwise the largest."""
+        """Splits the group by a key. The slowest part comes first, or without times the largest."""
         parts = defaultdict(list)
         for member in self._members:
             parts[key(member.fallback)].append(member)
@@ -50,69 +56,80 @@ class FallbackGroup:
         return sorted(groups, key=lambda group: (-(group.total_ns or 0), -len(group)))
 
     def where(self, wanted: Callable[[Fallback], object]) -> "FallbackGroup":
-        """Those that `wanted` is true of."""
+        """Returns a group of the fallbacks for which `wanted` is true."""
         return FallbackGroup(member for member in self._members if wanted(member.fallback))
 
     def by_subject(self) -> list["FallbackGroup"]:
-        """One group for each torch function, and one for all constant work, which has one cure."""
-        return self.split(lambda each: True if each.constant else each.origin)
+        """Splits the group by torch function. All constant work is one part, as it has one cure."""
+        return self.split(lambda fallback: True if fallback.constant else fallback.origin)
 
     def by_reason(self) -> list["FallbackGroup"]:
-        """Groups that each have one deciding verdict, and the hint that belongs to it."""
-        return self.split(lambda each: (each.backend, each.cause, each.reason, each.hint))
+        """Splits the group so that each part has one deciding verdict and one hint."""
+        return self.split(
+            lambda fallback: (fallback.backend, fallback.cause, fallback.reason, fallback.hint)
+        )
 
     def by_line(self) -> list["FallbackGroup"]:
-        """One group a model line. Those without a line are one more."""
-        return self.split(lambda each: (each.place.model_file, each.place.model_line))
+        """Splits the group by model line. The fallbacks without a line make one more part."""
+        return self.split(lambda fallback: (fallback.place.model_file, fallback.place.model_line))
 
     def by_origin_and_line(self) -> list["FallbackGroup"]:
-        """The groups that are a table's rows and the page's cards."""
+        """Splits the group into the parts that are a table's rows and the page's cards."""
         return self.split(
-            lambda each: (each.origin, each.cause, each.place.model_file, each.place.model_line)
+            lambda fallback: (
+                fallback.origin,
+                fallback.cause,
+                fallback.place.model_file,
+                fallback.place.model_line,
+            )
         )
 
     @property
     def first(self) -> Fallback:
-        """The one that was recorded first."""
+        """The fallback that was recorded first."""
         return self.fallbacks[0]
 
     @property
     def total_ns(self) -> int | None:
-        """The time of their kernels, or None if none was timed."""
+        """The total time of the fallbacks' kernels, or None if no kernel was timed."""
         times = [member.total_ns for member in self._members if member.total_ns is not None]
         return round(sum(times)) if times else None
 
     @property
     def ops(self) -> dict[str, int]:
         """How often each op occurs, the commonest first."""
-        return dict(Counter(each.place.op or "" for each in self.fallbacks).most_common())
+        return dict(Counter(fallback.place.op or "" for fallback in self.fallbacks).most_common())
 
     @property
     def is_constant(self) -> bool:
-        """Whether none of them depends on an input."""
-        return all(each.constant for each in self.fallbacks)
+        """Whether no fallback in the group depends on an input of the model."""
+        return all(fallback.constant for fallback in self.fallbacks)
 
     @property
     def subject(self) -> str:
-        """What a group of `by_subject` is called."""
-        if self.is_constant:
-            return f"{'ops that depend' if len(self) > 1 else 'work that depends'} on no input"
-        return self.first.origin or "an unknown function"
+        """The name of a group that `by_subject` made, such as `layer_norm` or `slicing`."""
+        if not self.is_constant:
+            origin = self.first.origin or "an unknown function"
+            return _PLAIN_NAMES.get(origin, origin)
+        if len(self) > 1:
+            return "ops that depend on no input"
+        return "work that depends on no input"
 
     @property
     def hint(self) -> str | None:
-        """What to try. It fits every member only in a group of `by_reason`."""
-        return _commonest(each.hint for each in self.fallbacks)
+        """The commonest hint. It fits every member only in a group that `by_reason` made."""
+        return _commonest(fallback.hint for fallback in self.fallbacks)
 
     def verdicts(self, everything: bool = False) -> list[str]:
-        """For a group of `by_reason`: the deciding verdict, then the others that add something.
+        """Lists the deciding verdict of a group from `by_reason`, then the other partitioners'.
 
-        Another partitioner's adds nothing if it has the same reason, or was only told to leave the
-        op alone. `everything` keeps those too. A backend is named where several had a say.
+        Another partitioner's verdict is left out if it has the same reason, or if that partitioner
+        was told to leave the op alone. `everything` keeps those too. Each verdict names its backend
+        if several backends gave one.
         """
         first = self.first
         deciding = Verdict(backend=first.backend, cause=first.cause, reason=first.reason)
-        given = [verdict for each in self.fallbacks for verdict in each.verdicts]
+        given = [verdict for fallback in self.fallbacks for verdict in fallback.verdicts]
         shown: dict[Hashable, Verdict] = {}
         for verdict in (deciding, *given):
             if everything:
@@ -126,7 +143,7 @@ class FallbackGroup:
     @property
     def place(self) -> Place:
         """The op and the model line, with the module if all share one."""
-        places = [each.place for each in self.fallbacks]
+        places = [fallback.place for fallback in self.fallbacks]
         modules = {place.module for place in places}
         return Place(
             op=_commonest(place.op for place in places),
@@ -139,20 +156,30 @@ class FallbackGroup:
 
     @property
     def subject_partitions(self) -> int | None:
-        """The extra partitions of a group of `by_subject`. Constant work has no one figure."""
-        return None if self.is_constant else self._partitions(lambda each: each.origin_partitions)
+        """How many extra partitions a group from `by_subject` causes. None for constant work."""
+        if self.is_constant:
+            return None
+        return self._partitions(lambda fallback: fallback.origin_partitions)
 
     def _partitions(self, figure: Callable[[Fallback], int | None]) -> int | None:
-        """Sums a count of partitions over methods: each fallback has its whole group's figure."""
-        known = {method_key(each): n for each in self.fallbacks if (n := figure(each)) is not None}
+        """Sums a count of partitions over the methods.
+
+        Each fallback carries the figure of its whole group, so one figure is taken from each
+        method.
+        """
+        known = {
+            method_key(fallback): count
+            for fallback in self.fallbacks
+            if (count := figure(fallback)) is not None
+        }
         return sum(known.values()) if known else None
 
     def row(self) -> Row:
-        """The group as a row of a table. Its reason and hint are those of one and the same op."""
+        """Returns the group as a table's row. The reason and the hint come from the same op."""
         main = self.by_reason()[0].first
         return {
             "event": Fallback.NAME,
-            "origin": _commonest(each.origin for each in self.fallbacks),
+            "origin": _commonest(fallback.origin for fallback in self.fallbacks),
             "cause": main.cause,
             "backend": main.backend,
             "reason": main.reason,
@@ -161,34 +188,38 @@ class FallbackGroup:
             **asdict(self.place),
             "count": len(self),
             "ops": self.ops,
-            "extra_partitions": self._partitions(lambda each: each.extra_partitions),
+            "extra_partitions": self._partitions(lambda fallback: fallback.extra_partitions),
             "total_ns": self.total_ns,
         }
 
 
 def _commonest(values: Iterable[T | None]) -> T | None:
+    """Returns the commonest value that is not None."""
     counts = Counter(value for value in values if value is not None)
     return counts.most_common(1)[0][0] if counts else None
 
 
 def compile_run(run: Run) -> Run:
-    """The run itself, or if it only executed a program, the neighbouring run that compiled it."""
+    """Returns the run that compiled this run's program: a run beside it, or else itself."""
     if has_compiled(run):
         return run
     names = {span.compile_run for span in run.spans}
-    found = finding.runs_in(run.folder.resolve().parent, names)
-    return Run(found[0], skip_kinds=OP_KINDS) if len(found) == 1 else run
+    folders = finding.runs_in(run.folder.resolve().parent, names)
+    if len(folders) != 1:
+        return run
+    return Run(folders[0], skip_kinds=OP_KINDS)
 
 
 def _source(event: Fallback | OpTiming) -> Hashable:
+    """Returns the method, module and model line that a fallback or a timing comes from."""
     return event.method, event.place.module, event.place.model_file, event.place.model_line
 
 
 def timed_fallbacks(compiled: Run, ops: Sequence[OpTime]) -> FallbackGroup:
-    """All fallbacks of `compiled`, each with its part of these times.
+    """Returns all fallbacks of the run `compiled`, each with its part of the times in `ops`.
 
-    Nodes are renamed on their way to the `.pte`, so a time is found by op and source, and is shared
-    evenly among fallbacks that have the same.
+    Nodes are renamed on their way to the `.pte`, so a time is matched by op and model line.
+    Fallbacks with the same op and line share their time evenly.
     """
     lowerings = {
         sourcemap.structure_of(span.fingerprint): (span.process, span.program)
@@ -202,7 +233,10 @@ def timed_fallbacks(compiled: Run, ops: Sequence[OpTime]) -> FallbackGroup:
             lowering = lowerings.get(sourcemap.structure_of(timing.fingerprint or ""))
             times[lowering, timing.edge_op, _source(timing)] += op.ns
     fallbacks = compiled.events(Fallback)
-    keys = [((each.process, each.program), each.place.op, _source(each)) for each in fallbacks]
+    keys = [
+        ((fallback.process, fallback.program), fallback.place.op, _source(fallback))
+        for fallback in fallbacks
+    ]
     sharing = Counter(keys)
     return FallbackGroup(
         TimedFallback(fallback, times[key] / sharing[key] if key in times else None)

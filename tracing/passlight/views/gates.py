@@ -33,18 +33,19 @@ GATES = {
 
 
 def _threshold(gate: str, limit: str) -> Threshold:
+    """Parses one gate's limit, such as `5%` or `64KiB`. Raises InputError for a wrong unit."""
     units = {"%": 0.01, **_UNITS.get(gate, {"": 1})}
-    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(%|[a-z]*)", limit)
-    if found is None or found[2] not in units:
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(%|[a-z]*)", limit)
+    if match is None or match[2] not in units:
         allowed = ", ".join(filter(None, units))
         raise InputError(
             f"--fail-on: {limit!r} is no threshold for {gate}; its units are {allowed}"
         )
-    return Threshold(float(found[1]) * units[found[2]], relative=found[2] == "%")
+    return Threshold(float(match[1]) * units[match[2]], relative=match[2] == "%")
 
 
 def parse_gates(spec: str) -> dict[str, Threshold]:
-    """The gates in `fallback,size=5%,memory=64KiB,latency=2ms`. A bare name has its default."""
+    """Parses a list such as `fallback,size=5%,latency=2ms`. A bare name gets its default limit."""
     gates = {}
     for item in filter(None, map(str.strip, spec.lower().split(","))):
         name, *limit = map(str.strip, re.split(r"[=:]", item, maxsplit=1))
@@ -52,5 +53,7 @@ def parse_gates(spec: str) -> dict[str, Threshold]:
             raise InputError(
                 f"--fail-on: unknown word {name!r}; did you mean {nearest(name, GATES)!r}?"
             )
-        gates[name] = _threshold(name, limit[0]) if limit else GATES[name]
+        gates[name] = GATES[name]
+        if limit:
+            gates[name] = _threshold(name, limit[0])
     return gates

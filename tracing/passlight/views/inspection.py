@@ -1,4 +1,4 @@
-"""One screen on a program's file: what it takes and gives, and what a runtime needs for it."""
+"""The view of a program's file: what it takes and gives, and what a runtime needs to run it."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,33 +29,43 @@ _PRIMITIVES = ("aten::sym_", "aten::_local_scalar_dense")
 
 
 def library_of(operator: str) -> str:
-    """What brings a kernel into a runtime."""
+    """Names the library that brings an operator's kernel into a runtime."""
     if operator.startswith(_PRIMITIVES):
         return _BUILT_IN
     return _LIBRARIES.get(operator.partition("::")[0], "a library of your own")
 
 
 def operators(program: Program, method: str | None = None) -> list[str]:
-    """The kernels that the program calls, as `EXECUTORCH_SELECT_OPS_LIST` names them."""
-    methods = (each for name, each in program.methods.items() if method in (None, name))
-    return sorted({operator for each in methods for operator in each.operators})
+    """Lists the kernels that the program calls, as `EXECUTORCH_SELECT_OPS_LIST` names them."""
+    methods = (plan for name, plan in program.methods.items() if method in (None, name))
+    return sorted({operator for method in methods for operator in method.operators})
 
 
 def _range(size: DynamicSize, high: int) -> str:
-    """Export records 2 as the least of a size that has no lower bound, and 1 works too."""
-    return f"{size.low * size.scale + size.offset}..{high}" if size.low > 2 else f"..{high}"
+    """Formats the range of a dynamic size, such as `4..128`."""
+    # Export records 2 as the minimum of a size that has no lower bound, although 1 works too.
+    if size.low <= 2:
+        return f"..{high}"
+    return f"{size.low * size.scale + size.offset}..{high}"
 
 
 def _described(value: object, sizes: Sequence[DynamicSize] = ()) -> Row:
+    """Returns the columns that describe an input, an output or a constant."""
     if not isinstance(value, Tensor):
         return {"value": repr(value)}
-    known = {each.dim: each for each in sizes}
-    dims = [_range(known[dim], n) if dim in known else str(n) for dim, n in enumerate(value.sizes)]
-    layout, words = layout_name(value.dim_order), f"{value.dtype}[{', '.join(dims)}]"
+    known = {size.dim: size for size in sizes}
+    dims = [
+        _range(known[dim], length) if dim in known else str(length)
+        for dim, length in enumerate(value.sizes)
+    ]
+    layout = layout_name(value.dim_order)
+    words = f"{value.dtype}[{', '.join(dims)}]"
     if value.dynamic and not known:
         words += " at most"
+    if layout != "contiguous":
+        words += f" {layout}"
     return {
-        "value": words if layout == "contiguous" else f"{words} {layout}",
+        "value": words,
         "dtype": value.dtype,
         "sizes": list(value.sizes),
         "dynamic": value.dynamic,
@@ -66,7 +76,7 @@ def _described(value: object, sizes: Sequence[DynamicSize] = ()) -> Row:
 
 @dataclass(frozen=True)
 class Inspection:
-    """A file, with what its source map and its neighbours add."""
+    """The facts about a program's file, with what its source map and nearby `.ptd` files add."""
 
     name: str
     anatomy: Anatomy
@@ -75,23 +85,25 @@ class Inspection:
     """The `.ptd` files beside it, each with how many of its external weights that one has."""
 
     def _method_rows(self, plan: Plan, arenas: Sequence[int]) -> Iterator[Row]:
+        """Yields the rows of one method's inputs, outputs, arenas and state."""
         sizes = self.source_map.dynamic_sizes.get(plan.name, ()) if self.source_map else ()
         for position, index in enumerate(plan.inputs):
-            own = [each for each in sizes if each.input == position]
+            own = [size for size in sizes if size.input == position]
             yield {"section": "input", "name": str(position), **_described(plan.values[index], own)}
         for position, index in enumerate(plan.outputs):
             yield {"section": "output", "name": str(position), **_described(plan.values[index])}
         for number, size in enumerate(arenas, 1):
             yield {"section": "arena", "name": str(number), "value": text.size(size), "bytes": size}
-        for tensor in sorted(plan.state.values(), key=lambda each: -each.nbytes):
+        for tensor in sorted(plan.state.values(), key=lambda tensor: -tensor.nbytes):
             known = self.anatomy.names.get(state_key(plan.name, tensor.planned_at or (0, 0)))
             name = tensor.name or (known.name if known else None)
             yield {"section": "state", "name": name, **_described(tensor)}
 
     def _program_rows(self, program: Program) -> Iterator[Row]:
+        """Yields the rows of each method, and then those of the backends and kernels."""
         for plan in self.anatomy.plans:
             if (values := self.anatomy.constants.get(plan.name)) is not None:
-                words = ", ".join(_described(each)["value"] for each in values)
+                words = ", ".join(_described(value)["value"] for value in values)
                 yield {
                     "section": "constant",
                     "method": plan.name,
@@ -101,7 +113,7 @@ class Inspection:
             else:
                 rows = self._method_rows(plan, program.methods[plan.name].arenas)
                 yield from (row | {"method": plan.name} for row in rows)
-        calls = sum((each.delegates() for each in program.methods.values()), Counter[str]())
+        calls = sum((method.delegates() for method in program.methods.values()), Counter[str]())
         for backend, count in calls.items():
             option = backend_named(backend).build_option
             needs = f"-D{option}=ON" if option else "its own library"
@@ -115,9 +127,10 @@ class Inspection:
             yield {"section": "kernel", "name": operator, "needs": library_of(operator)}
 
     def _data_row(self) -> Row:
+        """Returns the row about the weights that are stored outside the program."""
         external = self.anatomy.external
         demands = self.source_map.demands.values() if self.source_map else ()
-        written = [name for each in demands for name in each.data_files]
+        written = [name for demand in demands for name in demand.data_files]
         files = list(self.data_files) or list(dict.fromkeys(written))
         lacking = len(external) - sum(self.data_files.values())
         words = f"{text.plural(len(external), 'weight')} ({text.size(sum(external.values()))})"
@@ -132,19 +145,26 @@ class Inspection:
             "needs": "data_path",
         }
 
+    def _weight_rows(self) -> Iterator[Row]:
+        """Yields a row for each weight, the largest first."""
+        weights = (part for part in self.anatomy.parts if part.kind == "weight")
+        for part in sorted(weights, key=lambda part: -part.bytes):
+            value = text.size(part.bytes)
+            if part.sizes is not None:
+                value += f" {part.dtype}{list(part.sizes)}"
+            if part.backend:
+                value += f", for {part.backend}"
+            row = {"section": "weight", "name": part.name, "value": value}
+            yield row | {"dtype": part.dtype, "sizes": part.sizes, "bytes": part.bytes}
+
     def rows(self) -> list[Row]:
-        """Every fact, one a row."""
+        """Returns every fact about the file, one in each row."""
         anatomy = self.anatomy
-        rows = list(self._program_rows(anatomy.program)) if anatomy.program else []
+        rows: list[Row] = []
+        if anatomy.program:
+            rows += self._program_rows(anatomy.program)
         if anatomy.external:
             rows.append(self._data_row())
         for method, count in anatomy.test_cases.items():
             rows.append({"section": "tests", "name": method, "value": text.plural(count, "case")})
-        weights = (each for each in anatomy.parts if each.kind == "weight")
-        for part in sorted(weights, key=lambda each: -each.bytes):
-            shape = f" {part.dtype}{list(part.sizes)}" if part.sizes is not None else ""
-            holder = f", for {part.backend}" if part.backend else ""
-            value = text.size(part.bytes) + shape + holder
-            row = {"section": "weight", "name": part.name, "value": value}
-            rows.append(row | {"dtype": part.dtype, "sizes": part.sizes, "bytes": part.bytes})
-        return rows
+        return [*rows, *self._weight_rows()]

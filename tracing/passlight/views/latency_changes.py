@@ -21,7 +21,7 @@ _MOST_LINES = 5
 
 @dataclass(frozen=True)
 class Pair:
-    """The same calls in the old run and in the new."""
+    """The calls of one method, or of one input shape, in the old run and in the new run."""
 
     name: str
     old: Latency
@@ -30,20 +30,20 @@ class Pair:
 
     @property
     def medians(self) -> tuple[int, int]:
-        """The old and the new."""
-        return percentile(self.old.figures.durations, 50), percentile(
-            self.new.figures.durations, 50
-        )
+        """The median duration in the old run and in the new run."""
+        before = percentile(self.old.figures.durations, 50)
+        after = percentile(self.new.figures.durations, 50)
+        return before, after
 
     @property
     def has_enough_calls(self) -> bool:
-        """Whether a change could be told from noise at all."""
-        calls = (sum(each.figures.durations.values()) for each in (self.old, self.new))
+        """Whether both runs have enough calls to tell a change from noise."""
+        calls = (sum(side.figures.durations.values()) for side in (self.old, self.new))
         return min(calls) >= MIN_CALLS
 
     @property
     def has_changed(self) -> bool:
-        """A median has changed only when the middle 80% of the two runs' calls do not overlap."""
+        """Whether the median really changed: the middle 80% of the runs' calls do not overlap."""
         before, after = self.medians
         fast, slow = (self.old, self.new) if before <= after else (self.new, self.old)
         is_apart = percentile(slow.figures.durations, 10) > percentile(fast.figures.durations, 90)
@@ -52,38 +52,50 @@ class Pair:
 
 @dataclass(frozen=True)
 class Pairing:
-    """What can be compared, and the labels of the calls that only one run has."""
+    """The pairs that can be compared, and the labels of the calls that only one run has."""
 
     pairs: list[Pair]
     unpaired: list[str]
 
 
+def _pair_whole(old: Latency, new: Latency) -> Pair:
+    """Pairs a method that has at most one input shape in each run."""
+    if old.shapes and new.shapes and old.shapes[0].shape != new.shapes[0].shape:
+        remark = f"the input was {old.shapes[0].shape}, and is {new.shapes[0].shape}"
+        return Pair(new.name, old, new, remark)
+    return Pair(new.name, old, new)
+
+
 def _pair_method(old: Latency, new: Latency) -> Pairing:
-    before, after = ({part.shape: part for part in each.shapes} for each in (old, new))
+    """Pairs the calls of one method by their input shape."""
+    before = {part.shape: part for part in old.shapes}
+    after = {part.shape: part for part in new.shapes}
     if max(len(before), len(after)) <= 1:
-        differ = before and after and before.keys() != after.keys()
-        remark = (
-            f"the input was {old.shapes[0].shape}, and is {new.shapes[0].shape}" if differ else None
-        )
-        return Pairing([Pair(new.name, old, new, remark)], [])
+        return Pairing([_pair_whole(old, new)], [])
     common = [shape for shape in after if shape in before]
     if "other" in common and before.keys() != after.keys():
-        # It holds what did not fit, which is then not the same in both runs.
+        # "other" holds the shapes that got no entry of their own, and here those differ.
         common.remove("other")
     pairs = [Pair(after[shape].label, before[shape], after[shape]) for shape in common]
     if not any(pair.has_enough_calls for pair in pairs):
         pairs.append(Pair(new.name, old, new, "all input shapes together"))
-    return Pairing(pairs, [p.label for shape, p in (before | after).items() if shape not in common])
+    unpaired = [part.label for shape, part in (before | after).items() if shape not in common]
+    return Pairing(pairs, unpaired)
 
 
 def pair_up(old: RunTime, new: RunTime) -> Pairing:
-    """Methods pair by name. With no timings in one run, there is nothing to list."""
-    before, after = ({each.name: each for each in time.methods} for time in (old, new))
-    pairs, unpaired = [], sorted(before.keys() ^ after.keys()) if before and after else []
-    for name in (name for name in after if name in before):
-        found = _pair_method(before[name], after[name])
-        pairs += found.pairs
-        unpaired += found.unpaired
+    """Pairs the methods of two runs by name. The result is empty if one run has no timings."""
+    before = {method.name: method for method in old.methods}
+    after = {method.name: method for method in new.methods}
+    if not before or not after:
+        return Pairing([], [])
+    pairs = []
+    unpaired = sorted(before.keys() ^ after.keys())
+    for name in after:
+        if name in before:
+            pairing = _pair_method(before[name], after[name])
+            pairs += pairing.pairs
+            unpaired += pairing.unpaired
     return Pairing(pairs, unpaired)
 
 
@@ -102,7 +114,7 @@ def _where(place: Place) -> tuple[str, int | None]:
 
 
 def _by_text(latency: Latency) -> dict[str, tuple[Place, int]]:
-    """Keyed by a line's text, which stays when lines shift."""
+    """Returns each line's place and mean time, keyed by its code, which survives shifted lines."""
     groups: dict[str, list[OpTime]] = defaultdict(list)
     for op in latency.ops:
         place = op.timing.place
@@ -110,31 +122,42 @@ def _by_text(latency: Latency) -> dict[str, tuple[Place, int]]:
         groups[place.model_code or where or place.op or op.timing.name].append(op)
     return {
         name: (
-            max(ops, key=lambda each: each.ns).timing.place,
-            round(sum(each.ns for each in ops) / latency.timed_calls),
+            max(ops, key=lambda op: op.ns).timing.place,
+            round(sum(op.ns for op in ops) / latency.timed_calls),
         )
         for name, ops in groups.items()
     }
 
 
 def _lines(pair: Pair) -> Iterator[SlowerLine]:
-    old, new = _by_text(pair.old), _by_text(pair.new)
-    edited = {_where(at): ns for name, (at, ns) in old.items() if name not in new and at.model_file}
-    for name, (place, ns) in new.items():
-        yield SlowerLine(
-            name, place, old[name][1] if name in old else edited.get(_where(place), 0), ns
-        )
+    """Yields each line of the new run, with the time that it took in the old run."""
+    old = _by_text(pair.old)
+    new = _by_text(pair.new)
+    # A line whose code was edited is matched by its file and number instead.
+    edited = {
+        _where(place): ns
+        for name, (place, ns) in old.items()
+        if name not in new and place.model_file
+    }
+    for name, (place, new_ns) in new.items():
+        old_ns = old[name][1] if name in old else edited.get(_where(place), 0)
+        yield SlowerLine(name, place, old_ns, new_ns)
 
 
 def slower_lines(pair: Pair) -> list[SlowerLine]:
-    """The few lines that account for a slowdown, the largest first. Both runs need op timings."""
+    """Returns the few lines that account for a slowdown, the largest first.
+
+    The list is empty unless both runs have op timings.
+    """
     if not pair.old.timed_calls or not pair.new.timed_calls:
         return []
     has_lines = (
-        any(op.timing.place.model_file for op in each.ops) for each in (pair.old, pair.new)
+        any(op.timing.place.model_file for op in side.ops) for side in (pair.old, pair.new)
     )
     if len(set(has_lines)) > 1:
         return []
     before, after = pair.medians
-    lines = [e for e in _lines(pair) if e.new_ns - e.old_ns > _LEAST_PART * (after - before)]
-    return sorted(lines, key=lambda each: each.old_ns - each.new_ns)[:_MOST_LINES]
+    lines = [
+        line for line in _lines(pair) if line.new_ns - line.old_ns > _LEAST_PART * (after - before)
+    ]
+    return sorted(lines, key=lambda line: line.old_ns - line.new_ns)[:_MOST_LINES]

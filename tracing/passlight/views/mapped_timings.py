@@ -15,8 +15,11 @@ from passlight.store.sourcemap import InstructionSource
 def _placed(
     timings: Sequence[OpTiming], source: InstructionSource
 ) -> Iterator[tuple[int, OpTiming]]:
-    """Those of one instruction's timings that get a place, each under the id of the old one."""
-    inner = sorted((t for t in timings if t.kind == "kernel"), key=lambda t: t.position or 0)
+    """Gives one instruction's timings their places. Yields the old timing's id and the new one."""
+    inner = sorted(
+        (timing for timing in timings if timing.kind == "kernel"),
+        key=lambda timing: timing.position or 0,
+    )
     kernels = [Kernel(timing.name, timing.place.op) for timing in inner]
     matches = match_kernels(DEVICES, source.name, source.nodes, kernels)
     for timing, match in zip(inner, matches, strict=True):
@@ -28,7 +31,7 @@ def _placed(
 
 
 def with_map(timings: Sequence[OpTiming], source_map: sourcemap.SourceMap) -> list[OpTiming]:
-    """The timings, in which those of the map's program have the places that it gives them."""
+    """Returns the timings, with the map's places on those that belong to the map's program."""
     structure = sourcemap.structure_of(source_map.fingerprint)
     by_instruction = defaultdict(list)
     for timing in timings:

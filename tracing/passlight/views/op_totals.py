@@ -10,14 +10,14 @@ from passlight.store.runs import Run, method_key
 
 
 def counted(run: Run, stage: str) -> list[OpsCounted]:
-    """The last count at this stage of each method of each lowering."""
+    """Returns the last op counts at this stage, for each method of each lowering."""
     events = (event for event in run.events(OpsCounted) if event.stage == stage)
     return list({method_key(event): event for event in events}.values())
 
 
 def total(counts: Iterable[Mapping[str, int] | None]) -> Counter[str]:
-    """The sum of several counts by name."""
-    return sum((Counter(each or {}) for each in counts), Counter[str]())
+    """Adds up several counts by name."""
+    return sum((Counter(count or {}) for count in counts), Counter[str]())
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,14 @@ class Delegation:
 
     @classmethod
     def of(cls, run: Run) -> "Delegation | None":
-        """None if the run has no counts of a lowered program."""
+        """Builds the view. Returns None if the run has no counts of a lowered program."""
         lowered = counted(run, "lowered")
-        inside = total(each.delegated for each in lowered).total()
-        outside = total(each.counts for each in lowered).total()
-        delegates = total(each.delegates for each in lowered)
-        return cls(inside, outside, delegates) if inside + outside else None
+        inside = total(event.delegated for event in lowered).total()
+        outside = total(event.counts for event in lowered).total()
+        delegates = total(event.delegates for event in lowered)
+        if not inside + outside:
+            return None
+        return cls(inside, outside, delegates)
 
     @property
     def share(self) -> float:

@@ -1,4 +1,4 @@
-"""Works out how long each pass and stage took, and which ops each pass added and removed."""
+"""Works out how long each pass took, and which ops it added and removed."""
 
 from collections import Counter
 
@@ -8,20 +8,21 @@ from passlight.views.rows import Row
 
 
 def model_passes(run: Run) -> list[Span]:
-    """Each run of a pass on the model, without those on hidden graphs."""
+    """Returns the span of each pass that ran on the model, and not on a hidden graph."""
     return [span for span in run.spans if span.kind == "pass" and not span.internal]
 
 
 def _inner_passes(run: Run, span: Span) -> list[Span]:
-    return [each for each in run.children(span) if each.kind == "pass" and not each.internal]
+    return [child for child in run.children(span) if child.kind == "pass" and not child.internal]
 
 
 def where_it_ran(span: Span) -> Row:
+    """Returns the stage, method and backend of a span, as columns of a row."""
     return {"stage": span.stage, "method": span.method, "backend": span.backend}
 
 
 def own_delta(run: Run, span: Span) -> dict[str, int]:
-    """The net change of each op, without what the passes inside this one did."""
+    """Returns how a pass changed each op's count, without what the passes inside it did."""
     if span.ops_added is None:
         return {}
     delta = Counter(span.ops_added)
@@ -33,13 +34,17 @@ def own_delta(run: Run, span: Span) -> dict[str, int]:
 
 
 def pass_row(run: Run, spans: list[Span]) -> Row:
-    """One row for these runs of one pass. Time in a pass's hidden work is that pass's own."""
-    added, removed = Counter[str](), Counter[str]()
+    """Sums up these runs of one pass as a row. Work on hidden graphs counts as the pass's own."""
+    added = Counter[str]()
+    removed = Counter[str]()
     for span in spans:
         for op, change in own_delta(run, span).items():
-            (added if change > 0 else removed)[op] += abs(change)
+            if change > 0:
+                added[op] += change
+            else:
+                removed[op] -= change
     duration = sum(span.duration_ns for span in spans)
-    inner = sum(each.duration_ns for span in spans for each in _inner_passes(run, span))
+    inner = sum(inner.duration_ns for span in spans for inner in _inner_passes(run, span))
     changed = sum(1 for span in spans if span.changed)
     return {
         "name": spans[0].name,

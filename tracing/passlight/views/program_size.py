@@ -1,4 +1,4 @@
-"""Where a program's bytes go."""
+"""The view of where a program's bytes go."""
 
 import functools
 from collections import Counter
@@ -15,7 +15,7 @@ from passlight.views.coverage import Missing
 
 
 def _content(part: FilePart) -> str:
-    """What the headline counts a part under."""
+    """Names the kind of content that the headline counts a part under."""
     if part.kind == "weight":
         return f"{part.dtype} weights" if part.dtype else "weights"
     return "delegates" if part.kind == "delegate" else part.kind
@@ -32,7 +32,9 @@ class Size:
 
     @classmethod
     def of(cls, run: Run, program: int | None = None) -> "Size":
-        """For that lowering, or else for the last program that the run serialized."""
+        """Builds the view for the lowering numbered `program`, or else for the run's
+        last program.
+        """
         spans = run.serialized
         chosen = [span for span in spans if program in (None, span.program)]
         if spans and not chosen:
@@ -49,21 +51,21 @@ class Size:
     @functools.cached_property
     def total(self) -> int:
         """The file's size."""
-        return sum(each.bytes for each in self.parts)
+        return sum(part.bytes for part in self.parts)
 
     @property
     def weights(self) -> list[FilePart]:
         """The parts that are weights."""
-        return [each for each in self.parts if each.kind == "weight"]
+        return [part for part in self.parts if part.kind == "weight"]
 
     @property
     def duplicated(self) -> int:
         """The bytes that storing each weight once would save."""
-        return sum(each.bytes for each in self.parts if each.duplicate_of)
+        return sum(part.bytes for part in self.parts if part.duplicate_of)
 
     @property
     def headline(self) -> str:
-        """The size, and the largest kinds of content."""
+        """A sentence with the file's size and its largest kinds of content."""
         kinds = Counter[str]()
         for part in self.parts:
             kinds[_content(part)] += part.bytes
@@ -72,7 +74,7 @@ class Size:
 
 
 class WeightChange(NamedTuple):
-    """A weight's bytes in two programs, and one of its parts, for its place."""
+    """A weight's bytes in an old and a new program. `part` says where in the model it is."""
 
     name: str
     old: int
@@ -80,15 +82,29 @@ class WeightChange(NamedTuple):
     part: FilePart
 
 
+def _has_names(size: Size) -> bool:
+    return any(part.name for part in size.weights)
+
+
 def grown_weights(old: Size, new: Size) -> list[WeightChange]:
-    """Each weight whose bytes differ, by growth. Nameless ones go by dtype and shape."""
-    are_named = all(any(part.name for part in each.weights) for each in (old, new))
-    before, after, examples = Counter[str](), Counter[str](), {}
+    """Lists the weights whose size differs, the most grown first.
+
+    If either program has no weight names, the weights are matched by dtype and shape.
+    """
+    are_named = _has_names(old) and _has_names(new)
+    before = Counter[str]()
+    after = Counter[str]()
+    examples = {}
     for totals, size in ((before, old), (after, new)):
         for part in size.weights:
             shape = f"{part.dtype or 'bytes'}{list(part.sizes or ())}"
             name = part.name if are_named and part.name else shape
             totals[name] += part.bytes
             examples[name] = part
-    found = (WeightChange(name, before[name], after[name], part) for name, part in examples.items())
-    return sorted((each for each in found if each.old != each.new), key=lambda c: c.old - c.new)
+    changes = (
+        WeightChange(name, before[name], after[name], part) for name, part in examples.items()
+    )
+    return sorted(
+        (change for change in changes if change.old != change.new),
+        key=lambda change: change.old - change.new,
+    )

@@ -1,4 +1,4 @@
-"""Warnings and failures, each said once, with how often it happened."""
+"""Groups equal warnings and failures, so that each is shown once, with how often it happened."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -20,21 +20,23 @@ class Repeated(Generic[P]):
 
     @property
     def first(self) -> P:
-        """The one that is shown."""
+        """The first of the records, which is shown for all of them."""
         return self.events[0]
 
     @property
     def tally(self) -> str:
-        """Such as ` (15 times)`, with the methods if they differ. Empty for a single record."""
+        """Text such as ` (15 times)`, with the methods if they differ. Empty for a
+        single record.
+        """
         if len(self.events) == 1:
             return ""
-        methods = dict.fromkeys(each.method for each in self.events if each.method)
+        methods = dict.fromkeys(event.method for event in self.events if event.method)
         where = f", in {text.some(methods, 3)}" if len(methods) > 1 else ""
         return f" ({len(self.events):,} times{where})"
 
 
 def sameness(event: Failure | RunWarning | ProbeUnavailable) -> Hashable:
-    """Equal for records that differ only in the method or the process that they are about."""
+    """Returns a key that is equal for records that differ only in their method or process."""
     if isinstance(event, ProbeUnavailable):
         return event.probe, event.reason
     reason = event.reason.replace(event.method, "") if event.method else event.reason
@@ -50,11 +52,11 @@ def _repeated(events: Iterable[P]) -> list[Repeated[P]]:
 
 
 def warnings_of(run: Run) -> list[Repeated[RunWarning | ProbeUnavailable]]:
-    """The run's distinct warnings, and then the probes that were off."""
+    """Returns the run's distinct warnings, and then the probes that were off."""
     events: list[RunWarning | ProbeUnavailable] = [*run.events(RunWarning)]
     return _repeated([*events, *run.events(ProbeUnavailable)])
 
 
 def failures_of(run: Run) -> list[Repeated[Failure]]:
-    """The run's distinct failures, in the order in which each last happened."""
-    return sorted(_repeated(run.events(Failure)), key=lambda each: each.events[-1].time)
+    """Returns the run's distinct failures, in the order in which each last happened."""
+    return sorted(_repeated(run.events(Failure)), key=lambda repeated: repeated.events[-1].time)

@@ -10,7 +10,7 @@ Row = dict[str, Any]
 
 
 def grouping_keys(by: str, groupings: Mapping[str, Sequence[str]]) -> list[str]:
-    """The columns that the words of `--by` stand for. Raises InputError for an unknown word."""
+    """Returns the columns that the words of `--by` stand for. Raises InputError for a bad word."""
     words = [word.strip().lower() for word in by.split(",")]
     for word in words:
         if word not in groupings:

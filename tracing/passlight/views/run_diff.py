@@ -1,4 +1,4 @@
-"""What changed between two runs, and whether any of it is a regression."""
+"""The view of what changed between two runs, and whether any of it is a regression."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -30,23 +30,26 @@ from passlight.views.stops import stops
 
 _EXACT_ENOUGH_DB = 90.0
 _LEAST_WEIGHT_SHARE = 0.001
-_STAGE_NOISE, _STAGE_FLOOR_NS = 0.3, 500_000_000
+_STAGE_NOISE = 0.3
+_STAGE_FLOOR_NS = 500_000_000
 _ORDER = ("regression", "worse", "better", "changed", "noise", "same")
-# Fallbacks pair off by the strictest of these first. None has a node's name, and only the first
-# a line number, so renamed nodes, shifted lines and renamed modules all still match.
+# The keys that match an old fallback with a new one, the strictest first. No key holds a node's
+# name and only the first holds a line number,
+# so renamed nodes, shifted lines and renamed modules all still match.
 _SAMENESS: tuple[Callable[[Fallback], Hashable], ...] = (
-    lambda f: (f.method, f.place.op, f.place.module, f.place.model_code, f.place.model_line),
-    lambda f: (f.method, f.place.op, f.place.module, f.place.model_code),
-    lambda f: (f.method, f.place.op, f.place.model_code),
-    lambda f: (f.method, f.place.op, f.place.module, f.origin, f.cause),
-    lambda f: (f.place.op, f.origin, f.cause),
+    lambda op: (op.method, op.place.op, op.place.module, op.place.model_code, op.place.model_line),
+    lambda op: (op.method, op.place.op, op.place.module, op.place.model_code),
+    lambda op: (op.method, op.place.op, op.place.model_code),
+    lambda op: (op.method, op.place.op, op.place.module, op.origin, op.cause),
+    lambda op: (op.place.op, op.origin, op.cause),
 )
 
 
 def _unmatched(old: list[Fallback], new: list[Fallback]) -> tuple[list[Fallback], list[Fallback]]:
-    """The fallbacks of each run that are left once the same ones have paired off."""
+    """Matches the fallbacks of two runs, and returns those of each run that have no match."""
     for key in _SAMENESS:
-        waiting, unpaired = defaultdict(list), []
+        waiting = defaultdict(list)
+        unpaired = []
         for fallback in old:
             waiting[key(fallback)].append(fallback)
         for fallback in new:
@@ -54,18 +57,24 @@ def _unmatched(old: list[Fallback], new: list[Fallback]) -> tuple[list[Fallback]
                 same.pop()
             else:
                 unpaired.append(fallback)
-        old, new = [fallback for left in waiting.values() for fallback in left], unpaired
+        old = [fallback for left in waiting.values() for fallback in left]
+        new = unpaired
     return old, new
 
 
 def _by_op_and_line(fallbacks: list[Fallback]) -> list[FallbackGroup]:
     return FallbackGroup.untimed(fallbacks).split(
-        lambda each: (each.place.op, each.place.model_file, each.place.model_line, each.reason)
+        lambda fallback: (
+            fallback.place.op,
+            fallback.place.model_file,
+            fallback.place.model_line,
+            fallback.reason,
+        )
     )
 
 
 def _recorded_fallbacks(run: Run) -> list[Fallback] | None:
-    """None if the run cannot say which ops fell back."""
+    """Returns the run's fallbacks, or None if the run cannot say which ops fell back."""
     answer = FallbackAnswer.of(run, RunTime(()))
     # A method that has no partitioner is no reason to leave the others unchecked.
     is_partitioned = answer.delegation and any(span.kind == "partition" for span in run.spans)
@@ -73,20 +82,20 @@ def _recorded_fallbacks(run: Run) -> list[Fallback] | None:
     return answer.fallbacks.fallbacks if is_known else None
 
 
-def _totals(run: Run) -> dict[str, int | None]:
-    lowered = op_totals.counted(run, "lowered") or op_totals.counted(run, "final")
-    plans = run.events(MemoryPlanned)
-    sizes = [span.size_bytes for span in run.serialized if span.size_bytes]
-    return {
-        "partitions": op_totals.total(each.delegates for each in lowered).total()
-        if lowered
-        else None,
-        "size": sum(sizes) if sizes else None,
-        "memory": sum(sum(plan.arenas) for plan in plans) if plans else None,
-    }
+def _totals(run: Run) -> dict[str, int]:
+    """Returns the figure for each gate on a total. A figure that the run lacks is left out."""
+    totals = {}
+    if lowered := op_totals.counted(run, "lowered") or op_totals.counted(run, "final"):
+        totals["partitions"] = op_totals.total(counts.delegates for counts in lowered).total()
+    if sizes := [span.size_bytes for span in run.serialized if span.size_bytes]:
+        totals["size"] = sum(sizes)
+    if plans := run.events(MemoryPlanned):
+        totals["memory"] = sum(sum(plan.arenas) for plan in plans)
+    return totals
 
 
 def _cause(mismatch: Mismatch) -> Hashable:
+    """Returns a key that is equal for the same mismatch in two runs."""
     return mismatch.source, mismatch.pass_name, mismatch.place.op, mismatch.place.model_code
 
 
@@ -94,30 +103,57 @@ def _row(metric: str, name: str, old: float, new: float, status: str) -> Row:
     return {"status": status, "metric": metric, "name": name, "old": old, "new": new}
 
 
+def _unpartitioned(run: Run) -> dict[str | None, RunWarning]:
+    """Returns the warning of each method that was lowered without a partitioner."""
+    return {
+        warning.method: warning
+        for warning in run.events(RunWarning)
+        if warning.code == WarningCode.NO_PARTITIONER
+    }
+
+
+def _op_counts(run: Run, stage: str) -> Counter[str] | None:
+    """Returns the run's op counts at a stage, or None if it has none for that stage."""
+    events = op_totals.counted(run, stage)
+    if not events:
+        return None
+    return op_totals.total(event.counts for event in events)
+
+
 class Diff:
-    """The differences between two runs, the worst first, and the gates that they fail."""
+    """The differences between two runs, the worst first, and the gates that they fail.
+
+    `rows` holds the differences, `regressions` the gates that failed, and `unchecked` the gates for
+    which a run lacks the data.
+    """
 
     def __init__(self, old: Run, new: Run, gates: Mapping[str, Threshold]) -> None:
-        self._old, self._new, self._gates = old, new, gates
+        self._old = old
+        self._new = new
+        self._gates = gates
         self._compared: set[str] = set()
         self.remarks: list[str] = []
         self._pairing = pair_up(RunTime.of(old), RunTime.of(new))
         rows = [
             *self._failures(),
+            *self._mismatches(),
             *self._accuracy(),
             *self._latency(),
             *self._fallbacks(),
             *self._sizes(),
             *self._weights(),
+            *self._ops(),
+            *self._passes(),
+            *self._stages(),
         ]
-        rows += [*self._ops(), *self._passes(), *self._stages()]
         self.rows = sorted(rows, key=lambda row: _ORDER.index(row["status"]))
         self.regressions = list(
-            dict.fromkeys(r["metric"] for r in rows if r["status"] == "regression")
+            dict.fromkeys(row["metric"] for row in rows if row["status"] == "regression")
         )
         self.unchecked = [gate for gate in gates if gate not in self._compared]
 
     def _status(self, gate: str, old: float, new: float) -> str:
+        """Judges a change in a figure for which more is worse."""
         if gate in self._gates and self._gates[gate].is_exceeded(old, new):
             return "regression"
         if new == old:
@@ -125,9 +161,16 @@ class Diff:
         return "worse" if new > old else "better"
 
     def _failures(self) -> Iterator[Row]:
-        """A run that broke has fewer fallbacks and no size, and must not pass a gate for that."""
+        """Yields a row for each new failure.
+
+        A run that broke has fewer fallbacks and no size, and must not pass a gate because of that.
+        """
         known = {failure.failed_in for failure in self._old.events(Failure)}
-        fresh = {f.failed_in: f for f in self._new.events(Failure) if f.failed_in not in known}
+        fresh = {
+            failure.failed_in: failure
+            for failure in self._new.events(Failure)
+            if failure.failed_in not in known
+        }
         status = "regression" if self._gates else "worse"
         for name, failure in fresh.items():
             yield codec.fields_of(failure) | _row("failure", name, 0, 1, status)
@@ -135,49 +178,58 @@ class Diff:
             for stop in stops(self._new)[:1]:
                 yield {"reason": stop.reason} | _row("failure", stop.failed_in, 0, 1, status)
 
+    def _mismatches(self) -> Iterator[Row]:
+        """Yields a row for each mismatch that is new, and for each that has gone."""
+        old = Accuracy.of(self._old)
+        new = Accuracy.of(self._new)
+        old_causes = set(map(_cause, old.mismatches))
+        new_causes = set(map(_cause, new.mismatches))
+        status = "regression" if "accuracy" in self._gates else "worse"
+        for mismatch in new.mismatches:
+            if _cause(mismatch) not in old_causes:
+                self._compared.add("accuracy")
+                yield codec.fields_of(mismatch) | _row("mismatch", mismatch.source, 0, 1, status)
+        for mismatch in old.mismatches:
+            if new.compared and _cause(mismatch) not in new_causes:
+                yield codec.fields_of(mismatch) | _row("mismatch", mismatch.source, 1, 0, "better")
+
     def _accuracy(self) -> Iterator[Row]:
-        """Above the figure at which float32 is right, a change is only the order of sums."""
-        old, new = Accuracy.of(self._old), Accuracy.of(self._new)
-        known = {_cause(mismatch) for mismatch in old.mismatches}
-        for mismatch in (each for each in new.mismatches if _cause(each) not in known):
-            self._compared.add("accuracy")
-            status = "regression" if "accuracy" in self._gates else "worse"
-            yield codec.fields_of(mismatch) | _row("mismatch", mismatch.source, 0, 1, status)
-        remaining = set(map(_cause, new.mismatches))
-        for mismatch in (
-            each for each in old.mismatches if new.compared and _cause(each) not in remaining
-        ):
-            yield codec.fields_of(mismatch) | _row("mismatch", mismatch.source, 1, 0, "better")
-        if (before := old.output_sqnr_db) is not None and (after := new.output_sqnr_db) is not None:
-            self._compared.add("accuracy")
-            high, low = min(before, _EXACT_ENOUGH_DB), min(after, _EXACT_ENOUGH_DB)
-            status = self._status("accuracy", high, 2 * high - low)
-            yield _row("accuracy", "output SQNR", before, after, status)
+        """Yields a row for the change in the output's SQNR, if both runs measured it."""
+        before = Accuracy.of(self._old).output_sqnr_db
+        after = Accuracy.of(self._new).output_sqnr_db
+        if before is None or after is None:
+            return
+        self._compared.add("accuracy")
+        # Above this figure, a change comes only from the order in which float32 sums are taken.
+        baseline = min(before, _EXACT_ENOUGH_DB)
+        loss = baseline - min(after, _EXACT_ENOUGH_DB)
+        status = self._status("accuracy", baseline, baseline + loss)
+        yield _row("accuracy", "output SQNR", before, after, status)
 
     def _dropped_partitioners(self) -> Iterator[Row]:
-        """With no partitioner there are no fallback records, though every op has fallen back."""
-        old, new = (
-            {
-                each.method: each
-                for each in run.events(RunWarning)
-                if each.code == WarningCode.NO_PARTITIONER
-            }
-            for run in (self._old, self._new)
-        )
+        """Yields a row for each method that has lost its partitioner.
+
+        Such a method has no fallback records, although every one of its ops has fallen back.
+        """
+        old = _unpartitioned(self._old)
+        new = _unpartitioned(self._new)
         lowered = op_totals.counted(self._new, "lowered")
         for method in new.keys() - old.keys():
             count = op_totals.total(
-                each.counts for each in lowered if each.method == method
+                event.counts for event in lowered if event.method == method
             ).total()
             self._compared.add("fallback")
             status = self._status("fallback", 0, max(count, 1))
             yield codec.fields_of(new[method]) | _row("fallback", "every op", 0, count, status)
 
     def _fallbacks(self) -> Iterator[Row]:
+        """Yields a row for each group of fallbacks that is new or has gone."""
         yield from self._dropped_partitioners()
-        before, after = _recorded_fallbacks(self._old), _recorded_fallbacks(self._new)
+        before = _recorded_fallbacks(self._old)
+        after = _recorded_fallbacks(self._new)
         if before is None or after is None:
-            return (yield from self._kernels())
+            yield from self._kernels()
+            return
         self._compared.add("fallback")
         resolved, added = _unmatched(before, after)
         if resolved and added:
@@ -190,17 +242,25 @@ class Diff:
             yield group.row() | _row("fallback", group.place.op or "", len(group), 0, "better")
 
     def _kernels(self) -> Iterator[Row]:
-        """A `.pte` has no reasons, but each call of a kernel in it is an op that fell back."""
-        counted = [op_totals.counted(run, "final") for run in (self._old, self._new)]
-        if all(counted) and any(map(coverage.is_program, (self._old, self._new))):
-            self._compared.add("fallback")
-            old, new = (op_totals.total(each.counts for each in events) for events in counted)
-            status = self._status("fallback", old.total(), old.total() + (new - old).total())
-            for op in new - old:
-                yield _row("fallback", op, old[op], new[op], status) | {"op": op}
+        """Compares the kernel calls instead of the fallbacks, where one side is a bare `.pte`.
+
+        A `.pte` has no fallback records, but each kernel call in it is an op that fell back.
+        """
+        old = _op_counts(self._old, "final")
+        new = _op_counts(self._new, "final")
+        has_program = coverage.is_program(self._old) or coverage.is_program(self._new)
+        if old is None or new is None or not has_program:
+            return
+        self._compared.add("fallback")
+        added = new - old
+        status = self._status("fallback", old.total(), old.total() + added.total())
+        for op in added:
+            yield _row("fallback", op, old[op], new[op], status) | {"op": op}
 
     def _weights(self) -> Iterator[Row]:
-        old, new = Size.of(self._old), Size.of(self._new)
+        """Yields a row for each weight whose size changed noticeably."""
+        old = Size.of(self._old)
+        new = Size.of(self._new)
         if old.parts and new.parts and old.programs == new.programs == 1:
             least = _LEAST_WEIGHT_SHARE * max(old.total, new.total)
             for name, before, after, part in grown_weights(old, new):
@@ -210,15 +270,18 @@ class Diff:
                 yield asdict(part.place) | _row("weight", name, before, after, status)
 
     def _sizes(self) -> Iterator[Row]:
+        """Yields rows for the delegate calls, the file's size and the planned memory."""
         names = {"partitions": "delegate calls", "size": ".pte", "memory": "planned arenas"}
-        old, new = _totals(self._old), _totals(self._new)
+        old = _totals(self._old)
+        new = _totals(self._new)
         for gate, name in names.items():
-            if (before := old[gate]) is not None and (after := new[gate]) is not None:
+            if gate in old and gate in new:
                 self._compared.add(gate)
-                yield _row(gate, name, before, after, self._status(gate, before, after))
+                status = self._status(gate, old[gate], new[gate])
+                yield _row(gate, name, old[gate], new[gate], status)
 
     def _latency(self) -> Iterator[Row]:
-        """Each pair's row, and after it the lines that account for a slowdown."""
+        """Yields a row for each method or input shape, and then the lines that made it slower."""
         for pair in self._pairing.pairs:
             before, after = pair.medians
             if pair.has_enough_calls:
@@ -227,29 +290,38 @@ class Diff:
             remark = pair.remark if pair.has_enough_calls else f"fewer than {MIN_CALLS} calls"
             about = {"shape": pair.new.shape, "reason": remark}
             yield about | _row("latency", pair.name, before, after, status)
-            for each in slower_lines(pair) if status in ("regression", "worse") else ():
-                about = {"shape": pair.new.shape, "reason": text.shorten(each.name, 60)}
-                row = _row("line time", pair.name, each.old_ns, each.new_ns, "worse")
-                yield asdict(each.place) | about | row
+            if status not in ("regression", "worse"):
+                continue
+            for line in slower_lines(pair):
+                about = {"shape": pair.new.shape, "reason": text.shorten(line.name, 60)}
+                row = _row("line time", pair.name, line.old_ns, line.new_ns, "worse")
+                yield asdict(line.place) | about | row
 
     def _ops(self) -> Iterator[Row]:
+        """Yields a row for each op whose count changed in the edge program or in the `.pte`."""
         for stage in ("edge", "final"):
-            counted = [op_totals.counted(run, stage) for run in (self._old, self._new)]
-            old, new = (op_totals.total(each.counts for each in events) for events in counted)
-            for op in sorted(old | new) if all(counted) else ():
+            old = _op_counts(self._old, stage)
+            new = _op_counts(self._new, stage)
+            if old is None or new is None:
+                continue
+            for op in sorted(old | new):
                 if old[op] != new[op]:
                     yield _row(f"{stage} ops", op, old[op], new[op], "changed") | {"op": op}
 
     def _passes(self) -> Iterator[Row]:
-        old, new = (Counter(s.name for s in model_passes(run)) for run in (self._old, self._new))
-        for name in sorted(old.keys() ^ new.keys()) if old and new else ():
-            yield _row(
-                "pass added" if new[name] else "pass removed", name, old[name], new[name], "changed"
-            )
+        """Yields a row for each pass that ran in only one of the runs."""
+        old = Counter(span.name for span in model_passes(self._old))
+        new = Counter(span.name for span in model_passes(self._new))
+        if not old or not new:
+            return
+        for name in sorted(old.keys() ^ new.keys()):
+            metric = "pass added" if new[name] else "pass removed"
+            yield _row(metric, name, old[name], new[name], "changed")
 
     def _stages(self) -> Iterator[Row]:
-        """Each run has one sample of these, so only a large difference is more than noise."""
-        old, new = (time_by_stage(run).total() for run in (self._old, self._new))
+        """Yields a row for the compile time. Each run is one sample, so a small change is noise."""
+        old = time_by_stage(self._old).total()
+        new = time_by_stage(self._new).total()
         if old and new:
             real = abs(new - old) > max(_STAGE_NOISE * min(old, new), _STAGE_FLOOR_NS)
             status = self._status("time", old, new) if real else "noise"
@@ -263,8 +335,13 @@ class Diff:
         few = [pair.name for pair in self._pairing.pairs if not pair.has_enough_calls]
         return [*few, *self._pairing.unpaired]
 
+    def _worse_metrics(self) -> list[str]:
+        """Lists the metrics that got worse, without those that only explain another metric."""
+        metrics = dict.fromkeys(row["metric"] for row in self.rows if row["status"] == "worse")
+        return [metric for metric in metrics if metric not in ("line time", "weight")]
+
     def verdict(self) -> str:
-        """Regressions lead. It is no all-clear for a gate that had nothing to look at."""
+        """Sums up the diff in a sentence. It gives no all-clear for a gate that had no data."""
         if self.regressions:
             return f"Regression: {', '.join(self.regressions)}."
         if not self.rows and not self._compared:
@@ -274,14 +351,13 @@ class Diff:
         if checked := [gate for gate in self._gates if gate not in self.unchecked]:
             scope = f" in {', '.join(checked)}" if self.unchecked or self.unjudged else ""
             return f"{differences}, and no regression{scope}."
-        worse = dict.fromkeys(row["metric"] for row in self.rows if row["status"] == "worse")
-        worse.pop("line time", None)
-        worse.pop("weight", None)
-        return f"Worse: {', '.join(worse)}. {differences}." if worse else f"{differences}."
+        if worse := self._worse_metrics():
+            return f"Worse: {', '.join(worse)}. {differences}."
+        return f"{differences}."
 
     @property
     def gaps(self) -> list[str]:
-        """What the gates did not check."""
+        """A sentence on each thing that the gates could not check."""
         gaps = []
         if self.unchecked:
             gaps.append(f"not checked, since a run lacks the data: {', '.join(self.unchecked)}")

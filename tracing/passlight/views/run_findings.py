@@ -23,16 +23,17 @@ made inside the server, so it must not read them into memory."""
 
 
 def is_standalone(check: CheckFailure) -> bool:
-    """Whether no other event accounts for a failed check, as for a user's or oneDNN's.
+    """Whether a failed check stands alone, as a user's or oneDNN's check does.
 
-    A partitioner's refusal leads to a fallback, and a verifier's or kernel's to a failure.
+    Other checks lead to an event that already tells of them: a partitioner's to a fallback, and a
+    verifier's or a kernel's to a failure.
     """
     return check.component != check.backend and check.values is not None
 
 
 @dataclass(frozen=True)
 class Findings:
-    """All that `why`, its table, the summary and the page's first screen say of a run."""
+    """Everything that `why`, the summary and the page's first screen say about a run."""
 
     run: Run
     compiled: Run
@@ -45,7 +46,7 @@ class Findings:
 
     @classmethod
     def of(cls, run: Run, compiled: Run) -> "Findings":
-        """`compiled` is the run that compiled what `run` executed, and is often the same."""
+        """Builds the view. `compiled` is the run that compiled the program, and is often `run`."""
         time = RunTime.of(run)
         return cls(
             run,
@@ -60,7 +61,10 @@ class Findings:
 
     @classmethod
     def about(cls, run: Run, method: str | None = None) -> "Findings":
-        """Looks for the compiling run. Raises InputError if neither run has `method`."""
+        """Finds the run that compiled the program, and builds the view, for one method if given.
+
+        Raises InputError if neither run has that method.
+        """
         compiled = compile_run(run)
         known = run.methods | compiled.methods
         if method is not None and method not in known:
@@ -85,13 +89,15 @@ class Findings:
     def checks(self) -> Counter[str]:
         """How often each standalone check failed, by its component and reason."""
         checks = filter(is_standalone, self.run.events(CheckFailure))
-        return Counter(f"{each.component}: {each.reason}" for each in checks)
+        return Counter(f"{check.component}: {check.reason}" for check in checks)
 
     @property
     def line_notes(self) -> list[str]:
-        """The note on lines that may be callers', if any line here is such."""
-        places = [each.place for each in self.run.events(Failure)]
-        places += [each.place for each in self.run.events(RunWarning)]
-        places += [each.place for each in self.accuracy.mismatches]
-        places += [each.place for each in self.answer.fallbacks.fallbacks]
-        return caller_notes([*places, *(each.timing.place for each in self.time.ops)])
+        """The note that model lines may be callers', if that is true of any line in the
+        findings.
+        """
+        places = [failure.place for failure in self.run.events(Failure)]
+        places += [warning.place for warning in self.run.events(RunWarning)]
+        places += [mismatch.place for mismatch in self.accuracy.mismatches]
+        places += [fallback.place for fallback in self.answer.fallbacks.fallbacks]
+        return caller_notes([*places, *(op.timing.place for op in self.time.ops)])

@@ -1,4 +1,4 @@
-"""The runs in a folder: the state, age, size and headline of each."""
+"""The view of a folder of runs: the state, age, size and headline of each run."""
 
 import time
 from collections.abc import Callable
@@ -31,12 +31,19 @@ class ListedRun:
 
     @property
     def reason_to_keep(self) -> str | None:
-        """Why removing it could lose something that the user still wants."""
-        if self.state in ("running", "unended"):
-            return "it is running" if self.state == "running" else "it may be running"
-        if self.state == "unreadable":
-            return "it cannot be read"
-        return "it has not been delivered" if self.delivered is False else None
+        """Why removing the run could lose something that the user wants, or None if it
+        could not.
+        """
+        reasons = {
+            "running": "it is running",
+            "unended": "it may be running",
+            "unreadable": "it cannot be read",
+        }
+        if self.state in reasons:
+            return reasons[self.state]
+        if self.delivered is False:
+            return "it has not been delivered"
+        return None
 
 
 def _state(run: Run) -> State:
@@ -47,7 +54,9 @@ def _state(run: Run) -> State:
         return "running" if is_live else "died"
     if is_live and following.has_live_children(run.folder):
         return "running"
-    return "failed" if run.root.status == "error" or run.events(Failure) else "done"
+    if run.root.status == "error" or run.events(Failure):
+        return "failed"
+    return "done"
 
 
 def _listed(folder: Path, headline: Callable[[Run], str]) -> ListedRun:

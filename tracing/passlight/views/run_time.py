@@ -21,25 +21,25 @@ MethodId = tuple[str | None, str | None]
 
 
 def method_id(timing: OpTiming | MethodTiming | ShapeTiming) -> MethodId:
-    """The method that was timed."""
+    """Returns the id of the method that a timing is about."""
     return timing.fingerprint, timing.method
 
 
 def own_ns(timing: OpTiming) -> int:
-    """The time of all calls. A delegate's leaves out its kernels, which have their own timings."""
+    """Returns an op's time over all calls. A delegate's kernels are left out, being timed apart."""
     return timing.total_ns if timing.self_ns is None else timing.self_ns
 
 
 def merged(timings: Sequence[Durations]) -> Durations:
-    """The statistics of all of these timings together. There must be at least one."""
+    """Returns the statistics of all of these timings together. There must be at least one."""
     durations = Counter[int]()
     for timing in timings:
         durations.update(timing.durations or {timing.p50_ns: timing.calls})
     return Durations(
-        calls=sum(each.calls for each in timings),
-        total_ns=sum(each.total_ns for each in timings),
+        calls=sum(timing.calls for timing in timings),
+        total_ns=sum(timing.total_ns for timing in timings),
         durations=durations,
-        **percentiles(durations, max(each.max_ns for each in timings)),
+        **percentiles(durations, max(timing.max_ns for timing in timings)),
     )
 
 
@@ -53,32 +53,37 @@ class OpTime:
 
 
 def delegated_share(ops: Sequence[OpTime]) -> float | None:
-    """The fraction of op time that delegates took. None for a log, which has only their kernels."""
-    total = sum(each.ns for each in ops)
-    if not total or all(each.timing.instruction is None for each in ops):
+    """Returns the fraction of op time that delegates took.
+
+    Returns None for a backend's log, which holds only the kernels inside delegates.
+    """
+    total = sum(op.ns for op in ops)
+    if not total or all(op.timing.instruction is None for op in ops):
         return None
-    return sum(each.ns for each in ops if each.timing.kind != "op") / total
+    return sum(op.ns for op in ops if op.timing.kind != "op") / total
 
 
 @dataclass(frozen=True)
 class Latency:
-    """Some calls of one method: all of them, or those with one shape of input."""
+    """The times of one method's calls: either all of them, or those with one input shape."""
 
     id: MethodId
     name: str
-    """The method's. Where several programs have one of that name, they are numbered."""
+    """The method's name. It is numbered if several programs have a method of that name."""
     shape: str | None
     figures: Durations
     ops: Sequence[OpTime]
     shapes: Sequence["Latency"] = ()
-    """For all calls, their parts by shape, the costliest first. Empty if none was recorded."""
+    """These calls split by input shape, the costliest first. Empty if no shape was recorded."""
 
     @property
     def label(self) -> str:
-        """Such as `forward [1, 100]`."""
+        """The method's name with the input shape, such as `forward [1, 100]`."""
         if self.shape == "other":
             return f"{self.name}, other shapes"
-        return f"{self.name} {text.shorten(self.shape, 40)}" if self.shape else self.name
+        if self.shape:
+            return f"{self.name} {text.shorten(self.shape, 40)}"
+        return self.name
 
     @property
     def delegated_share(self) -> float | None:
@@ -88,10 +93,11 @@ class Latency:
     @functools.cached_property
     def timed_calls(self) -> int:
         """How many of the calls have op timings. An ETDump that the script keeps may miss some."""
-        return min(self.figures.calls, max((each.timing.calls for each in self.ops), default=0))
+        return min(self.figures.calls, max((op.timing.calls for op in self.ops), default=0))
 
     def __str__(self) -> str:
-        calls, median = text.plural(self.figures.calls, "call"), text.duration(self.figures.p50_ns)
+        calls = text.plural(self.figures.calls, "call")
+        median = text.duration(self.figures.p50_ns)
         if (share := self.delegated_share) is None:
             return f"{self.label}: {calls}, median {median}"
         # A method with a fallback never reads as 100%.
@@ -100,6 +106,7 @@ class Latency:
 
 
 def _by_shape(whole: Latency, timings: Sequence[ShapeTiming]) -> list[Latency]:
+    """Splits a method's calls and op times by input shape, the costliest shape first."""
     groups = defaultdict(list)
     shapes_of_process = defaultdict(list)
     for timing in timings:
@@ -121,20 +128,20 @@ def _by_shape(whole: Latency, timings: Sequence[ShapeTiming]) -> list[Latency]:
 
 @dataclass(frozen=True)
 class RunTime:
-    """All that was timed."""
+    """The view of everything that a run timed: each op, and each method's whole calls."""
 
     ops: Sequence[OpTime]
     methods: Sequence[Latency] = ()
-    """The costliest first."""
+    """The whole calls of each method, the costliest method first."""
 
     @classmethod
     def of(cls, run: Run) -> "RunTime":
-        """Reads it from a run."""
+        """Builds the view from a run."""
         return cls.from_timings(timings_of(run))
 
     @classmethod
     def from_timings(cls, timings: Iterable[OpTiming | MethodTiming | ShapeTiming]) -> "RunTime":
-        """The same from the last record of each thing that was timed."""
+        """Builds the view from the last record of each thing that was timed."""
         ops: dict[MethodId, list[OpTime]] = defaultdict(list)
         wholes: dict[MethodId, list[MethodTiming]] = defaultdict(list)
         shapes: dict[MethodId, list[ShapeTiming]] = defaultdict(list)
@@ -145,7 +152,8 @@ class RunTime:
                 wholes[method_id(timing)].append(timing)
             else:
                 shapes[method_id(timing)].append(timing)
-        methods, seen = [], Counter[str]()
+        methods = []
+        seen = Counter[str]()
         for key, group in wholes.items():
             name = key[1] or "execute"
             seen[name] += 1
@@ -153,58 +161,65 @@ class RunTime:
             whole = Latency(key, numbered, None, merged(group), ops[key])
             parts = _by_shape(whole, shapes[key])
             methods.append(Latency(key, numbered, None, whole.figures, whole.ops, parts))
-        methods.sort(key=lambda each: -each.figures.total_ns)
+        methods.sort(key=lambda method: -method.figures.total_ns)
         return cls([op for group in ops.values() for op in group], methods)
 
     @functools.cached_property
     def op_ns(self) -> int:
-        """The time of all ops, with nothing counted twice. Shares of run time are of this."""
-        return sum(each.ns for each in self.ops)
+        """The time of all ops, with nothing counted twice. A share of run time is a
+        share of this.
+        """
+        return sum(op.ns for op in self.ops)
 
     def per_call_ns(self, ops: Sequence[OpTime]) -> int | None:
-        """The mean time of these ops in one call of the methods that they ran in."""
-        ran_in = {(method_id(each.timing), each.shape) for each in ops}
-        calls = sum(each.timed_calls for each in self.methods if (each.id, each.shape) in ran_in)
-        return round(sum(each.ns for each in ops) / calls) if calls else None
+        """Returns the mean time of these ops in one call of the methods that they ran in."""
+        ran_in = {(method_id(op.timing), op.shape) for op in ops}
+        calls = sum(
+            method.timed_calls for method in self.methods if (method.id, method.shape) in ran_in
+        )
+        return round(sum(op.ns for op in ops) / calls) if calls else None
 
     @property
     def latencies(self) -> list[Latency]:
-        """Each method, or each of its shapes where it has several: no median is of a mixture."""
-        parts = (each.shapes if len(each.shapes) > 1 else [each] for each in self.methods)
+        """One entry for each method, or for each of its input shapes, so no median mixes shapes."""
+        parts = (method.shapes if len(method.shapes) > 1 else [method] for method in self.methods)
         return [latency for part in parts for latency in part]
 
     def lines(self, most: int) -> list[str]:
-        """At most this many lines on the latencies, the costliest first."""
-        found = sorted(self.latencies, key=lambda each: -each.figures.total_ns)
-        if len(found) <= most:
-            return list(map(str, found))
-        rest = f"and {len(found) - most + 1} more: passlight profile --by shape"
-        return [*map(str, found[: most - 1]), rest]
+        """Describes the latencies in at most `most` lines, the costliest first."""
+        latencies = sorted(self.latencies, key=lambda latency: -latency.figures.total_ns)
+        if len(latencies) <= most:
+            return list(map(str, latencies))
+        rest = f"and {len(latencies) - most + 1} more: passlight profile --by shape"
+        return [*map(str, latencies[: most - 1]), rest]
 
     def split_by_shape(self) -> "RunTime":
-        """The same times, in which each shape of a method stands in for the method."""
-        if not any(each.shapes for each in self.methods):
+        """Returns the same times, with each input shape of a method treated as a method."""
+        if not any(method.shapes for method in self.methods):
             return self
-        parts = [part for each in self.methods for part in each.shapes or [each]]
+        parts = [part for method in self.methods for part in method.shapes or [method]]
         return RunTime([op for part in parts for op in part.ops], parts)
 
     def only_shape(self, wanted: str) -> "RunTime":
-        """The calls with this shape, which may be written as `1x256`. Raises InputError if none."""
-        parts = [part for each in self.methods for part in each.shapes]
+        """Returns the calls with one input shape, such as `1x256`. Raises InputError if none has
+        it.
+        """
+        parts = [part for method in self.methods for part in method.shapes]
         if not parts:
             raise InputError("--shape: no input shapes were recorded here")
         for spelling in (lambda shape: "".join(shape.split()), _sizes):
-            found = [part for part in parts if spelling(part.shape or "") == spelling(wanted)]
-            if found:
-                return RunTime([op for part in found for op in part.ops], found)
+            matches = [part for part in parts if spelling(part.shape or "") == spelling(wanted)]
+            if matches:
+                return RunTime([op for part in matches for op in part.ops], matches)
         known = text.some(dict.fromkeys(repr(part.shape) for part in parts), 6)
         raise InputError(f"no call had the shape {wanted!r}; there are {known}")
 
 
 def _sizes(shape: str) -> str:
+    """Reduces a shape to its numbers, so that `1x256` and `[1, 256]` are equal."""
     return " ".join(re.findall(r"\d+", shape)) or shape
 
 
 def timings_of(run: Run) -> list[OpTiming | MethodTiming | ShapeTiming]:
-    """The last record of each thing that the run timed."""
+    """Returns the last record of each thing that the run timed."""
     return [*run.events(OpTiming), *run.events(MethodTiming), *run.events(ShapeTiming)]

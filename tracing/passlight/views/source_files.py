@@ -27,7 +27,7 @@ class Function:
 
 
 def _functions(node: ast.AST, prefix: str = "") -> Iterator[Function]:
-    """Outer functions come before the ones inside them."""
+    """Yields the functions under a syntax node, each before the functions inside it."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
             yield Function(prefix + child.name, child.lineno, child.end_lineno or child.lineno)
@@ -47,24 +47,25 @@ class SourceFile:
 
     @classmethod
     def read(cls, path: str, recorded: Iterable[Frame], recorded_at: float) -> "SourceFile":
-        """Reads the file, and checks it against the frames that a run recorded by that time."""
+        """Reads a file, and checks it against the frames that a run recorded at `recorded_at`."""
         name = os.path.basename(path)
         if not os.path.isfile(path):
             return cls._withheld(name, "is not on this machine")
         try:
-            found = cls._parsed(path)
+            source = cls._parsed(path)
         except (OSError, SyntaxError, ValueError, RecursionError):
             return cls._withheld(name, "cannot be read as Python")
         frames = list(recorded)
-        if not all(map(found._still_has, frames)):
+        if not all(map(source._still_has, frames)):
             return cls._withheld(name, "has changed since the run")
         if os.path.getmtime(path) > recorded_at and not all(frame.code for frame in frames):
             note = f"{name} was saved after the run, so lines that only call others may have moved."
-            return cls(found.lines, found.functions, note)
-        return found
+            return cls(source.lines, source.functions, note)
+        return source
 
     @classmethod
     def _withheld(cls, name: str, why: str) -> "SourceFile":
+        """Returns a file without lines, whose note says why it is not shown."""
         return cls(note=f"{name} {why}, so only its recorded lines are shown.")
 
     @classmethod
@@ -76,19 +77,31 @@ class SourceFile:
             return cls(source.split("\n"), list(_functions(ast.parse(source))))
 
     def _still_has(self, frame: Frame) -> bool:
+        """Whether the file still has the recorded code, or else the function, at the
+        frame's line.
+        """
         if frame.line is None or not 0 < frame.line <= len(self.lines):
             return False
         if frame.code:
-            recorded, now = frame.code.split("\n")[0].strip(), self.lines[frame.line - 1].strip()
-            return now.startswith(recorded[:-1]) if recorded.endswith("…") else now == recorded
+            recorded = frame.code.split("\n")[0].strip()
+            now = self.lines[frame.line - 1].strip()
+            if recorded.endswith("…"):
+                return now.startswith(recorded[:-1])
+            return now == recorded
         # A lambda or a comprehension has a frame of its own, inside some function.
         if not frame.function.isidentifier():
             return True
         return self.function_at(frame).name.rpartition(".")[2] == frame.function
 
     def function_at(self, frame: Frame) -> Function:
-        """The innermost function that holds the frame's line."""
+        """Returns the innermost function that holds the frame's line."""
         if not self.lines:
             return Function(frame.function)
-        holding = [each for each in self.functions if each.first <= (frame.line or 0) <= each.last]
-        return holding[-1] if holding else Function("<module>", 0, len(self.lines))
+        holding = [
+            function
+            for function in self.functions
+            if function.first <= (frame.line or 0) <= function.last
+        ]
+        if holding:
+            return holding[-1]
+        return Function("<module>", 0, len(self.lines))

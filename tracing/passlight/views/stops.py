@@ -1,4 +1,4 @@
-"""Where a run stopped, when no `failure` event says so."""
+"""Finds where a run stopped, in the cases that no `failure` event describes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -26,10 +26,12 @@ class Stop:
 
 
 def stops(run: Run) -> list[Stop]:
-    """The innermost spans at which the run stopped. With threads there may be several."""
+    """Returns the innermost spans at which the run stopped. With threads there may be several."""
     broken = [span for span in run.spans if span.unfinished]
     if not broken and not run.events(Failure):
-        broken = [s for s in run.spans if s.status == "error" and s.kind in ("run", "user")]
+        broken = [
+            span for span in run.spans if span.status == "error" and span.kind in ("run", "user")
+        ]
     parents = {span.parent_span_id for span in broken}
     return [
         _unfinished(run, span) if span.unfinished else _raised(run, span)
@@ -39,16 +41,17 @@ def stops(run: Run) -> list[Stop]:
 
 
 def _path(run: Run, span: Span) -> str:
-    return " > ".join(each.name for each in run.ancestry(span))
+    return " > ".join(step.name for step in run.ancestry(span))
 
 
 def _raised(run: Run, span: Span) -> Stop:
+    """Describes a span that an exception in the script's own code ended."""
     reason = f"{span.exception_type} in {_path(run, span)}: {span.exception_message or ''}"
     return Stop("error", span.name, reason.removesuffix(": "))
 
 
 def _process(run: Run, span: Span) -> tuple[int | None, bool | None]:
-    """The id of the span's process, and whether that is alive. An older run tells neither."""
+    """Returns the id of the span's process and whether it is alive. Old runs tell neither."""
     root = run.root
     if root is None or root.pid is None or root.process_start is None:
         return None, None
@@ -59,30 +62,49 @@ def _process(run: Run, span: Span) -> tuple[int | None, bool | None]:
 
 
 def _where(run: Run, span: Span, crash: Crash | None) -> str:
+    """Describes what was running in a span that never ended."""
     if span.kind != "run":
         return _path(run, span)
-    ended = [each for each in run.children(span) if not each.unfinished]
+    ended = [child for child in run.children(span) if not child.unfinished]
     if crash is not None and crash.frames:
         if crash.frames[0][0].endswith(_WRAPPERS):
             return f"{_path(run, span)} > a call of the runtime that has no span"
-    elif any((each.execution or 0) >= FIRST_WITH_SPAN for each in run.spans):
+    elif any((span.execution or 0) >= FIRST_WITH_SPAN for span in run.spans):
         return "the script's own code, or an execution that has no span"
-    return "the script's own code" + (f", after {ended[-1].name}" if ended else "")
+    if ended:
+        return f"the script's own code, after {ended[-1].name}"
+    return "the script's own code"
+
+
+def _crash_of(run: Run, span: Span, pid: int | None) -> Crash | None:
+    """Returns how the span's process died, from its crash file or else from a recorded abort."""
+    if pid is not None and (crash := crash_files.load(run.folder, pid)):
+        return crash
+    for failure in run.events(Failure):
+        if failure.exception_type == "SIGABRT" and failure.process == span.process:
+            return Crash("SIGABRT")
+    return None
+
+
+def _crash_reason(crash: Crash, where: str) -> str:
+    """Says which signal ended the run, with the innermost line of the user's own code."""
+    for file, line, _ in crash.frames:
+        if not is_framework(file):
+            where += f", at {text.path(file)}:{line}"
+            break
+    reason = f"The run died of {crash.signal} in {where}."
+    if crash.signal == "SIGKILL":
+        reason += " That is often the system, out of memory."
+    return reason
 
 
 def _unfinished(run: Run, span: Span) -> Stop:
+    """Describes a span that never ended, because its process died or is still running."""
     pid, is_alive = _process(run, span)
-    crash = crash_files.load(run.folder, pid) if pid is not None else None
+    crash = _crash_of(run, span, pid)
     where = _where(run, span, crash)
-    aborts = [each for each in run.events(Failure) if each.exception_type == "SIGABRT"]
-    if crash is None and any(each.process == span.process for each in aborts):
-        crash = Crash("SIGABRT")
     if crash is not None:
-        own = (f"{text.path(f)}:{line}" for f, line, _ in crash.frames if not is_framework(f))
-        called = f", at {frame}" if (frame := next(own, None)) else ""
-        reason = f"The run died of {crash.signal} in {where}{called}."
-        if crash.signal == "SIGKILL":
-            reason += " That is often the system, out of memory."
+        reason = _crash_reason(crash, where)
     elif is_alive:
         reason = f"The run is still going: it is in {where}."
     elif is_alive is None:

@@ -27,20 +27,24 @@ _COLUMN_VALUES: dict[str, Callable[[OpTiming], Hashable]] = {
 
 
 def column_value(op: OpTime, key: str) -> Hashable:
+    """Returns the value that an op has in one of the columns that rows are grouped by."""
     return op.shape if key == "shape" else _COLUMN_VALUES[key](op.timing)
 
 
 def statistics_row(figures: Durations) -> Row:
+    """Returns the calls, total and percentiles as columns of a row."""
     return {name: getattr(figures, name) for name in FIGURES if name != "share"}
 
 
 def _figures(ops: list[OpTime], time: RunTime, run_ns: int) -> Row:
-    total, row = sum(each.ns for each in ops), Row()
+    """Returns the columns of figures for a group of ops."""
+    total = sum(op.ns for op in ops)
+    row = Row()
     # Of a delegate's own time, and of an op's time at one shape, only the sum is known.
-    if all(each.ns == each.timing.total_ns for each in ops):
-        row = statistics_row(merged([each.timing for each in ops]))
-    elif not any(each.shape and each.timing.shape_ns for each in ops):
-        row = {"calls": sum(each.timing.calls for each in ops)}
+    if all(op.ns == op.timing.total_ns for op in ops):
+        row = statistics_row(merged([op.timing for op in ops]))
+    elif not any(op.shape and op.timing.shape_ns for op in ops):
+        row = {"calls": sum(op.timing.calls for op in ops)}
     return row | {
         "total_ns": total,
         "share": total / run_ns if run_ns else 0.0,
@@ -49,13 +53,15 @@ def _figures(ops: list[OpTime], time: RunTime, run_ns: int) -> Row:
 
 
 def grouped_rows(time: RunTime, keys: list[str]) -> list[Row]:
+    """Groups the ops by the columns in `keys`, and returns the rows, the slowest first."""
     groups = defaultdict(list)
     for op in time.ops:
         groups[tuple(column_value(op, key) for key in keys)].append(op)
-    run_ns, rows = time.op_ns, []
+    run_ns = time.op_ns
+    rows = []
     for values, group in groups.items():
         row = dict(zip(keys, values, strict=True)) | _figures(group, time, run_ns)
-        heaviest = max(group, key=lambda each: each.ns).timing
+        heaviest = max(group, key=lambda op: op.ns).timing
         if "model_line" in keys:
             row["line_from"] = heaviest.place.line_from
         if "name" not in keys:

@@ -19,13 +19,18 @@ class TimedInstruction:
 
 
 def instructions_of(compiled: Run, about: Event, time: RunTime) -> list[TimedInstruction]:
-    """Those of the method that an event is about. Empty if it was never serialized."""
+    """Returns the instructions of the method that an event is about.
+
+    The list is empty if the method was never serialized.
+    """
     fingerprints = [
         span.fingerprint
         for span in compiled.serialized
         if span.fingerprint and (span.process, span.program) == (about.process, about.program)
     ]
-    source_map = compiled.source_map(fingerprints[-1]) if fingerprints else None
+    if not fingerprints:
+        return []
+    source_map = compiled.source_map(fingerprints[-1])
     if source_map is None:
         return []
     sources = source_map.methods.get(about.method or "", ())

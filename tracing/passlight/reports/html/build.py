@@ -33,7 +33,7 @@ MAX_FAILURES = 20
 
 
 def _uncut(table: ReportTable, row: Row) -> str:
-    """What a row's cells leave out, for the filter: they cut lists of ops, and code."""
+    """Returns the text that a row's cells cut off, so that the page's filter can still match it."""
     words = []
     for column in table.for_people or table.columns:
         value = row.get(column)
@@ -45,6 +45,7 @@ def _uncut(table: ReportTable, row: Row) -> str:
 
 
 def _environment() -> jinja2.Environment:
+    """Sets up Jinja with escaping on, and with the filters that the templates use."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -69,7 +70,10 @@ def _environment() -> jinja2.Environment:
 
 
 def _versions(run: Run) -> list[str]:
-    """A run that was made of a file has the versions of the host that read it, not the device's."""
+    """Lists the versions that the run used.
+
+    A run made from a file gets none, because it has the versions of the host and not of the device.
+    """
     resource = run.root.resource if run.root else None
     if not resource or (coverage.is_ingested(run) and not coverage.has_compiled(run)):
         return []
@@ -79,40 +83,44 @@ def _versions(run: Run) -> list[str]:
     return [f"{name} {version}" for name, version in versions.items() if version]
 
 
-def _profiles(found: Findings) -> dict[str, ReportTable]:
-    """By title. A grouping that would be one nameless row is left out."""
-    time, places = found.time, [each.timing.place for each in found.time.ops]
-    has_lines = any(each.model_line for each in places)
+def _profiles(findings: Findings) -> dict[str, ReportTable]:
+    """Builds the profile tables, by title. A grouping with one nameless row is left out."""
+    time = findings.time
+    places = [op.timing.place for op in findings.time.ops]
+    has_lines = any(place.model_line for place in places)
     wanted = {
         "line": has_lines,
-        "shape,line": has_lines and any(len(each.shapes) > 1 for each in time.methods),
-        "module": any(each.module for each in places),
+        "shape,line": has_lines and any(len(method.shapes) > 1 for method in time.methods),
+        "module": any(place.module for place in places),
     }
     groupings = [by for by, is_wanted in wanted.items() if is_wanted]
     profiles = {f"By {by.replace(',', ' and ')}": profile_table(time, by) for by in groupings}
-    return profiles | {"By op": profile_answer(time, "op", found.run)}
+    return profiles | {"By op": profile_answer(time, "op", findings.run)}
 
 
 def _tensors(run: Run) -> ReportTable:
-    """The memory table without the arenas and the peak, which the page has beside its chart."""
+    """Builds the memory table without the arenas and the peak, which stand beside the chart."""
     table = memory_table(run)
     rows = [row for row in table.rows if row["kind"] == "tensor"]
     return replace(table, rows=rows, for_people=[c for c in table.for_people if c != "kind"])
 
 
 def _pass_ids(run: Run, changes: Sequence[Change], bars: Mapping[str, str]) -> dict[str, str]:
-    """A pass's name leads to its first diff, or else to a bar that says it changed nothing."""
+    """Returns the id that each pass's name links to: its first diff, or else its longest bar."""
     longest_last = sorted(model_passes(run), key=lambda span: span.duration_ns)
     ids = {span.name: bars[span.span_id] for span in longest_last if span.span_id in bars}
     return ids | {change.span.name: change.id for change in reversed(changes)}
 
 
 def render(run: Run) -> str:
-    """The whole page, with its style, scripts and data inline."""
-    found = Findings.about(run)
-    compiled, view = found.compiled, Annotations.of(found)
-    timeline, changes = Timeline.of(run), changes_of(compiled)
-    graphs, fallbacks = drawings.method_graphs(found), found.answer.fallbacks.by_subject()
+    """Returns the whole page, with its style, scripts and data inline."""
+    findings = Findings.about(run)
+    compiled = findings.compiled
+    view = Annotations.of(findings)
+    timeline = Timeline.of(run)
+    changes = changes_of(compiled)
+    graphs = drawings.method_graphs(findings)
+    fallbacks = findings.answer.fallbacks.by_subject()
     bar_ids = timeline.ids
     targets = links.Links(
         links.line_ids(view.functions),
@@ -120,7 +128,7 @@ def render(run: Run) -> str:
         drawings.node_ids(graphs),
         _pass_ids(compiled, changes, bar_ids),
     )
-    shown_failures = found.failures[-MAX_FAILURES:]
+    shown_failures = findings.failures[-MAX_FAILURES:]
     environment = _environment()
     # Macros see only globals. The note on callers' lines is said once, at the top.
     environment.globals |= {"links": targets, "said_once": CALLERS_LINES}
@@ -130,26 +138,29 @@ def render(run: Run) -> str:
         title=run.root.name if run.root else run.folder.name,
         versions=_versions(run),
         is_program=coverage.is_program(run),
-        found=found,
-        answer=found.answer,
-        failures=[(each, failure_context.context_of(run, each.first)) for each in shown_failures],
-        error_bars=charts.error_bars(found),
-        boundaries=numerics_tables.boundaries_table(found.accuracy),
-        sites=numerics_tables.sites_table(found.accuracy),
+        findings=findings,
+        answer=findings.answer,
+        failures=[
+            (shown_failure, failure_context.context_of(run, shown_failure.first))
+            for shown_failure in shown_failures
+        ],
+        error_bars=charts.error_bars(findings),
+        boundaries=numerics_tables.boundaries_table(findings.accuracy),
+        sites=numerics_tables.sites_table(findings.accuracy),
         fallbacks=fallbacks,
         source=AnnotatedSource.of(view),
         graphs=graphs,
         no_graph=None if graphs else drawings.why_no_graph(compiled),
         box_size=(box_layout.WIDTH, box_layout.HEIGHT),
         generations=generation_rows(run),
-        shapes=profile_answer(found.time, "shape", run),
-        profiles=_profiles(found),
+        shapes=profile_answer(findings.time, "shape", run),
+        profiles=_profiles(findings),
         size=view.size,
         sizes={by: size_table(view.size, by) for by in (None, "module", "delegate")},
         plans=list(map(charts.MemoryChart.of, compiled.events(MemoryPlanned))),
         tensors=_tensors(compiled),
         timeline=timeline,
-        bars=timeline.bars({each.span.span_id: each.id for each in changes}, targets),
+        bars=timeline.bars({change.span.span_id: change.id for change in changes}, targets),
         bar_ids=bar_ids,
         passes=passes_table(compiled),
         changes=changes,

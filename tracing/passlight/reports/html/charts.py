@@ -1,4 +1,4 @@
-"""The shapes of the page's two charts: error along the model, and live memory."""
+"""Works out the shapes of the page's two charts: error along the model, and live memory."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -26,12 +26,12 @@ class ErrorBar:
 
     @property
     def figure(self) -> str:
-        """A mismatch has no SQNR if its output is not finite."""
+        """The bar's label. A mismatch whose output is not finite has no SQNR, and reads `wrong`."""
         return decibels(self.sqnr_db) or "wrong"
 
     @property
     def length(self) -> float:
-        """From 0 to 1."""
+        """The bar's length, from 0 to 1."""
         return min(1.0, max(0.0, 1 - (self.sqnr_db or 0) / _NO_ERROR_DB))
 
 
@@ -43,15 +43,17 @@ def _bar(event: Mismatch | QuantizationSite) -> ErrorBar:
 
 
 def _spot(place: Place) -> Hashable:
+    """Returns the module and line that one bar stands for."""
     return place.module, place.model_file, place.model_line
 
 
-def _running_order(found: Findings) -> dict[Hashable, int]:
+def _running_order(findings: Findings) -> dict[Hashable, int]:
+    """Numbers each module and line in the order in which the program runs them."""
     order: dict[Hashable, int] = {}
-    for compared in {each.method: each for each in found.accuracy.compared}.values():
-        for instruction in instructions_of(found.compiled, compared, found.time):
+    for compared in {check.method: check for check in findings.accuracy.compared}.values():
+        for instruction in instructions_of(findings.compiled, compared, findings.time):
             source = instruction.source
-            for place in [each.place for each in source.nodes] or [source.place]:
+            for place in [node.place for node in source.nodes] or [source.place]:
                 order.setdefault(_spot(place), len(order))
     return order
 
@@ -60,9 +62,10 @@ def _severity(bar: ErrorBar) -> tuple[bool, float]:
     return bar.is_wrong, bar.length
 
 
-def error_bars(found: Findings) -> list[ErrorBar]:
-    """The worst places in running order, and in the source's where the program does not tell."""
-    accuracy, by_spot = found.accuracy, defaultdict(list)
+def error_bars(findings: Findings) -> list[ErrorBar]:
+    """Returns bars for the worst places, in running order, or else in the source's order."""
+    accuracy = findings.accuracy
+    by_spot = defaultdict(list)
     measured = [
         site for site in accuracy.sites if (site.output_sqnr_db, site.sqnr_db) != (None,) * 2
     ]
@@ -70,8 +73,9 @@ def error_bars(found: Findings) -> list[ErrorBar]:
     for event in events:
         if event.place.model_file or event.place.module:
             by_spot[_spot(event.place)].append(_bar(event))
-    bars = [max(each, key=_severity) for each in by_spot.values()]
-    worst, order = sorted(bars, key=_severity, reverse=True)[:_MOST_BARS], _running_order(found)
+    bars = [max(candidates, key=_severity) for candidates in by_spot.values()]
+    worst = sorted(bars, key=_severity, reverse=True)[:_MOST_BARS]
+    order = _running_order(findings)
 
     def position(bar: ErrorBar) -> tuple[int, str, int]:
         place = bar.place
@@ -82,7 +86,7 @@ def error_bars(found: Findings) -> list[ErrorBar]:
 
 @dataclass(frozen=True)
 class MemoryChart:
-    """One method's live bytes from its first node to its last, in a box of 1000 by 100."""
+    """A chart of one method's live bytes from its first node to its last, sized 1000 by 100."""
 
     plan: MemoryPlanned
     headline: str
@@ -92,7 +96,7 @@ class MemoryChart:
 
     @classmethod
     def of(cls, plan: MemoryPlanned) -> "MemoryChart":
-        """The box is as high as the arenas are large."""
+        """Draws a memory plan. The chart's full height stands for the size of all arenas."""
         live: Sequence[int] = plan.live_bytes or [0]
         top = max(sum(plan.arenas), plan.peak_bytes, 1)
         edges = (
@@ -103,6 +107,9 @@ class MemoryChart:
 
     @property
     def peak(self) -> float | None:
-        """How far along the peak lies, from 0 to 1."""
-        step, steps = self.plan.peak_step, self.plan.steps
-        return (step + 0.5) / steps if step is not None and steps else None
+        """The position of the peak along the chart, from 0 to 1, or None if it is unknown."""
+        step = self.plan.peak_step
+        steps = self.plan.steps
+        if step is None or not steps:
+            return None
+        return (step + 0.5) / steps

@@ -1,4 +1,4 @@
-"""What the page offers beside a failure: the way there, and the graph that went in."""
+"""Gathers what the page shows beside a failure: its traceback, and the graph that went in."""
 
 import os
 import shlex
@@ -17,7 +17,10 @@ _DUMP_LINES = 400
 
 @dataclass(frozen=True)
 class FailureContext:
-    """`traceback` has the steps, the model's frames and Python's own, as far as a run has them."""
+    """The traceback, graph dump and span of one failure.
+
+    `traceback` holds the steps, the model's frames and Python's frames, as far as the run has them.
+    """
 
     traceback: list[str]
     dump: Excerpt | None
@@ -25,16 +28,18 @@ class FailureContext:
 
 
 def _failed_span(run: Run, failure: Failure) -> Span | None:
-    """A failure is recorded on the outermost step, and names the one inside it that is to blame."""
-    outermost = next((each for each in run.spans if each.span_id == failure.span_id), None)
+    """Finds the step that failed. The failure names it, but is recorded on the outermost step."""
+    outermost = next((span for span in run.spans if span.span_id == failure.span_id), None)
     named = (
-        each for each in run.spans if each.status == "error" and each.name == failure.failed_in
+        span for span in run.spans if span.status == "error" and span.name == failure.failed_in
     )
-    return next((each for each in named if outermost in run.ancestry(each)), outermost)
+    return next((span for span in named if outermost in run.ancestry(span)), outermost)
 
 
 def _traceback(run: Run, failure: Failure, span: Span | None) -> list[str]:
-    lines = [f"In {' > '.join(each.name for each in run.ancestry(span))}"] if span else []
+    lines = []
+    if span:
+        lines.append(f"In {' > '.join(step.name for step in run.ancestry(span))}")
     if failure.file:
         lines += ["Raised in your own code:", f'  File "{failure.file}", line {failure.line}']
     if frames := frames_of(failure.place):
@@ -58,6 +63,7 @@ def _dump(run: Run, path: str) -> Excerpt:
 
 
 def context_of(run: Run, failure: Failure) -> FailureContext:
-    """Reads the failure's dump, if it has one."""
-    span, dump = _failed_span(run, failure), _dump(run, failure.dump) if failure.dump else None
+    """Gathers a failure's context, and reads its dump if it has one."""
+    span = _failed_span(run, failure)
+    dump = _dump(run, failure.dump) if failure.dump else None
     return FailureContext(_traceback(run, failure, span), dump, span.span_id if span else None)

@@ -15,12 +15,12 @@ from passlight.views.rows import Row
 
 
 def fallback_key(fallback: Fallback) -> Hashable:
-    """Tells a fallback from every other of its run."""
+    """Returns a key that tells a fallback from every other fallback of its run."""
     return method_key(fallback), fallback.place.node, fallback.place.op
 
 
 def line_ids(functions: Sequence[AnnotatedFunction]) -> dict[Hashable, str]:
-    """An id for each annotated line, by its file and number."""
+    """Returns an id for each annotated line, keyed by its file and number."""
     paths = sorted({function.path for function in functions})
     return {
         (function.path, facts.frame.line): f"line-{paths.index(function.path)}-{facts.frame.line}"
@@ -30,7 +30,7 @@ def line_ids(functions: Sequence[AnnotatedFunction]) -> dict[Hashable, str]:
 
 
 def card_ids(groups: Sequence[FallbackGroup]) -> dict[Hashable, str]:
-    """For each fallback, the id of its group's card."""
+    """Returns, for each fallback, the id of its group's card."""
     return {
         fallback_key(fallback): f"fallback-{number}"
         for number, group in enumerate(groups)
@@ -48,20 +48,20 @@ class Links:
     passes: Mapping[str, str]
 
     def line(self, place: Place) -> str | None:
-        """The place's line in the annotated source."""
+        """Returns the id of the place's line in the annotated source."""
         return self.lines.get((place.model_file, place.model_line))
 
     def card(self, fallback: Fallback) -> str | None:
-        """The card that has the fallback's reason and hint."""
+        """Returns the id of the card that shows the fallback's reason and hint."""
         return self.cards.get(fallback_key(fallback))
 
     def node(self, group: FallbackGroup) -> str | None:
-        """The first of the group's nodes in the graph."""
-        found = (self.nodes.get(fallback_key(each)) for each in group.fallbacks)
-        return next(filter(None, found), None)
+        """Returns the id of the first of the group's nodes in the graph."""
+        ids = (self.nodes.get(fallback_key(fallback)) for fallback in group.fallbacks)
+        return next(filter(None, ids), None)
 
     def cell(self, row: Row, column: str) -> str | None:
-        """Where a table's cell leads: a line to the source, and a pass to what it did."""
+        """Returns the id that a table's cell links to: a line's source, or what a pass did."""
         if column == "line":
             return self.lines.get((row.get("model_file"), row.get("model_line")))
         if column == "name" and "changed_calls" in row:

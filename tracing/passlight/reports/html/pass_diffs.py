@@ -1,4 +1,4 @@
-"""Each step that changed a graph, with the beginning of its diff."""
+"""Lists each step that changed a graph, with the beginning of its diff."""
 
 import shlex
 from dataclasses import dataclass
@@ -29,6 +29,7 @@ class Change:
 
 
 def _diff(run: Run, dump: GraphDumped | None, has_room: bool) -> Excerpt:
+    """Returns the beginning of a step's diff, or a note on why the page has none."""
     if dump is None:
         return Excerpt(note=str(usable_dumps.why_absent(run, "diffs")))
     command = f"passlight passes --diff {shlex.quote(dump.path)}"
@@ -41,16 +42,17 @@ def _diff(run: Run, dump: GraphDumped | None, has_room: bool) -> Excerpt:
 
 
 def changes_of(run: Run) -> list[Change]:
-    """The first `MAX_CHANGES`, in running order."""
+    """Returns the first `MAX_CHANGES` steps that changed a graph, in running order."""
     by_span = {dump.span_id: dump for dump in usable_dumps.at_hand(run) if dump.before}
     spans = [
         span
         for span in run.spans
         if span.changed and not span.internal and (span.kind == "pass" or span.span_id in by_span)
     ]
-    changes, budget = [], _DIFF_BUDGET
+    changes = []
+    budget = _DIFF_BUDGET
     for number, span in enumerate(spans[:MAX_CHANGES]):
         diff = _diff(run, by_span.get(span.span_id), budget > 0)
-        budget -= sum(len(each) + 40 for each in diff.lines)
+        budget -= sum(len(line) + 40 for line in diff.lines)
         changes.append(Change(f"change-{number}", span, pass_row(run, [span]), diff))
     return changes

@@ -1,4 +1,4 @@
-"""The annotated source, as the rows of the page's listings."""
+"""Arranges the annotated source as the rows of the page's listings."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from passlight.views.annotations import AnnotatedFunction, Annotations, LineFact
 
 @dataclass(frozen=True)
 class SourceRow:
-    """A line with its figures. One that is only context has no facts."""
+    """A source line with its figures. A line that is shown only as context has no facts."""
 
     number: int
     code: str
@@ -48,19 +48,23 @@ def _listing(view: Annotations, function: AnnotatedFunction) -> Listing:
 
 @dataclass(frozen=True)
 class AnnotatedSource:
-    """What `passlight annotate --all` prints, with less context."""
+    """The page's version of `passlight annotate --all`, with fewer lines of context."""
 
     functions: Sequence[Listing]
     headings: Mapping[str, str]
-    """Without the columns that are empty on every line."""
+    """The heading of each column of figures that is not empty on every line."""
     notes: Sequence[str]
 
     @classmethod
     def of(cls, view: Annotations) -> "AnnotatedSource":
-        """The hottest function is first."""
+        """Arranges the view, with the costliest function first."""
         functions = [_listing(view, function) for function in view.functions]
-        cells = [row.cells for each in functions for row in each.rows]
-        headings = {k: v for k, v in listings.HEADINGS.items() if any(each[k] for each in cells)}
+        cells = [row.cells for function in functions for row in function.rows]
+        headings = {
+            key: heading
+            for key, heading in listings.HEADINGS.items()
+            if any(cell[key] for cell in cells)
+        }
         if functions:
             return cls(functions, headings, listings.notes(view))
         return cls((), {}, [str(listings.why_empty(view))])

@@ -1,4 +1,4 @@
-"""The timeline's bars, and the stretches of it that are worth a button."""
+"""Lays out the timeline's bars, and picks the stretches of time that get a zoom button."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -49,7 +49,7 @@ class Bar(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """A part of the axis."""
+    """A part of the time axis that a button zooms to."""
 
     label: str
     start: int
@@ -63,6 +63,7 @@ def _style(span: Span) -> str:
 
 
 def _details(span: Span) -> str:
+    """Words what the page shows when a bar is picked."""
     place = span.place
     parts = [text.duration(span.duration_ns), LEGEND.get(_style(span)), span.method, span.shape]
     parts.append(place.op if place.op != span.name else None)
@@ -75,13 +76,16 @@ def _details(span: Span) -> str:
 
 
 def _rows(spans: Sequence[Span]) -> list[int]:
-    """The first free row below each span's parent. Threads, and a GPU's kernels, overlap."""
-    rows, busy_until = dict[str | None, int](), defaultdict[int, int](int)
+    """Puts each span in the first free row below its parent. Threads and GPU kernels overlap."""
+    rows = dict[str | None, int]()
+    busy_until = defaultdict[int, int](int)
     for span in spans:
-        start, row = start_ns(span), rows.get(span.parent_span_id, -1) + 1
+        start = start_ns(span)
+        row = rows.get(span.parent_span_id, -1) + 1
         while busy_until[row] > start + span.duration_ns * _SLACK // 100:
             row += 1
-        rows[span.span_id], busy_until[row] = row, start + span.duration_ns
+        rows[span.span_id] = row
+        busy_until[row] = start + span.duration_ns
     return [rows[span.span_id] for span in spans]
 
 
@@ -92,6 +96,7 @@ def _stretch(label: str, spans: Sequence[Span], zero: int) -> Stretch:
 
 
 def _stretches(run: Run, spans: Sequence[Span], zero: int) -> list[Stretch]:
+    """Returns the stretches that get a button. The first is shown when the page opens."""
     calls = [span for span in spans if span.kind == "execute"]
     parts = {
         "Everything": spans,
@@ -99,18 +104,20 @@ def _stretches(run: Run, spans: Sequence[Span], zero: int) -> list[Stretch]:
         "Calls": calls,
         "One call": [span for span in calls if run.children(span)][-1:],
     }
-    found = [_stretch(label, part, zero) for label, part in parts.items() if part]
+    stretches = [_stretch(label, part, zero) for label, part in parts.items() if part]
     # The time that a device took to load a model would dwarf the calls that it was profiled for.
     if coverage.is_ingested(run):
-        found.sort(key=lambda each: each.label != "Calls")
-    return found
+        stretches.sort(key=lambda stretch: stretch.label != "Calls")
+    return stretches
 
 
 def _notes(run: Run, shown: Sequence[Span], left_out: int) -> list[str]:
     if not shown:
         subject = "a .pte" if coverage.is_program(run) else "this file"
         return [str(coverage.cannot_tell(f"{subject} holds no times at which things began"))]
-    notes = [f"The shortest {left_out:,} spans are left out."] if left_out else []
+    notes = []
+    if left_out:
+        notes.append(f"The shortest {left_out:,} spans are left out.")
     if coverage.is_kernel_log(run):
         notes.append("A log has no start times, so its kernels are laid end to end.")
     elif any(span.rebased for span in shown):
@@ -124,12 +131,14 @@ class Timeline:
 
     spans: Sequence[Span]
     stretches: Sequence[Stretch]
-    """The first is the one that is shown at first."""
+    """The page opens zoomed to the first stretch."""
     notes: Sequence[str]
 
     @classmethod
     def of(cls, run: Run) -> "Timeline":
-        """A run that was made of a file loses its root, which is the time spent reading that."""
+        """Picks a run's spans. A run made from a file loses its root, which only times
+        the reading.
+        """
         spans = [] if coverage.is_program(run) else run.spans
         if coverage.is_ingested(run) and not coverage.has_compiled(run):
             spans = [span for span in spans if span.kind != "run"]
@@ -140,17 +149,17 @@ class Timeline:
 
     @property
     def legend(self) -> dict[str, str]:
-        """The part of `LEGEND` that occurs."""
+        """The entries of `LEGEND` for the styles that this timeline uses."""
         styles = set(map(_style, self.spans))
         return {style: words for style, words in LEGEND.items() if style in styles}
 
     @property
     def ids(self) -> dict[str, str]:
-        """Each bar's id, by its span's."""
+        """The id of each bar, keyed by the id of its span."""
         return {span.span_id: f"span-{number}" for number, span in enumerate(self.spans)}
 
     def bars(self, changes: Mapping[str, str], links: Links) -> list[Bar]:
-        """`changes` has the id of each diff, by its span's."""
+        """Returns a bar for each span. `changes` maps a span's id to the id of its diff."""
         zero = min(map(start_ns, self.spans), default=0)
         return [
             Bar(

@@ -1,4 +1,4 @@
-"""The run's graph dumps as far as the page can use them, and why one is absent."""
+"""Finds the graph dumps that the page can use, and explains why a dump is absent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,18 +24,22 @@ class Excerpt:
 
     @classmethod
     def of(cls, lines: Sequence[str], most: int, command: str) -> "Excerpt":
-        """At most this many lines. `command` prints them all."""
-        shown = [text.shorten(each, _LINE_WIDTH) for each in lines[:most]]
-        return cls(shown, None if shown == list(lines) else f"For all of it: {command}")
+        """Keeps at most `most` lines. `command` is the command that prints them all."""
+        shown = [text.shorten(line, _LINE_WIDTH) for line in lines[:most]]
+        if shown == list(lines):
+            return cls(shown)
+        return cls(shown, f"For all of it: {command}")
 
 
 def at_hand(run: Run) -> list[GraphDumped]:
-    """A run may have been shared without its dumps."""
-    return saved_graphs.dumps(run) if (run.folder / run_folder.GRAPHS).is_dir() else []
+    """Returns the run's dumps, or none if the run was shared without its graphs folder."""
+    if not (run.folder / run_folder.GRAPHS).is_dir():
+        return []
+    return saved_graphs.dumps(run)
 
 
 def why_absent(run: Run, what: str) -> Missing:
-    """For a step that ran, and of which the page has no dump."""
+    """Explains why the page has no dump of a step that did run."""
     if saved_graphs.dumps(run) and not at_hand(run):
         return coverage.cannot_tell(
             f"{what} need the run's {run_folder.GRAPHS} folder, which is gone"
@@ -46,5 +50,5 @@ def why_absent(run: Run, what: str) -> Missing:
 
 
 def unreadable(error: InputError) -> str:
-    """One lost or damaged dump costs only its own part of the page."""
+    """Words the note that stands in for a lost or damaged dump. The rest of the page stays."""
     return str(coverage.cannot_tell(str(error)))

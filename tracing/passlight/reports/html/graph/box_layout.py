@@ -14,8 +14,12 @@ from typing import NamedTuple
 
 import networkx as nx
 
-WIDTH, HEIGHT = 236, 58
-_GAP_X, _GAP_Y, _MARGIN, _BOW = 16, 26, 12, 44
+WIDTH = 236
+HEIGHT = 58
+_GAP_X = 16
+_GAP_Y = 26
+_MARGIN = 12
+_BOW = 44
 _MOST_LANES = 24
 """A longer arrow goes straight, behind the boxes. Lanes for all could be quadratic in number."""
 
@@ -31,7 +35,7 @@ class _Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class BoxLayout:
-    """Where everything goes, in CSS pixels."""
+    """The positions of a drawing's boxes and arrows, in CSS pixels."""
 
     width: int
     height: int
@@ -42,14 +46,19 @@ class BoxLayout:
 
 
 def _back_edges(edges: Collection[Edge]) -> set[Edge]:
-    """Without these there is no cycle. Boxes are numbered in running order."""
+    """Returns the edges to remove so that no cycle is left. Boxes are in running order."""
     components = nx.strongly_connected_components(nx.DiGraph(list(edges)))
     cycle_of = {box: number for number, boxes in enumerate(components) for box in boxes}
-    return {(a, b) for a, b in edges if a > b and cycle_of[a] == cycle_of[b]}
+    return {
+        (start, end) for start, end in edges if start > end and cycle_of[start] == cycle_of[end]
+    }
 
 
 def _rows(count: int, edges: Collection[Edge]) -> list[int]:
-    """As low as can be, which keeps a constant beside its reader. An end follows its inputs."""
+    """Assigns each box the lowest row that it can have, which keeps a constant near its reader.
+
+    A box that nothing reads goes directly below its inputs instead.
+    """
     graph = nx.DiGraph(list(edges))
     graph.add_nodes_from(range(count))
     generations = list(nx.topological_generations(graph.reverse(copy=False)))[::-1]
@@ -60,6 +69,7 @@ def _rows(count: int, edges: Collection[Edge]) -> list[int]:
 
 
 def _route(edge: Edge, rows: Sequence[int]) -> list[_Slot]:
+    """Returns the slots that an arrow passes: its two boxes, and a lane in each row between."""
     start, end = edge
     between = range(rows[start] + 1, rows[end])
     lanes = [_Slot(start, row) for row in between] if len(between) <= _MOST_LANES else []
@@ -67,8 +77,9 @@ def _route(edge: Edge, rows: Sequence[int]) -> list[_Slot]:
 
 
 def _spread(wishes: Mapping[_Slot, float], rows: Sequence[int]) -> dict[_Slot, float]:
-    """The middles of one row's slots: clear of each other, and on average where they wish."""
-    middles, edge = {}, float("-inf")
+    """Places one row's slots side by side, on average where `wishes` wants their middles."""
+    middles = {}
+    edge = float("-inf")
     for slot in sorted(wishes, key=wishes.__getitem__):
         half = (WIDTH + _GAP_X if slot.row == rows[slot.box] else _GAP_X) / 2
         middles[slot] = edge + half if edge > float("-inf") else 0.0
@@ -78,7 +89,9 @@ def _spread(wishes: Mapping[_Slot, float], rows: Sequence[int]) -> dict[_Slot, f
 
 
 def _middles(routes: Sequence[Sequence[_Slot]], rows: Sequence[int]) -> dict[_Slot, float]:
-    above, below = defaultdict(set), defaultdict(set)
+    """Finds the middle of each slot, by sweeping down and up the rows twice."""
+    above = defaultdict(set)
+    below = defaultdict(set)
     for upper, lower in (pair for route in routes for pair in itertools.pairwise(route)):
         above[lower].add(upper)
         below[upper].add(lower)
@@ -90,7 +103,9 @@ def _middles(routes: Sequence[Sequence[_Slot]], rows: Sequence[int]) -> dict[_Sl
     for order, neighbours in [(down, above), (down[::-1], below)] * 2:
         for row in order:
             wishes = {
-                slot: statistics.fmean(middles[each] for each in neighbours[slot] or [slot])
+                slot: statistics.fmean(
+                    middles[neighbour] for neighbour in neighbours[slot] or [slot]
+                )
                 for slot in by_row[row]
             }
             middles |= _spread(wishes, rows)
@@ -102,30 +117,37 @@ def _top(row: int) -> int:
 
 
 def _arrow(route: Sequence[_Slot], x: Mapping[_Slot, int]) -> str:
-    """It meets a box on the side that it comes from, so that arrowheads do not pile up."""
+    """Returns an arrow's SVG path. It meets a box on its own side, so arrowheads do not pile up."""
     first, *lanes, last = route
     lean = max(-WIDTH // 3, min(WIDTH // 3, (x[route[-2]] - x[last]) // 3))
-    at_x, at_y = x[first], _top(first.row) + HEIGHT
+    at_x = x[first]
+    at_y = _top(first.row) + HEIGHT
     path = f"M{at_x},{at_y}"
     for slot in [*lanes, last]:
-        to_x, to_y = (
-            (x[last] + lean, _top(last.row) - 6) if slot == last else (x[slot], _top(slot.row))
-        )
+        if slot == last:
+            to_x = x[last] + lean
+            to_y = _top(last.row) - 6
+            exit_y = _top(last.row)
+        else:
+            to_x = x[slot]
+            to_y = _top(slot.row)
+            exit_y = to_y + HEIGHT
         half = (at_y + to_y) // 2
-        at_y = _top(slot.row) + (0 if slot == last else HEIGHT)
+        at_y = exit_y
         path += f"C{at_x},{half} {to_x},{half} {to_x},{to_y}V{at_y}"
         at_x = to_x
     return path
 
 
 def _back_arrow(start: tuple[int, int], end: tuple[int, int]) -> str:
+    """Returns the SVG path of an arrow that points up, which bows out to the right."""
     (x1, y1), (x2, y2) = ((x + WIDTH, y + HEIGHT // 2) for x, y in (start, end))
     bow = max(x1, x2) + _BOW
     return f"M{x1},{y1}C{bow},{y1} {bow},{y2} {x2},{y2}"
 
 
 def lay_out(count: int, edges: Collection[Edge]) -> BoxLayout:
-    """For boxes that are numbered from 0 in running order. There must be at least one."""
+    """Lays out `count` boxes, numbered from 0 in running order. There must be at least one."""
     back = _back_edges(edges)
     forward = sorted(set(edges) - back)
     rows = _rows(count, forward)

@@ -1,4 +1,4 @@
-"""Each method's graph as the page shows it: one drawing a group, with labelled boxes."""
+"""Draws each method's graph for the page: one drawing for each group, with labelled boxes."""
 
 import itertools
 from collections import defaultdict
@@ -57,16 +57,20 @@ class MethodGraph:
 
 
 def _within(name: str, group: Group) -> str:
-    """A module's name without the part that the way to this group already gives."""
-    known, parts = group.name.removesuffix(" itself").split("."), name.split(".")
+    """Shortens a module's name by the part that the path to this group already shows."""
+    known = group.name.removesuffix(" itself").split(".")
+    parts = name.split(".")
     while known and len(parts) > 1 and known.pop(0) == parts[0]:
         parts.pop(0)
     short = ".".join(parts)
-    # A list's members are only numbers.
-    return ".".join(name.split(".")[-len(parts) - 1 :]) if short[:1].isdecimal() else short
+    # The members of a module list are named by numbers alone, so they keep the list's name.
+    if short[:1].isdecimal():
+        return ".".join(name.split(".")[-len(parts) - 1 :])
+    return short
 
 
 def _cost(nodes: Sequence[DrawnNode], time: RunTime) -> str:
+    """Words the nodes' share of the run time, and for a single node its time in one call."""
     times = [node.total_ns for node in nodes if node.total_ns is not None]
     if not times or not time.op_ns:
         return ""
@@ -77,13 +81,15 @@ def _cost(nodes: Sequence[DrawnNode], time: RunTime) -> str:
 
 
 def _node_box(node: DrawnNode, box_id: str, group: Group, time: RunTime) -> Box:
-    names = [each for each in node.modules if node.backend or each != group.name]
-    modules = text.some((_within(each, group) for each in names), 2)
+    names = [module for module in node.modules if node.backend or module != group.name]
+    modules = text.some((_within(name, group) for name in names), 2)
     cost = _cost([node], time)
     if node.backend:
-        title = node.backend if node.index is None else f"{node.backend} #{node.index}"
-        count = text.plural(sum(node.inner_ops.values()), "op") if node.inner_ops else ""
-        title = " · ".join(filter(None, [title, count]))
+        title = node.backend
+        if node.index is not None:
+            title += f" #{node.index}"
+        if node.inner_ops:
+            title += f" · {text.plural(sum(node.inner_ops.values()), 'op')}"
         return Box(box_id, "delegate", title, modules, cost, node)
     is_fallback = node.fallback is not None and not node.fallback.first.custom
     line = text.model_line(node.place) + text.caveat(node.place.line_from)
@@ -105,6 +111,7 @@ def _group_box(inner: Group, box_id: str, group: Group, time: RunTime) -> Box:
 
 
 def _layout(group: Group) -> BoxLayout:
+    """Lays out a group's members, with an arrow wherever one member reads from another."""
     members = list(map(nodes_in, group.members))
     box_of = {node.number: box for box, nodes in enumerate(members) for node in nodes}
     edges = {
@@ -116,25 +123,29 @@ def _layout(group: Group) -> BoxLayout:
     return lay_out(len(members), sorted(edges))
 
 
+def _boxes(group: Group, ids: Mapping[Group, str], number: int, time: RunTime) -> list[Box]:
+    """Makes a box for each member of a group, in the graph numbered `number`."""
+    boxes = []
+    for member in group.members:
+        if isinstance(member, Group):
+            boxes.append(_group_box(member, ids[member], group, time))
+        else:
+            boxes.append(_node_box(member, f"node-{number}-{member.number}", group, time))
+    return boxes
+
+
 def _drawn(number: int, method: str, nodes: Sequence[DrawnNode], time: RunTime) -> MethodGraph:
+    """Groups a method's nodes by module, and makes a drawing of each group."""
     paths = list(grouped(method, nodes).walk())
     ids = {path[-1]: f"module-{number}-{position}" for position, path in enumerate(paths)}
     drawings = []
     for path in paths:
         group = path[-1]
-        boxes = [
-            _group_box(each, ids[each], group, time)
-            if isinstance(each, Group)
-            else _node_box(each, f"node-{number}-{each.number}", group, time)
-            for each in group.members
-        ]
-        names = [
-            method,
-            *(_within(inner.name, outer) for outer, inner in itertools.pairwise(path)),
-        ]
-        way = [(ids[each], name) for each, name in zip(path, names, strict=True)]
-        drawings.append(Drawing(ids[group], way, boxes, _layout(group)))
-    by_number = {box.node.number: box for each in drawings for box in each.boxes if box.node}
+        way = [(ids[path[0]], method)]
+        for outer, inner in itertools.pairwise(path):
+            way.append((ids[inner], _within(inner.name, outer)))
+        drawings.append(Drawing(ids[group], way, _boxes(group, ids, number, time), _layout(group)))
+    by_number = {box.node.number: box for drawing in drawings for box in drawing.boxes if box.node}
     readers = defaultdict(list)
     for node in nodes:
         for source in node.inputs:
@@ -142,9 +153,9 @@ def _drawn(number: int, method: str, nodes: Sequence[DrawnNode], time: RunTime) 
     return MethodGraph(method, drawings, [by_number[node.number] for node in nodes], dict(readers))
 
 
-def _method_graph(found: Findings, number: int, dump: GraphDumped, method: str) -> MethodGraph:
+def _method_graph(findings: Findings, number: int, dump: GraphDumped, method: str) -> MethodGraph:
     try:
-        nodes = nodes_of(found, dump)
+        nodes = nodes_of(findings, dump)
     except InputError as error:
         return MethodGraph(method, note=usable_dumps.unreadable(error))
     if not nodes:
@@ -152,29 +163,29 @@ def _method_graph(found: Findings, number: int, dump: GraphDumped, method: str) 
     if len(nodes) > MAX_NODES:
         advice = f"Try passlight graph {dump.name} --format dot."
         return MethodGraph(method, note=f"Its {len(nodes):,} nodes are too many to draw. {advice}")
-    return _drawn(number, method, nodes, found.time)
+    return _drawn(number, method, nodes, findings.time)
 
 
-def method_graphs(found: Findings) -> list[MethodGraph]:
-    """Of the last lowered graph of each method. A `.pte` has only its final one."""
-    name = "final" if coverage.is_program(found.compiled) else "lowered"
+def method_graphs(findings: Findings) -> list[MethodGraph]:
+    """Draws the last lowered graph of each method. For a `.pte`, it draws the final graph."""
+    name = "final" if coverage.is_program(findings.compiled) else "lowered"
     last = {
         method_key(dump): dump
-        for dump in usable_dumps.at_hand(found.compiled)
+        for dump in usable_dumps.at_hand(findings.compiled)
         if dump.format == "fx-json" and dump.name == name
     }
     has_programs = len({dump.program for dump in last.values()}) > 1
     drawn = []
     for number, dump in enumerate(last.values()):
-        method = (dump.method or "the graph") + (
-            f" of program {dump.program}" if has_programs else ""
-        )
-        drawn.append(_method_graph(found, number, dump, method))
+        method = dump.method or "the graph"
+        if has_programs:
+            method += f" of program {dump.program}"
+        drawn.append(_method_graph(findings, number, dump, method))
     return drawn
 
 
 def why_no_graph(run: Run) -> coverage.Missing:
-    """For a run of which `method_graphs` gives nothing."""
+    """Explains why `method_graphs` has nothing to draw for a run."""
     what = "dumps of a lowered graph"
     if any(dump.name == "lowered" for dump in saved_graphs.dumps(run)):
         return usable_dumps.why_absent(run, what)
@@ -182,7 +193,7 @@ def why_no_graph(run: Run) -> coverage.Missing:
 
 
 def node_ids(drawn: Sequence[MethodGraph]) -> dict[Hashable, str]:
-    """The id of each fallback's box."""
+    """Returns the id of each fallback's box."""
     return {
         fallback_key(box.node.fallback.first): box.id
         for graph in drawn

@@ -1,9 +1,9 @@
-"""The ops and delegates of a graph dump, with what the rest of the run knows of each.
+"""Reads the ops and delegates of a graph dump, and adds what the run knows about each.
 
-A dump says only which ops a delegate holds. Its modules, lines and time are those of its
-instruction in the source map. Emitting keeps the order of a graph's calls, so the n-th call of the
-dump is the n-th of the map. Where that cannot be relied on, as with control flow, a delegate goes
-without them.
+A dump says only which ops a delegate holds. The delegate's modules, lines and time come from its
+instruction in the source map. Emitting keeps the order of a graph's calls, so the n-th call in the
+dump is the n-th in the map. Where that order is not certain, as with control flow, a delegate is
+drawn without those facts.
 """
 
 from collections import Counter, defaultdict
@@ -44,33 +44,35 @@ class DrawnNode:
 
     @property
     def total_ns(self) -> int | None:
-        """Its time over all calls, if the run has that."""
+        """The node's time over all calls, or None if the run did not time it."""
         if self.fallback:
             return self.fallback.total_ns
-        return sum(each.ns for each in self.timings) if self.timings else None
+        return sum(timing.ns for timing in self.timings) if self.timings else None
 
     @property
     def modules(self) -> list[str]:
-        """The modules that it does work for, in running order."""
+        """The modules that the node does work for, in running order."""
         places = self.inner_places or [self.place]
-        return list(dict.fromkeys(each.module for each in places if each.module))
+        return list(dict.fromkeys(place.module for place in places if place.module))
 
     @property
     def lines(self) -> list[Place]:
-        """One place for each of its model lines."""
-        places = (each for each in self.inner_places or [self.place] if each.model_file)
-        return list({(each.model_file, each.model_line): each for each in places}.values())
+        """One place for each of the node's model lines."""
+        places = (place for place in self.inner_places or [self.place] if place.model_file)
+        return list({(place.model_file, place.model_line): place for place in places}.values())
 
 
 def _home(places: Sequence[Place]) -> str | None:
-    """The innermost module that holds more than half of a delegate's nodes."""
-    paths = [each.module.split(".") for each in places if each.module]
+    """Returns the innermost module that holds more than half of a delegate's nodes."""
+    paths = [place.module.split(".") for place in places if place.module]
     held = Counter(".".join(path[: end + 1]) for path in paths for end in range(len(path)))
-    return max((name for name, n in held.items() if 2 * n > len(paths)), key=len, default=None)
+    return max(
+        (name for name, count in held.items() if 2 * count > len(paths)), key=len, default=None
+    )
 
 
 def _is_drawn(saved: Json) -> bool:
-    """Arithmetic on sizes and its asserts make no tensor, and can be most of a dynamic graph."""
+    """Whether a node is drawn. Arithmetic on sizes is not, as it can swamp a dynamic graph."""
     if saved["op"] in _NOT_DRAWN:
         return False
     makes_a_tensor = saved.get("tensors") != [] and saved.get("type") != "()"
@@ -78,20 +80,24 @@ def _is_drawn(saved: Json) -> bool:
 
 
 def _fallback_of(saved: Json, same_name: Sequence[FallbackGroup]) -> FallbackGroup | None:
-    """Branches may use one name twice. The node of an op that mutates has a wrapper as its op."""
+    """Picks a node's fallback from those with its name, which two branches may both use."""
+    # An op that mutates is dumped under a wrapper's name, so its op cannot be compared.
     if is_wrapper(saved["op"]) and len(same_name) == 1:
         return same_name[0]
-    return next((each for each in same_name if each.first.place.op == saved["op"]), None)
+    return next((group for group in same_name if group.first.place.op == saved["op"]), None)
 
 
 def _read(saved_nodes: Sequence[Json], fallbacks: Sequence[FallbackGroup]) -> list[DrawnNode]:
-    """Edges pass through the nodes that are not drawn."""
+    """Makes the nodes to draw. An edge passes through the nodes that are not drawn."""
     by_name = defaultdict(list)
-    for each in fallbacks:
-        by_name[each.first.place.node].append(each)
-    nodes, sources = list[DrawnNode](), dict[str, list[int]]()
+    for group in fallbacks:
+        by_name[group.first.place.node].append(group)
+    nodes = list[DrawnNode]()
+    sources = dict[str, list[int]]()
     for saved in saved_nodes:
-        inputs = list(dict.fromkeys(n for name in saved["inputs"] for n in sources.get(name, ())))
+        inputs = list(
+            dict.fromkeys(number for name in saved["inputs"] for number in sources.get(name, ()))
+        )
         fallback = _fallback_of(saved, by_name[saved["node"]])
         if not fallback and not _is_drawn(saved):
             sources[saved["name"]] = inputs
@@ -114,48 +120,49 @@ def _read(saved_nodes: Sequence[Json], fallbacks: Sequence[FallbackGroup]) -> li
 def _placed(
     calls: Sequence[DrawnNode], instructions: Sequence[TimedInstruction]
 ) -> list[DrawnNode]:
-    backends = {each.backend for each in calls}
-    emitted = [each for each in instructions if each.source.name in backends]
-    if [each.source.name for each in emitted] != [each.backend for each in calls]:
+    """Gives each delegate call the modules, lines and times of its instruction."""
+    backends = {call.backend for call in calls}
+    emitted = [instruction for instruction in instructions if instruction.source.name in backends]
+    if [entry.source.name for entry in emitted] != [call.backend for call in calls]:
         return list(calls)
     placed = []
     for node, instruction in zip(calls, emitted, strict=True):
-        places = [each.place for each in instruction.source.nodes]
+        places = [node.place for node in instruction.source.nodes]
         place = replace(node.place, module=_home(places))
         placed.append(replace(node, place=place, inner_places=places, timings=instruction.ops))
     return placed
 
 
-def _indexed(calls: Sequence[DrawnNode], found: Findings, dump: GraphDumped) -> list[DrawnNode]:
-    """Each call was dumped as it was emitted. Calls of one and the same blob share an index."""
+def _indexed(calls: Sequence[DrawnNode], findings: Findings, dump: GraphDumped) -> list[DrawnNode]:
+    """Gives each delegate call its index in the `.pte`, from the dumps made during emit."""
     emitted = [
-        each
-        for each in saved_graphs.dumps(found.compiled)
-        if each.delegate_index is not None and method_key(each) == method_key(dump)
+        emitted_dump
+        for emitted_dump in saved_graphs.dumps(findings.compiled)
+        if emitted_dump.delegate_index is not None and method_key(emitted_dump) == method_key(dump)
     ][-len(calls) :]
-    if [each.name for each in emitted] != [each.backend for each in calls]:
+    if [entry.name for entry in emitted] != [call.backend for call in calls]:
         return list(calls)
     pairs = zip(calls, emitted, strict=True)
-    return [replace(node, index=each.delegate_index) for node, each in pairs]
+    return [replace(node, index=pair.delegate_index) for node, pair in pairs]
 
 
-def nodes_of(found: Findings, dump: GraphDumped) -> list[DrawnNode]:
-    """The nodes to draw, in running order. Raises InputError if the dump is lost or damaged."""
+def nodes_of(findings: Findings, dump: GraphDumped) -> list[DrawnNode]:
+    """Returns the nodes to draw, in running order. Raises InputError if the dump is unreadable."""
 
     def is_here(fallback: Fallback) -> bool:
         return method_key(fallback) == method_key(dump)
 
-    groups = (found.answer.fallbacks, found.answer.custom)
-    fallbacks = [each for group in groups for each in group.where(is_here).split(id)]
+    groups = (findings.answer.fallbacks, findings.answer.custom)
+    fallbacks = [single for group in groups for single in group.where(is_here).split(id)]
     try:
-        saved = saved_graphs.as_data(found.compiled, dump)["nodes"]
+        saved = saved_graphs.as_data(findings.compiled, dump)["nodes"]
         nodes = _read(saved, fallbacks)
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"{dump.path} is damaged: {error!r}") from error
-    has_branches = sum(each["op"] == "output" for each in saved) > 1
+    has_branches = sum(node["op"] == "output" for node in saved) > 1
     calls = [node for node in nodes if node.backend]
     if calls and not has_branches:
-        instructions = instructions_of(found.compiled, dump, found.time)
-        for node in _indexed(_placed(calls, instructions), found, dump):
+        instructions = instructions_of(findings.compiled, dump, findings.time)
+        for node in _indexed(_placed(calls, instructions), findings, dump):
             nodes[node.number] = node
     return nodes
