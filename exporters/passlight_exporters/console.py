@@ -1,4 +1,4 @@
-"""Spans and log records as readable lines on stderr, by structlog's console renderer."""
+"""Prints spans and log records as readable lines on stderr, with structlog's console renderer."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Spans and log records as JSON lines, each in the file by the time `export` returns."""
+"""Writes spans and log records as JSON lines. Each is in the file before `export` returns."""
 
 import errno
 import logging
@@ -34,7 +34,7 @@ class LineFile:
         on_error: Callable[[OSError], None] = _log_error,
         on_restart: Callable[[], None] = lambda: None,
     ) -> None:
-        """`on_restart` is called once the file has been found emptied, moved or removed."""
+        """Opens the file. `on_restart` is called if it is later found emptied, moved or removed."""
         self._path = os.path.abspath(path)
         self._open()
         self._folder_mode = os.stat(os.path.dirname(self._path)).st_mode & 0o777
@@ -45,13 +45,17 @@ class LineFile:
         self.bytes_written = 0
 
     def __call__(self, line: Line) -> bool:
+        """Appends a line. Returns False, and counts the line as lost, if the disk refuses it."""
         try:
             data = _render(None, "", line)
         except TypeError:
             data = _render(None, "", Cleaner()(line))
         assert isinstance(data, bytes)
         try:
-            self._write(b"\n" + data if self._torn else data)
+            if self._torn:
+                # The last write was cut short, so this line must begin on a new one.
+                data = b"\n" + data
+            self._write(data)
         except OSError as error:
             self.lost += 1
             if self.lost == 1:
@@ -65,23 +69,26 @@ class LineFile:
         self._least_size = self._stat.st_size
 
     def _is_open(self) -> bool:
-        """A daemon closes every descriptor, and its next file then gets our number."""
+        """Whether the descriptor is still this file's. A daemon may close it and reuse
+        its number.
+        """
         try:
             return os.path.samestat(os.fstat(self._descriptor), self._stat)
         except OSError:
             return False
 
     def _is_intact(self) -> bool:
+        """Whether the file is still at its path, and is no shorter than it was."""
         # Read first, since another thread may write in between.
         least_size = self._least_size
         try:
-            found = os.stat(self._path)
+            status = os.stat(self._path)
         except PermissionError:
             # A server that has dropped its privileges can still write to what it had opened.
             return True
         except FileNotFoundError:
             return False
-        return os.path.samestat(found, self._stat) and found.st_size >= least_size
+        return os.path.samestat(status, self._stat) and status.st_size >= least_size
 
     def _write(self, data: bytes) -> None:
         if not self._is_intact():
@@ -99,25 +106,28 @@ class LineFile:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def close(self) -> None:
-        """A line that comes later opens the file again."""
+        """Closes the file. A line that comes later opens it again."""
         if self._is_open():
-            descriptor, self._descriptor = self._descriptor, -1
+            descriptor = self._descriptor
+            self._descriptor = -1
             os.close(descriptor)
 
 
 def _opened(target: LineFile | str | os.PathLike[str]) -> LineFile:
-    return target if isinstance(target, LineFile) else LineFile(target)
+    if isinstance(target, LineFile):
+        return target
+    return LineFile(target)
 
 
 class JsonLinesSpanExporter(SinkSpanExporter):
-    """Appends one `span.end` line a span."""
+    """Appends a `span.end` line to a file for each span."""
 
     def __init__(self, target: LineFile | str | os.PathLike[str] = DEFAULT_PATH) -> None:
         super().__init__(_opened(target))
 
 
 class JsonLinesLogExporter(SinkLogExporter):
-    """Appends one line a log record."""
+    """Appends a line to a file for each log record."""
 
     def __init__(self, target: LineFile | str | os.PathLike[str] = DEFAULT_PATH) -> None:
         super().__init__(_opened(target))

@@ -1,4 +1,4 @@
-"""The flat record that stands for a span or a log record on one line, and the way back."""
+"""Converts a span or a log record to a flat dictionary, called a line, and back to attributes."""
 
 import functools
 from collections.abc import Mapping
@@ -27,13 +27,13 @@ def _second(text: str) -> int:
 
 
 def format_time(unix_ns: int) -> str:
-    """RFC 3339 in UTC, with all nine digits, which `datetime` cannot hold."""
+    """Formats a time as RFC 3339 in UTC, with all nine digits, which `datetime` cannot hold."""
     second, nanoseconds = divmod(unix_ns, 10**9)
     return f"{_second_text(second)}.{nanoseconds:09d}Z"
 
 
 def parse_time(text: str) -> int:
-    """The inverse of `format_time`."""
+    """Parses a time that `format_time` wrote, and returns it in Unix nanoseconds."""
     return _second(text[:19]) * 10**9 + int(text[20:-1].ljust(9, "0"))
 
 
@@ -43,7 +43,7 @@ def to_attributes(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def attributes_of(line: Line) -> dict[str, Any]:
-    """The OpenTelemetry attributes that a line was made from."""
+    """Returns the OpenTelemetry attributes that a line was made from."""
     envelope = _SPAN_ENVELOPE if line["event"] in (SPAN_START, SPAN_END) else _ENVELOPE
     return to_attributes({key: value for key, value in line.items() if key not in envelope})
 
@@ -61,31 +61,33 @@ def _line(time_ns: int, level: str, event: str, trace_id: int, span_id: int) -> 
 
 def _with_attributes(line: Line, attributes: Any) -> Line:
     # The SDK's own mapping is slow to walk, and its copy is a plain dict.
-    for key, value in attributes.copy().items() if attributes else ():
-        line.setdefault(key.removeprefix(PREFIX), value)
+    if attributes:
+        for key, value in attributes.copy().items():
+            line.setdefault(key.removeprefix(PREFIX), value)
     return line
 
 
 def span_line(span: Any) -> Line:
-    """`span.end` for an SDK span that has ended, and `span.start` for one that has not."""
-    ended, failed = span.end_time is not None, not span.status.is_ok
-    line = _line(
-        span.end_time if ended else span.start_time,
-        "error" if failed else "info",
-        SPAN_END if ended else SPAN_START,
-        span.context.trace_id,
-        span.context.span_id,
-    )
+    """Returns the line for an SDK span: `span.end` if it has ended, and otherwise `span.start`."""
+    level = "info"
+    status = "ok"
+    if not span.status.is_ok:
+        level = status = "error"
+    context = span.context
+    if span.end_time is None:
+        line = _line(span.start_time, level, SPAN_START, context.trace_id, context.span_id)
+    else:
+        line = _line(span.end_time, level, SPAN_END, context.trace_id, context.span_id)
     line["name"] = span.name
     line["parent_span_id"] = f"{span.parent.span_id:016x}" if span.parent else None
-    if ended:
+    if span.end_time is not None:
         line["duration_ns"] = max(0, span.end_time - span.start_time)
-        line["status"] = "error" if failed else "ok"
+        line["status"] = status
     return _with_attributes(line, span.attributes)
 
 
 def log_line(record: Any) -> Line:
-    """The line for an API log record."""
+    """Returns the line for a log record of the OpenTelemetry API."""
     line = _line(
         record.timestamp or record.observed_timestamp,
         (record.severity_text or "info").lower(),

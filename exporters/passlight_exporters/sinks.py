@@ -25,10 +25,14 @@ class SinkSpanExporter(SpanExporter):
         self._sink = sink
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        """Gives the line of each span to the sink."""
         kept = [self._sink(span_line(span)) for span in spans]
-        return SpanExportResult.SUCCESS if all(kept) else SpanExportResult.FAILURE
+        if all(kept):
+            return SpanExportResult.SUCCESS
+        return SpanExportResult.FAILURE
 
     def force_flush(self, timeout_millis: int = 0) -> bool:
+        """Does nothing, because no span is queued."""
         return True
 
 
@@ -39,12 +43,15 @@ class SinkLogExporter(logs_export.LogRecordExporter):
         self._sink = sink
 
     def export(self, batch: Sequence[Any]) -> logs_export.LogRecordExportResult:
+        """Gives the line of each log record to the sink."""
         kept = [self._sink(log_line(item.log_record)) for item in batch]
-        result = logs_export.LogRecordExportResult
-        return result.SUCCESS if all(kept) else result.FAILURE
+        if all(kept):
+            return logs_export.LogRecordExportResult.SUCCESS
+        return logs_export.LogRecordExportResult.FAILURE
 
     def force_flush(self, timeout_millis: int = 0) -> bool:
+        """Does nothing, because no log record is queued."""
         return True
 
     def shutdown(self, timeout_millis: float = 0) -> None:
-        pass
+        """Does nothing, because the caller owns the sink."""

@@ -1,4 +1,4 @@
-"""Writing to a terminal that may be closed, colourless, or sent hostile text."""
+"""Writes safely to a terminal that may be closed or colourless, whatever the text holds."""
 
 import contextlib
 import os
@@ -7,11 +7,16 @@ from typing import TextIO
 
 
 def printable(text: object) -> str:
-    """One line with control characters escaped, so that it cannot drive a terminal."""
+    """Returns the text as one line with control characters escaped, so it cannot drive
+    a terminal.
+    """
     line = str(text)
     if line.isprintable():
         return line
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
+    return "".join(
+        character if character.isprintable() else character.encode("unicode_escape").decode()
+        for character in line
+    )
 
 
 def wants_colour(stream: TextIO | None) -> bool:
@@ -25,7 +30,7 @@ def wants_colour(stream: TextIO | None) -> bool:
 
 
 def write_stderr(text: str) -> None:
-    """Writes to the stderr of the moment. A closed one is no reason to stop a program."""
+    """Writes to the current stderr. If that is closed, the text is dropped without an error."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stderr.write(text)
         sys.stderr.flush()

@@ -6,7 +6,7 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from typing import Any
 from urllib.parse import unquote
 
@@ -38,37 +38,39 @@ _CUT = "…[cut]"
 
 
 def collector_secrets(environ: Mapping[str, str]) -> tuple[str, ...]:
-    """The header values and URL passwords in OpenTelemetry's variables, longest first."""
-    found: set[str] = set()
+    """Returns the header values and URL passwords in OpenTelemetry's variables, longest first."""
+    secrets: set[str] = set()
     for name, text in environ.items():
         if name.startswith("OTEL_") and name.endswith("_HEADERS"):
             for header in text.split(","):
                 value = header.partition("=")[2].strip()
-                found.update([value, unquote(value), *unquote(value).split()[1:]])
+                secrets.update([value, unquote(value), *unquote(value).split()[1:]])
         elif name.startswith("OTEL_") and name.endswith("_ENDPOINT"):
-            found.update(re.findall(r"//[^/:@]*:([^/@]+)@", text))
+            secrets.update(re.findall(r"//[^/:@]*:([^/@]+)@", text))
     # Shorter values ("1", "prod") are labels, and hiding them would garble ordinary text.
-    return tuple(sorted((text for text in found if len(text) >= 8), key=len, reverse=True))
+    return tuple(sorted((text for text in secrets if len(text) >= 8), key=len, reverse=True))
 
 
 def _is_secret_key(key: object) -> bool:
     return isinstance(key, str) and _SECRET_KEY.search(key) is not None
 
 
-def _without_text(cleaned: Any) -> Any:
+def _without_text(cleaned: object) -> object:
     """Hides all text at any depth. Numbers stay, such as a `token`'s id."""
     if isinstance(cleaned, list):
         return list(map(_without_text, cleaned))
     if isinstance(cleaned, dict):
         return {key: _without_text(value) for key, value in cleaned.items()}
-    return HIDDEN if isinstance(cleaned, str) else cleaned
+    if isinstance(cleaned, str):
+        return HIDDEN
+    return cleaned
 
 
 class Cleaner:
     """Cleans the fields of one record at a time. A record that lost anything gets `cut`."""
 
     def __init__(self, secrets: tuple[str, ...] | None = None) -> None:
-        """Without `secrets`, it hides those that the environment has had at any of its calls."""
+        """Sets the secrets to hide. By default they are any that the environment has held."""
         self._secrets = secrets or ()
         self._follows_environment = secrets is None
         self._variables: list[str | None] | None = None
@@ -76,10 +78,12 @@ class Cleaner:
     def _learn_secrets(self) -> None:
         variables = list(map(os.environ.get, _COLLECTOR_VARIABLES))
         if variables != self._variables:
-            found = {*self._secrets, *collector_secrets(os.environ)}
-            self._secrets, self._variables = tuple(sorted(found, key=len, reverse=True)), variables
+            secrets = {*self._secrets, *collector_secrets(os.environ)}
+            self._secrets = tuple(sorted(secrets, key=len, reverse=True))
+            self._variables = variables
 
     def __call__(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns a cleaned copy of one record's fields."""
         if self._follows_environment:
             self._learn_secrets()
         walk = _Walk(self._secrets)
@@ -92,13 +96,32 @@ class Cleaner:
         return cleaned
 
 
+def _large_integer(value: int) -> str:
+    """Returns an integer that is too large for JSON as text."""
+    bits = value.bit_length()
+    if bits < 4096:
+        return str(value)
+    return f"<{bits}-bit integer>"
+
+
+def _described_array(value: Any) -> object:
+    """Returns a tensor's or an array's dtype and shape, as in `float32[1, 8]`, without its data."""
+    if type(value).__name__ in ("bool", "bool_"):
+        return bool(value)
+    sizes = ", ".join(map(str, value.shape))
+    return f"{str(value.dtype).removeprefix('torch.')}[{sizes}]"
+
+
 class _Walk:
+    """One walk over a record's values. It keeps count of the room left, and notes any cut."""
+
     def __init__(self, secrets: tuple[str, ...]) -> None:
         self.secrets = secrets
         self.room = MAX_RECORD
         self.cut = False
 
     def value(self, value: Any, depth: int) -> Any:
+        """Cleans a value of any type. The commonest types are tested first, for speed."""
         self.room -= _ITEM_COST
         kind = type(value)
         if kind is str:
@@ -106,8 +129,7 @@ class _Walk:
         if value is None or kind is bool:
             return value
         if kind is int:
-            bits = value.bit_length()
-            return value if bits < 64 else str(value) if bits < 4096 else f"<{bits}-bit integer>"
+            return value if value.bit_length() < 64 else _large_integer(value)
         if kind is float:
             return value if math.isfinite(value) else str(value)
         try:
@@ -118,6 +140,7 @@ class _Walk:
             return f"<unprintable {kind.__name__}>"
 
     def text(self, text: str) -> str:
+        """Hides secrets and printed tensor data in a text, and cuts it to `MAX_TEXT`."""
         for secret in self.secrets:
             text = text.replace(secret, HIDDEN)
         if "tensor(" in text or "array(" in text:
@@ -129,7 +152,7 @@ class _Walk:
         return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
     def _clears_counts(self, counts: dict[Any, Any]) -> bool:
-        """Clears a map of plain names to counts at once, which is far quicker than a walk."""
+        """Whether a map holds only plain names and counts, and so can be copied without a walk."""
         if set(map(type, counts)) != {str} or set(map(type, counts.values())) != {int}:
             return False
         names = " ".join(counts)
@@ -144,7 +167,8 @@ class _Walk:
         self.room -= cost
         return True
 
-    def _object(self, value: Any, depth: int) -> Any:
+    def _object(self, value: object, depth: int) -> Any:
+        """Cleans a value that is not exactly one of JSON's scalar types."""
         if isinstance(value, numbers.Integral):
             return self.value(int(value), depth)
         if isinstance(value, numbers.Real):
@@ -153,39 +177,49 @@ class _Walk:
             return self.text(str(value))
         if isinstance(value, bytes | bytearray | memoryview):
             return f"<{len(value)} bytes>"
-        if isinstance(value, tuple) and len(value) == 2 and _is_secret_key(value[0]):
-            return [self.text(value[0]), _without_text(self.value(value[1], depth + 1))]
-        if isinstance(value, tuple) and any(map(_is_secret_key, getattr(value, "_fields", ()))):
-            return self._collection(value._asdict(), depth)  # type: ignore[attr-defined]
-        if isinstance(value, Mapping | list | tuple | Set):
+        if isinstance(value, tuple):
+            return self._tuple(value, depth)
+        if isinstance(value, Mapping | list | Set):
             return self._collection(value, depth)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            names = [field.name for field in dataclasses.fields(value)]
-            return self._collection({name: getattr(value, name) for name in names}, depth)
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            return self._collection(fields, depth)
         if hasattr(value, "shape") and hasattr(value, "dtype"):
-            if type(value).__name__ in ("bool", "bool_"):
-                return bool(value)
-            sizes = ", ".join(map(str, value.shape))
-            return f"{str(value.dtype).removeprefix('torch.')}[{sizes}]"
+            return _described_array(value)
         return self.text(_SECRET_IN_REPR.sub(rf"\1{HIDDEN}", str(value)))
 
-    def _collection(self, value: Any, depth: int) -> Any:
+    def _tuple(self, value: tuple[Any, ...], depth: int) -> Any:
+        """Cleans a tuple, which may be a secret's name and value, or have a secret as a field."""
+        if len(value) == 2 and _is_secret_key(value[0]):
+            return [self.text(value[0]), _without_text(self.value(value[1], depth + 1))]
+        if any(map(_is_secret_key, getattr(value, "_fields", ()))):
+            return self._collection(value._asdict(), depth)  # type: ignore[attr-defined]
+        return self._collection(value, depth)
+
+    def _collection(self, value: Collection[object], depth: int) -> Any:
+        """Cleans as many items of a map, list or set as there is room for, and marks any cut."""
         if depth >= MAX_DEPTH:
             self.cut = True
             return _CUT
-        is_map = isinstance(value, Mapping)
-        items = itertools.islice(value.items() if is_map else value, MAX_ITEMS)
-        kept = itertools.takewhile(lambda _: self.room > 0, items)
-        cleaned = [
-            self._entry(item, depth) if is_map else self.value(item, depth + 1) for item in kept
-        ]
-        if missing := len(value) - len(cleaned):
+        if isinstance(value, Mapping):
+            entries = [self._entry(entry, depth) for entry in self._while_room(value.items())]
+            if missing := len(value) - len(entries):
+                self.cut = True
+                entries.append((_CUT, missing))
+            return dict(entries)
+        items = [self.value(item, depth + 1) for item in self._while_room(value)]
+        if missing := len(value) - len(items):
             self.cut = True
-            cleaned.append((_CUT, missing) if is_map else f"…[cut {missing} items]")
-        return dict(cleaned) if is_map else cleaned
+            items.append(f"…[cut {missing} items]")
+        return items
+
+    def _while_room(self, items: Iterable[Any]) -> Iterable[Any]:
+        return itertools.takewhile(lambda _: self.room > 0, itertools.islice(items, MAX_ITEMS))
 
     def _entry(self, item: tuple[Any, Any], depth: int) -> tuple[str, Any]:
         key, value = item
         name = str(self.value(key, MAX_DEPTH - 1)) or "''"
         cleaned = self.value(value, depth + 1)
-        return name, _without_text(cleaned) if _is_secret_key(name) else cleaned
+        if _is_secret_key(name):
+            return name, _without_text(cleaned)
+        return name, cleaned

@@ -2,8 +2,9 @@
 
 import sys
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
+from passlight.compat.torch_types import Node
 from passlight.events import CheckFailure, Place
 from passlight.graphs.places import node_place
 from passlight.graphs.tensors import input_tensors, is_tensor, tensors_in
@@ -11,11 +12,14 @@ from passlight.recorder import active
 
 
 class CheckFailed(Exception):
-    """Raised by `Checker.require`."""
+    """The exception that `Checker.require` raises when its check fails."""
 
     def __init__(self, component: str, check: str, reason: str, values: dict[str, Any]) -> None:
         super().__init__(component, check, reason, values)
-        self.component, self.check, self.reason, self.values = component, check, reason, values
+        self.component = component
+        self.check = check
+        self.reason = reason
+        self.values = values
 
     def __str__(self) -> str:
         from passlight_exporters.values import Cleaner
@@ -40,7 +44,7 @@ class Checker:
         self.component = component
 
     def __call__(
-        self, ok: object, code: str, message: str, /, node: Any = None, **values: Any
+        self, ok: object, code: str, message: str, /, node: object = None, **values: object
     ) -> bool:
         """Says whether `ok` is true, and records a `check.failed` if it is not."""
         if ok:
@@ -49,14 +53,14 @@ class Checker:
         return False
 
     def require(
-        self, ok: object, code: str, message: str, /, node: Any = None, **values: Any
+        self, ok: object, code: str, message: str, /, node: object = None, **values: object
     ) -> None:
-        """The same, but raises CheckFailed."""
+        """Records a `check.failed` and raises CheckFailed, unless `ok` is true."""
         if not ok:
             self._record(code, message, node, values)
             raise CheckFailed(self.component, code, message, values)
 
-    def _record(self, code: str, message: str, node: Any, values: dict[str, Any]) -> None:
+    def _record(self, code: str, message: str, node: object, values: dict[str, Any]) -> None:
         recorder = active.for_users_code()
         if recorder is None or not recorder.wants("check", str(self.component)):
             return
@@ -71,11 +75,15 @@ class Checker:
                 line=caller.f_lineno,
             )
             if hasattr(node, "all_input_nodes"):
-                check = replace(check, place=node_place(node), tensors=input_tensors(node))
+                fx_node = cast(Node, node)
+                check = replace(check, place=node_place(fx_node), tensors=input_tensors(fx_node))
             elif node is not None:
                 check = replace(check, place=Place(node=str(node)))
             recorder.emit(check)
 
 
-def _described(value: Any) -> Any:
-    return next(iter(tensors_in(value)), value) if is_tensor(value) else value
+def _described(value: object) -> object:
+    """Replaces a tensor by its dtype and shape, so that its data is never recorded."""
+    if is_tensor(value):
+        return next(iter(tensors_in(value)), value)
+    return value

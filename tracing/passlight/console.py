@@ -1,7 +1,7 @@
-"""What the terminal shows while a script runs, and the summary at its end.
+"""Prints progress and problems while a script runs, and the summary at its end.
 
-The console sees every line on its way to the run folder, inside the traced process. It shows few
-of them, so it reads a line as an event only if it might, and each sort of message has a limit.
+The console sees every line on its way to the run folder, inside the traced process. It shows few of
+them, so it parses a line only if it might show it. Each sort of message has a limit.
 """
 
 from collections import Counter
@@ -13,6 +13,7 @@ from passlight.errors import InputError
 from passlight.events import (
     EVENTS,
     CheckFailure,
+    Event,
     Failure,
     Mismatch,
     ProbeUnavailable,
@@ -49,6 +50,9 @@ class Console:
         self._said: set[Hashable] = set()
 
     def __call__(self, line: Line) -> bool:
+        """Shows the line if it is worth showing. Always returns True, as the console
+        keeps nothing.
+        """
         record = to_record(line) if self._might_show(line) else None
         if record is None or record.event.internal:
             return True
@@ -58,7 +62,15 @@ class Console:
         elif isinstance(event, SpanStart):
             if event.name in summary.MAIN_STAGES and self._has_room("progress"):
                 text.say(f"{event.name} …")
-        elif isinstance(event, Failure) and self._has_room("failure"):
+        elif isinstance(event, UserEvent):
+            if self._has_room("event"):
+                _print(line["event"], event.values or {})
+        else:
+            self._show_problem(event)
+        return True
+
+    def _show_problem(self, event: Event) -> None:
+        if isinstance(event, Failure) and self._has_room("failure"):
             screen.show(problem_blocks.failure_block(event, _LEAD), to_stderr=True)
         elif isinstance(event, Mismatch) and self._has_room("mismatch"):
             screen.show(problem_blocks.mismatch_block(event, _LEAD), to_stderr=True)
@@ -67,11 +79,9 @@ class Console:
                 screen.show(problem_blocks.warning_block(event, _LEAD), to_stderr=True)
         elif isinstance(event, CheckFailure):
             self._check_failed(event)
-        elif isinstance(event, UserEvent) and self._has_room("event"):
-            _print(line["event"], event.values or {})
-        return True
 
     def _might_show(self, line: Line) -> bool:
+        """Whether the line is worth parsing, judged cheaply from its raw fields."""
         event_class = EVENTS.get(line["event"])
         if event_class is None:
             return self._shown["event"] <= _LIMITS["event"]
@@ -84,13 +94,17 @@ class Console:
         return event_class in _PROBLEMS
 
     def _has_room(self, sort: str) -> bool:
+        """Counts a message of this sort, and says whether it is still within the sort's limit."""
         self._shown[sort] += 1
         if self._shown[sort] == _LIMITS[sort] + 1:
             text.say(f"further {sort} lines are in the run folder only")
         return self._shown[sort] <= _LIMITS[sort]
 
     def _is_new(self, sort: str, what: Hashable) -> bool:
-        """Whether to show it. Only what was shown is remembered, so the limits bound the memory."""
+        """Whether to show a message: it has not been shown, and its sort is within the limit.
+
+        Only the messages that were shown are remembered, so the limits also bound the memory.
+        """
         if what in self._said or not self._has_room(sort):
             return False
         self._said.add(what)
@@ -118,6 +132,7 @@ class Console:
 
 
 def _print(title: str, values: Mapping[str, object]) -> None:
+    """Prints a title and its first few values, each shortened, as one line."""
     # A user's value may bear the name of one of the line's own keys.
     shown = {
         f"{key}_" if key in ENVELOPE else key: text.shorten(str(value), 200)

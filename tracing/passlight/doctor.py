@@ -36,6 +36,7 @@ def _row(check: str, status: str, detail: str) -> Row:
 
 
 def _installation() -> Iterator[Row]:
+    """Checks the versions of the packages, and that the start-up hook is installed."""
     yield _row("python", "ok", platform.python_version())
     for package in _PACKAGES:
         try:
@@ -52,7 +53,9 @@ def _installation() -> Iterator[Row]:
 
 
 def _probes() -> Iterator[Row]:
-    running, patches = session.current(), patch_table.patches()
+    """Imports each module that a probe patches, and reports whether the probe is on."""
+    running = session.current()
+    patches = patch_table.patches()
     assert running is not None
     problems = running.tracing.unavailable
     for patch in patches:
@@ -61,11 +64,14 @@ def _probes() -> Iterator[Row]:
         except Exception as error:
             problems.setdefault(patch.probe, f"{patch.module} cannot be imported: {error}")
     for probe, count in Counter(patch.probe for patch in patches).items():
-        status = "unavailable" if probe in problems else "ok"
-        yield _row(f"probe {probe}", status, problems.get(probe, text.plural(count, "target")))
+        if probe in problems:
+            yield _row(f"probe {probe}", "unavailable", problems[probe])
+        else:
+            yield _row(f"probe {probe}", "ok", text.plural(count, "target"))
 
 
 def _private_name(private: PrivateName) -> Row:
+    """Checks that a private name which passlight relies on still works."""
     try:
         holds = private.holds()
     except Exception as error:
@@ -79,18 +85,19 @@ def _private_names() -> list[Row]:
 
 
 def _run_a_model() -> None:
-    torch, exir, runtime = map(
-        importlib.import_module, ("torch", "executorch.exir", "executorch.runtime")
-    )
+    torch = importlib.import_module("torch")
+    exir = importlib.import_module("executorch.exir")
+    runtime = importlib.import_module("executorch.runtime")
     sample = (torch.ones(2),)
     program = exir.to_edge(torch.export.export(torch.nn.ReLU(), sample)).to_executorch()
     runtime.Runtime.get().load_program(program.buffer).load_method("forward").execute(sample)
 
 
-def _tracing(found: settings.Settings, folder: str) -> list[Row]:
+def _tracing(loaded: settings.Settings, folder: str) -> list[Row]:
+    """Traces a small model in `folder`, and reports on the probes, the runtime and op timing."""
     verbose = settings.parse_verbosity("1", text.say)
     session.start(
-        dataclasses.replace(found, verbose=verbose, dir=folder, export=frozenset(["file"]))
+        dataclasses.replace(loaded, verbose=verbose, dir=folder, export=frozenset(["file"]))
     )
     try:
         rows = list(_probes())
@@ -99,18 +106,22 @@ def _tracing(found: settings.Settings, folder: str) -> list[Row]:
         return [*rows, _row("runtime", "failed", f"a small model did not run: {error}")]
     finally:
         session.stop()
-    registry, timed = loaded_registry(), Run(finding.find(Path(folder))).events(OpTiming)
-    has = f"{len(registry.kernels)} kernels; backends: {', '.join(sorted(registry.backends))}"
-    lacks = "this runtime has no event tracer; executorch 1.5 and later have one"
-    timing = ("ok", "the runtime has an event tracer") if timed else ("unavailable", lacks)
-    return [*rows, _row("runtime", "ok", has), _row("op timings", *timing)]
+    registry = loaded_registry()
+    timed = Run(finding.find(Path(folder))).events(OpTiming)
+    contents = f"{len(registry.kernels)} kernels; backends: {', '.join(sorted(registry.backends))}"
+    rows.append(_row("runtime", "ok", contents))
+    if timed:
+        return [*rows, _row("op timings", "ok", "the runtime has an event tracer")]
+    reason = "this runtime has no event tracer; executorch 1.5 and later have one"
+    return [*rows, _row("op timings", "unavailable", reason)]
 
 
-def _collectors(found: settings.Settings, folder: str) -> Iterator[Row]:
+def _collectors(loaded: settings.Settings, folder: str) -> Iterator[Row]:
+    """Sends an empty batch to each collector that is set, and reports whether it answers."""
     os.environ.setdefault("OTEL_EXPORTER_OTLP_TIMEOUT", "3")
     os.environ.setdefault("OTEL_EXPORTER_ZIPKIN_TIMEOUT", "3")
-    exports = () if courier.is_disabled() else found.export - {"otlp-file"}
-    routes, notes = destinations.routes(Path(folder), exports, found.export_chosen)
+    exports = () if courier.is_disabled() else loaded.export - {"otlp-file"}
+    routes, notes = destinations.routes(Path(folder), exports, loaded.export_chosen)
     yield from (_row("collector", "failed", note) for note in notes)
     if not routes and not notes:
         yield _row("collector", "ok", "none is set, and nothing leaves this machine")
@@ -122,8 +133,8 @@ def _collectors(found: settings.Settings, folder: str) -> Iterator[Row]:
             yield _row("collector", "failed", f"{route.destination}: {attempt.reason}")
 
 
-def examine(found: settings.Settings) -> list[Row]:
-    """A row for each package, probe, private name and collector, with its status."""
+def examine(loaded: settings.Settings) -> list[Row]:
+    """Runs every check, and returns a row for each package, probe, private name and collector."""
     logging.disable()
     os.environ.pop(settings.PARENT, None)
     with (
@@ -132,5 +143,5 @@ def examine(found: settings.Settings) -> list[Row]:
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.redirect_stderr(io.StringIO()),
     ):
-        rows = [*_installation(), *_tracing(found, folder)]
-        return [*rows, *_private_names(), *_collectors(found, folder)]
+        rows = [*_installation(), *_tracing(loaded, folder)]
+        return [*rows, *_private_names(), *_collectors(loaded, folder)]

@@ -1,4 +1,4 @@
-"""The one error that a user's input can cause."""
+"""The error for input that cannot be used, and helpers for raising it."""
 
 import os
 from collections.abc import Iterable
@@ -10,13 +10,14 @@ class InputError(ValueError):
 
 def require_file(path: str | os.PathLike[str]) -> None:
     """Raises InputError unless `path` is a regular file. Opening a FIFO would wait for ever."""
+    if not os.path.exists(path):
+        raise InputError(f"{os.fspath(path)} does not exist")
     if not os.path.isfile(path):
-        problem = "is not a regular file" if os.path.exists(path) else "does not exist"
-        raise InputError(f"{os.fspath(path)} {problem}")
+        raise InputError(f"{os.fspath(path)} is not a regular file")
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:
-    """The choice that is spelled most like `word`."""
+    """Returns the choice that is spelled most like `word`, or None if none is close enough."""
     import difflib
 
     return next(iter(difflib.get_close_matches(word, list(choices), 1, cutoff)), None)

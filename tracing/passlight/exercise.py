@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from passlight import text
@@ -28,114 +29,136 @@ Shapes = Sequence[Sequence[int]]
 
 @dataclass(frozen=True)
 class Order:
-    """What to execute."""
+    """The program and method to execute, with the input shapes and the number of calls."""
 
     path: str
     method: str
     shapes: Shapes
-    """Of the first input tensors. The others have their largest, or a bundle's."""
+    """The shapes of the first input tensors. The rest get their largest shape, or a bundle's."""
     calls: int
     data_path: str | None
 
     def as_text(self) -> str:
-        """As the script's one argument."""
+        """Serializes the order, to be passed as the script's only argument."""
         return json.dumps(dataclasses.asdict(self))
 
 
 def chosen_method(anatomy: Anatomy, wanted: str | None) -> str:
-    """The one that was asked for, or else `forward`, or else the only one that computes."""
+    """Returns the method that was asked for, or else `forward`, or the only one that computes."""
     names = [plan.name for plan in anatomy.plans]
-    if wanted is not None and wanted not in names:
-        raise InputError(f"there is no method {wanted!r}; did you mean {nearest(wanted, names)!r}?")
+    if wanted is not None:
+        if wanted not in names:
+            raise InputError(
+                f"there is no method {wanted!r}; did you mean {nearest(wanted, names)!r}?"
+            )
+        return wanted
+    if "forward" in names:
+        return "forward"
     computing = [name for name in names if name not in anatomy.constants]
-    if wanted is None and "forward" not in names and len(computing) != 1:
+    if len(computing) != 1:
         raise InputError(f"pick one of {text.some(computing or names, 8)} with --method")
-    return wanted or ("forward" if "forward" in names else computing[0])
+    return computing[0]
+
+
+def _check_fits(shape: Sequence[int], tensor: pte.Tensor) -> None:
+    """Raises InputError unless the input accepts a tensor of this shape."""
+    if not tensor.dynamic:
+        if list(shape) != list(tensor.sizes):
+            raise InputError(f"--shape: {shape} does not suit an input of {list(tensor.sizes)}")
+        return
+    is_within = all(size <= most for size, most in zip(shape, tensor.sizes, strict=False))
+    if len(shape) != len(tensor.sizes) or not is_within:
+        raise InputError(f"--shape: {shape} does not suit an input of at most {list(tensor.sizes)}")
 
 
 def chosen_shapes(anatomy: Anatomy, method: str, given: str | None) -> Shapes:
-    """From `1x100,1`, or from `[1, 100], [1]` as the reports print it."""
+    """Parses `--shape`, written as `1x100,1` or `[1, 100], [1]`, and checks it against
+    the inputs.
+    """
     if not given:
         return []
     listed = re.findall(r"\[(.*?)\]", given) or given.split(",")
-    if not all(re.fullmatch(r"(\s*\d{1,9}\s*[x,]?)*", each) for each in listed):
+    if not all(re.fullmatch(r"(\s*\d{1,9}\s*[x,]?)*", words) for words in listed):
         raise InputError(f"--shape: {given!r} is no list of shapes, such as 1x100,1")
-    shapes = [list(map(int, re.findall(r"\d+", each))) for each in listed]
+    shapes = [list(map(int, re.findall(r"\d+", words))) for words in listed]
     assert anatomy.program is not None
     tensors = list(filter(None, anatomy.program.methods[method].inputs))
     if len(shapes) > len(tensors):
         raise InputError(f"--shape: {method} takes {text.plural(len(tensors), 'tensor')}")
     for shape, tensor in zip(shapes, tensors, strict=False):
-        pairs = list(zip(shape, tensor.sizes, strict=False))
-        fits = all(size <= most if tensor.dynamic else size == most for size, most in pairs)
-        if len(shape) != len(tensor.sizes) or not fits:
-            limit = "at most " if tensor.dynamic else ""
-            raise InputError(
-                f"--shape: {shape} does not suit an input of {limit}{list(tensor.sizes)}"
-            )
+        _check_fits(shape, tensor)
     return shapes
 
 
-def _in_order(torch: Any, flat: Any, sizes: Sequence[int], dim_order: Sequence[int]) -> Any:
+def _in_order(flat: Any, sizes: Sequence[int], dim_order: Sequence[int]) -> object:
+    """Reshapes a flat torch tensor to `sizes`, with its memory laid out in `dim_order`."""
     order = list(dim_order) or list(range(len(sizes)))
-    return flat.reshape([sizes[dim] for dim in order]).permute(
-        [order.index(d) for d in range(len(order))]
-    )
+    as_stored = flat.reshape([sizes[dim] for dim in order])
+    return as_stored.permute([order.index(dim) for dim in range(len(order))])
 
 
-def _generated(torch: Any, tensor: pte.Tensor, sizes: Sequence[int]) -> Any:
-    """Whole numbers are 0, since they may be indexes or positions."""
-    dtype, count = getattr(torch, tensor.dtype or "float32"), torch.Size(sizes).numel()
+def _generated(torch: ModuleType, tensor: pte.Tensor, sizes: Sequence[int]) -> object:
+    """Makes up an input. Floats are random, and integers are 0 because they may be indexes."""
+    dtype = getattr(torch, tensor.dtype or "float32")
+    count = torch.Size(sizes).numel()
     if dtype.is_floating_point:
         flat = torch.randn(count).to(dtype)
     else:
         flat = torch.full([count], dtype is torch.bool, dtype=dtype)
-    return _in_order(torch, flat, sizes, tensor.dim_order)
+    return _in_order(flat, sizes, tensor.dim_order)
 
 
-def _bundled(torch: Any, value: Table) -> Any:
+def _bundled(torch: ModuleType, value: Table) -> object:
+    """Converts one input of a bundled test case to a tensor or a scalar."""
     if value.kind != "Tensor":
         return value[f"{value.kind.lower()}_val"]
     start, count = value.span("data")
     dtype = getattr(torch, schemas.DTYPES[value["scalar_type"]][0])
     data = bytearray(value.buffer.data[start : start + count])
     flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
-    return _in_order(torch, flat, value["sizes"], value["dim_order"])
+    return _in_order(flat, value["sizes"], value["dim_order"])
 
 
-def _input_sets(torch: Any, file: containers.Container, order: Order) -> list[list[Any]]:
-    suites = file.bundle["method_test_suites"] if file.bundle and not order.shapes else ()
-    cases = [
-        case
-        for each in suites
-        if each["method_name"] == order.method
-        for case in each["test_cases"]
-    ]
-    if cases:
-        return [[_bundled(torch, each["val"]) for each in case["inputs"]] for case in cases]
-    plan = next(each for each in plans.plans_in(file, {}) if each.name == order.method)
-    shapes, values = iter(order.shapes), (plan.values[index] for index in plan.inputs)
-    return [
-        [
-            _generated(torch, v, next(shapes, v.sizes)) if isinstance(v, pte.Tensor) else v
-            for v in values
-        ]
-    ]
+def _bundled_inputs(torch: ModuleType, bundle: Table, method: str) -> list[list[object]]:
+    """Returns the inputs of each test case that a `.bpte` holds for the method."""
+    input_sets = []
+    for suite in bundle["method_test_suites"]:
+        if suite["method_name"] == method:
+            for case in suite["test_cases"]:
+                input_sets.append([_bundled(torch, value["val"]) for value in case["inputs"]])
+    return input_sets
+
+
+def _input_sets(torch: ModuleType, file: containers.Container, order: Order) -> list[list[object]]:
+    """Returns the inputs to call the method with: a bundle's own, or else one made-up set."""
+    if file.bundle and not order.shapes:
+        bundled = _bundled_inputs(torch, file.bundle, order.method)
+        if bundled:
+            return bundled
+    plan = next(plan for plan in plans.plans_in(file, {}) if plan.name == order.method)
+    shapes = iter(order.shapes)
+    inputs: list[object] = []
+    for index in plan.inputs:
+        value = plan.values[index]
+        if isinstance(value, pte.Tensor):
+            inputs.append(_generated(torch, value, next(shapes, value.sizes)))
+        else:
+            inputs.append(value)
+    return [inputs]
 
 
 def carry_out(order: Order) -> None:
     """Loads the kernels that the program needs, and makes the calls."""
-    torch, runtime = map(importlib.import_module, ("torch", "executorch.runtime"))
+    torch = importlib.import_module("torch")
+    runtime = importlib.import_module("executorch.runtime")
     torch.manual_seed(0)
     with containers.mapped(Path(order.path)) as source:
         file = containers.open_container(source, order.path)
-        inputs, operators = (
-            _input_sets(torch, file, order),
-            pte.program_in(file).methods[order.method].operators,
-        )
+        inputs = _input_sets(torch, file, order)
+        operators = pte.program_in(file).methods[order.method].operators
         program = source[file.root.buffer.start : file.end] if file.bundle else order.path
     for namespace, module in _KERNEL_MODULES.items():
-        if any(each.startswith(f"{namespace}::") for each in operators):
+        if any(operator.startswith(f"{namespace}::") for operator in operators):
             importlib.import_module(module)
     options = {"data_path": order.data_path} if order.data_path else {}
     loaded = runtime.Runtime.get().load_program(program, **options)

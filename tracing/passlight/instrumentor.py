@@ -7,7 +7,9 @@ class PasslightInstrumentor:
     """Traces as `PASSLIGHT_VERBOSE=1` would, unless that variable says otherwise."""
 
     def instrumentation_dependencies(self) -> tuple[str, ...]:
-        """None, so that ExecuTorch's version is never a reason to skip it."""
+        """Names no dependency, so that no version of ExecuTorch makes OpenTelemetry
+        skip passlight.
+        """
         return ()
 
     def instrument(self, *, tracer_provider: object = None, **_: object) -> None:

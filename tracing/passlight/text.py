@@ -1,4 +1,4 @@
-"""How numbers, places and messages read wherever a person sees them."""
+"""Formats numbers, places and messages in the same way wherever a person sees them."""
 
 import os
 import shlex
@@ -16,25 +16,27 @@ _DERIVED_LINES = {
 
 
 def say(message: str) -> None:
-    """One line of our own on stderr."""
+    """Prints one line on stderr, after `passlight: `."""
     write_stderr(f"passlight: {printable(message)}\n")
 
 
 def say_block(lines: str) -> None:
-    """Several lines on stderr, as they are."""
+    """Prints several lines on stderr, with no prefix."""
     write_stderr("".join(f"{printable(line)}\n" for line in lines.splitlines()))
 
 
 def duration(ns: float) -> str:
-    """`1.5 ms`, in the largest unit that fits."""
+    """Formats nanoseconds in the largest unit that fits, as in `1.5 ms`."""
     for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
         if abs(ns) >= size:
-            return f"{ns / size:.{0 if abs(ns) >= 100 * size else 1}f} {unit}"
+            if abs(ns) >= 100 * size:
+                return f"{ns / size:.0f} {unit}"
+            return f"{ns / size:.1f} {unit}"
     return f"{ns:.0f} ns"
 
 
 def size(count: float) -> str:
-    """`2.0 MiB`, in the largest unit that fits."""
+    """Formats bytes in the largest unit that fits, as in `2.0 MiB`."""
     for unit, factor in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if abs(count) >= factor:
             return f"{count / factor:.1f} {unit}"
@@ -42,56 +44,68 @@ def size(count: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    """`1 op`, `2,000 ops`, `3 passes`."""
+    """Formats a count with its noun, as in `1 op`, `2,000 ops` or `3 passes`."""
     if count == 1:
         return f"1 {noun}"
-    ending = "es" if noun.endswith("s") else "s"
-    return f"{count:,} {noun}{ending}"
+    if noun.endswith("s"):
+        return f"{count:,} {noun}es"
+    return f"{count:,} {noun}s"
 
 
 def some(items: Iterable[str], most: int) -> str:
-    """The first few of `items`, and how many more there are."""
+    """Lists the first `most` items, and says how many more there are."""
     listed = list(items)
-    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest
+    shown = ", ".join(listed[:most])
+    if len(listed) > most:
+        return f"{shown} and {len(listed) - most} more"
+    return shown
 
 
 def counted(counts: Mapping[str, int], most: int) -> str:
-    """The first few names, each with its count if that is not 1."""
+    """Lists the first `most` names, each with its count if that is more than 1."""
     return some((f"{name} ×{count}" if count > 1 else name for name, count in counts.items()), most)
 
 
 def shorten(text: str, width: int) -> str:
-    """At most `width` characters, the last an ellipsis if any were cut."""
-    return text if len(text) <= width else text[: width - 1] + "…"
+    """Cuts the text to `width` characters, and marks a cut with an ellipsis."""
+    if len(text) <= width:
+        return text
+    return text[: width - 1] + "…"
 
 
 class _HasModelLine(Protocol):
-    @property
-    def model_file(self) -> str | None: ...
+    """Anything with a model file and line, such as an event's `place`."""
 
     @property
-    def model_line(self) -> int | None: ...
+    def model_file(self) -> str | None:
+        """The path of the model's source file."""
+
+    @property
+    def model_line(self) -> int | None:
+        """The line's number."""
 
 
 def _file_and_line(file: object, line: object) -> str:
-    return f"{os.path.basename(str(file))}:{line}" if file else ""
+    if not file:
+        return ""
+    return f"{os.path.basename(str(file))}:{line}"
 
 
 def model_line(where: _HasModelLine) -> str:
-    """`model.py:12` for an event's `place`, or the empty string if its line is unknown."""
+    """Formats an event's `place` as `model.py:12`, or as nothing if its line is unknown."""
     return _file_and_line(where.model_file, where.model_line)
 
 
 def place(row: Mapping[str, object]) -> str:
-    """The same as `model_line`, for a table's row or a node of a graph dump."""
+    """Formats the model line of a table's row or a dump's node, as `model_line` does."""
     return _file_and_line(row.get("model_file"), row.get("model_line"))
 
 
 def caveat(line_from: object) -> str:
-    """Such as ` (its neighbour's line)`, where a line is derived. Otherwise empty.
+    """Returns a remark such as ` (its neighbour's line)` for a derived line, or else nothing.
 
-    That lines may be callers' is true of a whole program, so reports say it once instead.
+    A line that may be a caller's gets no remark. That is true of a whole program, so a report says
+    it once.
     """
     if line_from in (None, "caller"):
         return ""
@@ -99,19 +113,21 @@ def caveat(line_from: object) -> str:
 
 
 def qualified_place(row: Mapping[str, object]) -> str:
-    """`place`, with its caveat."""
+    """Formats a row's model line, followed by its caveat."""
     return place(row) and place(row) + caveat(row.get("line_from"))
 
 
 def path(folder: str | os.PathLike[str]) -> str:
-    """Relative when it lies under the working directory."""
+    """Formats a path, relative to the working directory if it lies inside that."""
     try:
         relative = os.path.relpath(folder)
     except (OSError, ValueError):
         return os.fspath(folder)
-    return os.fspath(folder) if relative.startswith("..") else relative
+    if relative.startswith(".."):
+        return os.fspath(folder)
+    return relative
 
 
 def quoted(folder: str | os.PathLike[str]) -> str:
-    """A path as it can be pasted into a shell."""
+    """Formats a path so that it can be pasted into a shell."""
     return shlex.quote(path(folder))

@@ -44,7 +44,7 @@ _ALLOCATIONS_A_COLLECTION = 50_000
 
 
 class _InOrder(click.Group):
-    """Lists its commands as they are given, and not by the alphabet."""
+    """A group that lists its commands in the order given, and not alphabetically."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -53,7 +53,7 @@ class _InOrder(click.Group):
 @click.group(cls=_InOrder, commands=COMMANDS, context_settings={"max_content_width": 120})
 @click.version_option(__version__, message="passlight %(version)s")
 def app() -> None:
-    """The tracer for ExecuTorch. Record a run with PASSLIGHT_VERBOSE=1, then ask it questions."""
+    """passlight traces ExecuTorch. Record a run with PASSLIGHT_VERBOSE=1, then ask it questions."""
     if load_settings().verbose.help:
         text.say_block(settings.help_text())
 

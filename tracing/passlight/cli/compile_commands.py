@@ -30,29 +30,31 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 @format_option
 @all_option
 def why(run: Path | None, method: str | None, form: Format, everything: bool) -> None:
-    """Why it failed, and why ops fell back. They are ranked by run time where that is known."""
+    """Explains failures, and why ops fell back. Fallbacks are ranked by run time, if known."""
     from passlight.reports.why import why_page, why_table
     from passlight.views.run_findings import Findings
 
-    found = Findings.about(open_run(run), method)
+    findings = Findings.about(open_run(run), method)
     if form is Format.TABLE:
-        screen.show(why_page(found, everything))
+        screen.show(why_page(findings, everything))
     else:
-        tables.write(why_table(found), form)
+        tables.write(why_table(findings), form)
 
 
 @click.command(epilog=ABOUT_RUN)
 @run_argument
 @method_option
-@click.option("--program", type=int, help="Only this lowering, from 1.")
+@click.option("--program", type=int, help="Count only this lowering. The first is number 1.")
 @click.option(
-    "--selective-build", is_flag=True, help="A .pte's value for EXECUTORCH_SELECT_OPS_LIST."
+    "--selective-build",
+    is_flag=True,
+    help="Print the value of EXECUTORCH_SELECT_OPS_LIST that a .pte needs.",
 )
 @format_option
 def ops(
     run: Path | None, method: str | None, program: int | None, selective_build: bool, form: Format
 ) -> None:
-    """Op counts at each stage of a run, or in a .pte."""
+    """Counts the ops at each stage of a run, or in a .pte."""
     from passlight.readers import pte
     from passlight.reports.op_tables import ops_table, program_table
     from passlight.views.inspection import operators
@@ -61,24 +63,30 @@ def ops(
         if selective_build:
             raise InputError("--selective-build needs a .pte file")
         return tables.write(ops_table(open_run(run), method, program), form, everything=True)
-    table = program_table(found := pte.read(run), method)
+    pte_program = pte.read(run)
+    table = program_table(pte_program, method)
     if selective_build:
-        print(printable(",".join(operators(found, method))))
+        print(printable(",".join(operators(pte_program, method))))
     else:
         tables.write(table, form, everything=True)
 
 
 @click.command(epilog=ABOUT_RUN)
 @run_argument
-@click.option("--op", help="Which steps brought this op in and took it out.")
-@click.option("--diff", metavar="NAME", help="What this pass changed.")
-@click.option("--each", is_flag=True, help="One row a run of a pass, in order.")
+@click.option("--op", help="Show the steps that added or removed this op.")
+@click.option("--diff", metavar="NAME", help="Show what this pass changed in the graph.")
+@click.option("--each", "each_call", is_flag=True, help="Show each time that a pass ran, in order.")
 @format_option
 @all_option
 def passes(
-    run: Path | None, op: str | None, diff: str | None, each: bool, form: Format, everything: bool
+    run: Path | None,
+    op: str | None,
+    diff: str | None,
+    each_call: bool,
+    form: Format,
+    everything: bool,
 ) -> None:
-    """Pass times and changes, the slowest first."""
+    """Shows each pass's time and changes, the slowest first."""
     from passlight.reports.pass_tables import op_history, passes_table
     from passlight.views.saved_graphs import pass_diff
 
@@ -90,21 +98,24 @@ def passes(
     elif op is not None:
         tables.write(op_history(open_run(run), op), form, everything=True)
     else:
-        tables.write(passes_table(open_run(run), each), form, everything or each)
+        tables.write(passes_table(open_run(run), each_call), form, everything or each_call)
 
 
 def _is_program(path: Path) -> bool:
-    """A dump's own file may be named too, and lies in a run."""
+    """Whether the path names a program's file, and not a run or one of a run's dumps."""
     is_dump = path.suffix in (".txt", ".json") and path.absolute().parent.name == run_folder.GRAPHS
     return names_a_file(path) and not is_dump
 
 
 def _print_method(run: Run, method: str | None, form: str) -> None:
+    """Prints the instructions of one method of a `.pte`, by default `forward`."""
     from passlight.reports import graph_text
     from passlight.views import saved_graphs
 
     paths = {dump.method or "": dump.path for dump in saved_graphs.dumps(run)}
-    method = method or ("forward" if "forward" in paths else next(iter(paths), ""))
+    if not method and "forward" in paths:
+        method = "forward"
+    method = method or next(iter(paths), "")
     if method not in paths:
         raise InputError(
             f"there is no graph of {method!r}; there are {text.some(paths, 8) or 'none'}"
@@ -114,11 +125,30 @@ def _print_method(run: Run, method: str | None, form: str) -> None:
     sys.stdout.write(graph_text.show(run, paths[method], form))
 
 
+def _run_and_dump(argument: Path) -> tuple[Path | None, str]:
+    """Reads a lone argument that is no folder: a dump's file, or a name in the newest run."""
+    folder = argument.absolute().parent.parent
+    if argument.is_file() and run_folder.event_files(folder):
+        return folder, argument.name
+    return None, str(argument)
+
+
+def _checked_form(form: str | None, allowed: list[str], what: str) -> str:
+    """Returns the format that was asked for, or by default the first that is allowed."""
+    form = (form or allowed[0]).lower()
+    if form not in allowed:
+        raise InputError(f"--format {form} does not suit {what}; choose from {', '.join(allowed)}")
+    return form
+
+
 @click.command(epilog=f"{ABOUT_RUN} NAME is a step, or part of a dump's path.")
 @run_argument
 @click.argument("name", required=False)
 @click.option(
-    "--format", "-f", "form", help="text, json or dot for a dump; a table format for the list."
+    "--format",
+    "-f",
+    "form",
+    help="Print a dump as text, json or dot, or the list in a table format.",
 )
 def graph(run: Path | None, name: str | None, form: str | None) -> None:
     """Lists a run's graph dumps, or prints one. For a .pte, prints a method's instructions."""
@@ -127,16 +157,12 @@ def graph(run: Path | None, name: str | None, form: str | None) -> None:
     if run is not None and _is_program(run):
         return _print_method(open_run(run), name, (form or "text").lower())
     if name is None and run is not None and not run.is_dir():
-        in_run = run.is_file() and run_folder.event_files(run.absolute().parent.parent)
-        run, name = (Path(run.absolute().parent.parent), run.name) if in_run else (None, str(run))
-    allowed = ["text", "json", "dot"] if name else list(Format)
-    form = (form or allowed[0]).lower()
-    if form not in allowed:
-        what = "a dump" if name else "the list of dumps"
-        raise InputError(f"--format {form} does not suit {what}; choose from {', '.join(allowed)}")
+        run, name = _run_and_dump(run)
     if name:
+        form = _checked_form(form, ["text", "json", "dot"], "a dump")
         sys.stdout.write(graph_text.show(open_run(run), name, form))
     else:
+        form = _checked_form(form, list(Format), "the list of dumps")
         tables.write(graph_text.dumps_table(open_run(run)), Format(form), everything=True)
 
 
@@ -145,7 +171,7 @@ def graph(run: Path | None, name: str | None, form: str | None) -> None:
 @format_option
 @all_option
 def memory(run: Path | None, form: Format, everything: bool) -> None:
-    """The memory plan: arenas, the peak, and the tensors live at it."""
+    """Shows the memory plan: arenas, the peak, and its tensors."""
     from passlight.reports.memory_tables import memory_table
 
     tables.write(memory_table(open_run(run)), form, everything)
@@ -156,7 +182,7 @@ def memory(run: Path | None, form: Format, everything: bool) -> None:
 @format_option
 @all_option
 def numerics(run: Path | None, form: Format, everything: bool) -> None:
-    """Where the numbers go wrong. Shows each boundary's error, and the quantization sites."""
+    """Shows where the numbers go wrong. Lists each comparison, and the quantization sites."""
     from passlight.reports import numerics_tables
     from passlight.views.closeness import Accuracy
 

@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -16,23 +17,42 @@ from passlight.errors import InputError
 from passlight.reports import tables
 from passlight.reports.tables import Format
 
+if TYPE_CHECKING:
+    from passlight.views.run_list import ListedRun
+
 _DAY = 86400
+
+
+def _remove(candidates: "list[ListedRun]", force: bool) -> "list[ListedRun]":
+    """Removes the runs that are safe to remove, and returns them. Says why any other is kept."""
+    removed = []
+    for run in candidates:
+        if run.folder.is_symlink():
+            text.say(f"kept {run.folder.name}: it is a link")
+        elif run.reason_to_keep and not force:
+            text.say(f"kept {run.folder.name}: {run.reason_to_keep}; --force removes it")
+        else:
+            shutil.rmtree(run.folder)
+            removed.append(run)
+    return removed
 
 
 @click.command(epilog="FOLDER is a folder of runs. Default: PASSLIGHT_DIR.")
 @click.argument("folder", type=PATH, required=False)
 @click.option("--prune", is_flag=True, help="Remove the runs that have ended and been delivered.")
 @click.option(
-    "--keep", type=click.IntRange(min=0), default=0, help="With --prune: keep the newest N."
+    "--keep", type=click.IntRange(min=0), default=0, help="With --prune, keep the newest N runs."
 )
 @click.option(
     "--older-than",
     type=click.FloatRange(min=0),
     default=0,
     metavar="DAYS",
-    help="With --prune: only runs this old.",
+    help="With --prune, remove only runs that are at least this old.",
 )
-@click.option("--force", is_flag=True, help="With --prune: running and undelivered ones too.")
+@click.option(
+    "--force", is_flag=True, help="With --prune, also remove running and undelivered runs."
+)
 @format_option
 @all_option
 def runs(
@@ -51,21 +71,14 @@ def runs(
 
     if not prune and (keep or older_than or force):
         raise InputError("--keep, --older-than and --force go with --prune")
-    found = list_runs(folder or Path(text.path(load_settings().dir)), headline)
+    listed = list_runs(folder or Path(text.path(load_settings().dir)), headline)
     if not prune:
-        return tables.write(runs_table(found), form, everything)
-    removed = []
-    for run in found[keep:]:
-        if older_than and run.age_seconds < older_than * _DAY:
-            continue
-        if run.folder.is_symlink():
-            text.say(f"kept {run.folder.name}: it is a link")
-        elif run.reason_to_keep and not force:
-            text.say(f"kept {run.folder.name}: {run.reason_to_keep}; --force removes it")
-        else:
-            shutil.rmtree(run.folder)
-            removed.append(run)
+        return tables.write(runs_table(listed), form, everything)
+    old_enough = [
+        run for run in listed[keep:] if not older_than or run.age_seconds >= older_than * _DAY
+    ]
+    removed = _remove(old_enough, force)
     freed = text.size(sum(run.size_bytes for run in removed))
     print(
-        f"Removed {text.plural(len(removed), 'run')} ({freed}); {len(found) - len(removed)} left."
+        f"Removed {text.plural(len(removed), 'run')} ({freed}); {len(listed) - len(removed)} left."
     )

@@ -15,17 +15,18 @@ from passlight.reports.tables import Format
 
 
 def _run_python(arguments: list[str], words: str = "1") -> NoReturn:
+    """Runs Python with tracing on. `words` is the verbosity if PASSLIGHT_VERBOSE is unset."""
     from passlight.cli.supervising import supervise
 
-    found = settings.load(os.environ, default=words)
-    environment = {**os.environ, "PASSLIGHT_VERBOSE": found.verbose.text}
-    supervise([sys.executable, *arguments], environment, Path(found.dir))
+    loaded = settings.load(os.environ, default=words)
+    environment = {**os.environ, "PASSLIGHT_VERBOSE": loaded.verbose.text}
+    supervise([sys.executable, *arguments], environment, Path(loaded.dir))
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
 @click.argument("arguments", metavar="SCRIPT [ARGS] | -m MODULE [ARGS]", nargs=-1, required=True)
 def run(arguments: tuple[str, ...]) -> None:
-    """Runs a script traced. Unlike the variable alone, it sees a signal that ends the script."""
+    """Runs a script with tracing on. It also records a signal that kills the script."""
     if not arguments[0].startswith("-") and not os.path.exists(arguments[0]):
         raise InputError(f"{arguments[0]} does not exist")
     _run_python(list(arguments))
@@ -46,4 +47,5 @@ def doctor(form: Format) -> None:
 
     rows = examine(load_settings())
     tables.write(tables.ReportTable(["check", "status", "detail"], rows), form, everything=True)
-    sys.exit(1 if any(row["status"] == "failed" for row in rows) else 0)
+    has_failed = any(row["status"] == "failed" for row in rows)
+    sys.exit(int(has_failed))

@@ -17,14 +17,14 @@ def names_a_file(path: Path) -> bool:
 
 
 def find_run(path: Path | None) -> Path:
-    """The folder of the run that `path` stands for, or of the newest in PASSLIGHT_DIR."""
+    """Returns the folder of the run that `path` stands for, or of the newest in PASSLIGHT_DIR."""
     return finding.find(path or Path(text.path(load_settings().dir)))
 
 
 def open_run(
     path: Path | None, skip_kinds: tuple[str, ...] = OP_KINDS, keep_lines: bool = False
 ) -> Run:
-    """Reads that run, or makes one of a `.pte`. It says if some lines could not be read."""
+    """Reads the run at `path`, or makes a run from a `.pte`. Warns of unreadable lines."""
     if path is not None and names_a_file(path):
         path = run_of_program(path)
     run = Run(find_run(path), skip_kinds, keep_lines)

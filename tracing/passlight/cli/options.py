@@ -1,4 +1,4 @@
-"""The arguments that several commands share, and what they resolve to."""
+"""The arguments and options that several commands share."""
 
 import contextlib
 import os
@@ -22,24 +22,24 @@ format_option = click.option(
     "form",
     type=click.Choice(Format, case_sensitive=False),
     default=Format.TABLE,
-    help="The output's form.",
+    help="Print the output in this format.",
 )
 map_option = click.option(
-    "--map", "source_map", type=PATH, help="A source map, or the run that holds it."
+    "--map", "source_map", type=PATH, help="Use this source map, or the one in this run."
 )
 all_option = click.option(
     "--all", "everything", is_flag=True, help="Show every row, not one screen."
 )
-method_option = click.option("--method", help="Only this method.")
+method_option = click.option("--method", help="Show only this method.")
 ABOUT_RUN = "RUN is a run, a folder of runs (the newest), or a .pte. Default: PASSLIGHT_DIR."
 
 
 def load_settings(verbose: str | None = None) -> settings.Settings:
-    """The settings. Unlike a traced script, a command does not go on after a wrong one."""
-    found = settings.load(os.environ, verbose)
-    if found.problems:
-        raise InputError("; ".join(found.problems))
-    return found
+    """Reads the settings. A wrong one raises InputError, whereas a traced script would go on."""
+    loaded = settings.load(os.environ, verbose)
+    if loaded.problems:
+        raise InputError("; ".join(loaded.problems))
+    return loaded
 
 
 @contextlib.contextmanager

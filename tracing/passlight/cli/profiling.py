@@ -28,62 +28,80 @@ from passlight.store.runs import Run
 
 if TYPE_CHECKING:
     from passlight.profiling.files import Capture
-    from passlight.views.run_time import RunTime
+    from passlight.views.run_time import RunTime, Timing
 
 _pte_option = click.option(
-    "--pte", "program", type=PATH, help="The program, for op names and its source map."
+    "--pte",
+    "program",
+    type=PATH,
+    help="The program that ran. It gives the op names, and finds the source map.",
 )
 _tick_option = click.option(
     "--tick-unit",
     default="ns",
     show_default=True,
-    help="An ETDump's tick: ns, us, ms, s, 2.5ns, or a rate like 600MHz.",
+    help="The length of an ETDump's tick: ns, us, ms, s, 2.5ns, or a rate like 600MHz.",
 )
 
 
 def _capture(
     file: Path, program_path: Path | None, map_path: Path | None, method: str | None, tick: str
 ) -> "Capture":
+    """Reads a device's ETDump or log, with the program and the source map if they are known."""
     from passlight.backends.registry import DEVICES, LOG_FORMATS
     from passlight.profiling.etdumps import KnownProgram
     from passlight.profiling.files import open_capture, parse_tick
     from passlight.readers import pte
     from passlight.store import sourcemap
 
-    program = pte.read(program_path) if program_path else None
+    program = None
+    fingerprint = None
+    if program_path:
+        program = pte.read(program_path)
+        fingerprint = program.fingerprint
     source_map = None
     if map_path is not None:
-        source_map = sourcemap.named(map_path, program.fingerprint if program else None)
-    elif program is not None:
-        source_map = sourcemap.find(program.fingerprint, Path(load_settings().dir))
+        source_map = sourcemap.named(map_path, fingerprint)
+    elif fingerprint is not None:
+        source_map = sourcemap.find(fingerprint, Path(load_settings().dir))
     known = KnownProgram(DEVICES, program, source_map, method)
     with progress_bar("Reading") as progress:
         return open_capture(file, known, LOG_FORMATS, parse_tick(tick), progress)
 
 
+def _remapped(run: Run, map_path: Path, fingerprint: str | None) -> "list[Timing]":
+    """Returns a run's timings, with the model lines of the source map that the user named."""
+    from passlight.store import sourcemap
+    from passlight.views.mapped_timings import with_map
+    from passlight.views.run_time import timings_of
+
+    timings = timings_of(run)
+    executed = {timing.fingerprint or "" for timing in timings}
+    if fingerprint is None and len(executed) == 1:
+        fingerprint = executed.pop()
+    whole_calls = [timing for timing in timings if not isinstance(timing, OpTiming)]
+    return [*with_map(run.events(OpTiming), sourcemap.named(map_path, fingerprint)), *whole_calls]
+
+
 def _saved_time(
     run: Run, program: Path | None, map_path: Path | None, method: str | None
 ) -> "RunTime":
-    """A run's times, narrowed to a program and a method, with the places of a named map."""
+    """Returns a run's times, narrowed to one program and one method if those are given."""
     from passlight.readers import pte
-    from passlight.store import sourcemap
-    from passlight.views.mapped_timings import with_map
+    from passlight.store.sourcemap import structure_of
     from passlight.views.run_time import RunTime, timings_of
 
-    timings, ops = timings_of(run), run.events(OpTiming)
+    timings = timings_of(run)
+    fingerprint = None
     if program is not None:
-        fingerprints = [pte.read(program).fingerprint]
-    else:
-        fingerprints = list({each.fingerprint or "" for each in timings})
+        fingerprint = pte.read(program).fingerprint
     if map_path is not None:
-        only = fingerprints[0] if len(fingerprints) == 1 else None
-        wholes = [each for each in timings if not isinstance(each, OpTiming)]
-        timings = [*with_map(ops, sourcemap.named(map_path, only)), *wholes]
-    if program is not None:
-        wanted = sourcemap.structure_of(fingerprints[0])
-        timings = [t for t in timings if sourcemap.structure_of(t.fingerprint or "") == wanted]
-    timings = [each for each in timings if method in (None, each.method)]
-    # A run with no timings at all may have executed it unrecorded, and the table says so.
+        timings = _remapped(run, map_path, fingerprint)
+    if fingerprint is not None:
+        wanted = structure_of(fingerprint)
+        timings = [timing for timing in timings if structure_of(timing.fingerprint or "") == wanted]
+    timings = [timing for timing in timings if method in (None, timing.method)]
+    # A run with no timings at all may have executed the method unrecorded. The table says so.
     if not timings and timings_of(run):
         raise InputError(f"this run has no timings of {method or program}")
     return RunTime.from_timings(timings)
@@ -92,10 +110,13 @@ def _saved_time(
 @click.command(epilog="It takes a run, an ETDump, or a backend's or oneDNN's log.")
 @click.argument("source", metavar="[RUN or FILE]", type=PATH, required=False)
 @click.option(
-    "--by", help="op (the default), line, module, instruction or shape; or several, with commas."
+    "--by",
+    help="Group by op (the default), line, module, instruction or shape. Join several with commas.",
 )
 @click.option(
-    "--shape", help="Only calls of this input shape, as 1x256. With --run, the shapes, as 1x9,1."
+    "--shape",
+    help="Show only calls with this input shape, such as 1x256. "
+    "With --run, give the shapes of the inputs, such as 1x9,1.",
 )
 @_pte_option
 @map_option
@@ -109,9 +130,13 @@ def _saved_time(
     type=click.IntRange(min=1),
     default=10,
     show_default=True,
-    help="With --run: how many calls.",
+    help="With --run, make this many calls.",
 )
-@click.option("--data", type=PATH, help="With --run: its .ptd file, unless that is beside it.")
+@click.option(
+    "--data",
+    type=PATH,
+    help="With --run, the program's .ptd file, if it is not beside the program.",
+)
 @format_option
 @all_option
 def profile(
@@ -128,7 +153,7 @@ def profile(
     form: Format,
     everything: bool,
 ) -> None:
-    """Where the run time goes: calls, total, share and percentiles."""
+    """Shows where the run time goes: calls, share and percentiles."""
     from passlight.reports.profile_tables import profile_answer
     from passlight.views.run_time import RunTime
 
@@ -136,10 +161,13 @@ def profile(
     if execute:
         from passlight.cli.program_commands import run_program
 
-        source, shape = run_program(source, method, shape, calls, data), None
+        source = run_program(source, method, shape, calls, data)
+        shape = None
     if source is not None and not source.is_dir() and source.suffix != ".jsonl":
         capture = _capture(source, program, source_map, method, tick_unit)
-        time = RunTime.from_timings(t for each in capture.profiles for t in each.changed())
+        time = RunTime.from_timings(
+            timing for method_profile in capture.profiles for timing in method_profile.changed()
+        )
         for warning in capture.warnings:
             text.say(f"warning: {warning.reason}")
     else:
@@ -162,36 +190,37 @@ def ingest(
     """Makes a run of a device's file, and exports it like any other. Prints the run's folder."""
     from passlight.session import Session
 
-    found = load_settings("1")
+    loaded = load_settings("1")
     capture = _capture(file, program, source_map, method, tick_unit)
-    session = Session(dataclasses.replace(found, export=found.export | {"file"}), file.name)
+    session = Session(dataclasses.replace(loaded, export=loaded.export | {"file"}), file.name)
     recorder = session.recorder
     recorder.root_details = dataclasses.replace(recorder.root_details, ingested="profile")
     capture.record(recorder)
     folder = session.recorder.folder
     delivered = session.close()
     print(text.path(folder))
-    sys.exit(0 if delivered else 1)
+    if not delivered:
+        sys.exit(1)
 
 
 @click.command(epilog=ABOUT_RUN)
 @run_argument
 @method_option
-@click.option("--shape", help="Only calls of this input shape, as 1x256.")
+@click.option("--shape", help="Show only calls with this input shape, such as 1x256.")
 @format_option
 @all_option
 def annotate(
     run: Path | None, method: str | None, shape: str | None, form: Format, everything: bool
 ) -> None:
-    """The model's source, with time, fallbacks, bytes and errors."""
+    """Shows the model's source with time, fallbacks, bytes and errors."""
     from passlight.reports.listings import annotated_page, annotated_table
     from passlight.views.annotations import Annotations
     from passlight.views.run_findings import Findings
 
-    found = Findings.about(open_run(run), method)
+    findings = Findings.about(open_run(run), method)
     if shape is not None:
-        found = dataclasses.replace(found, time=found.time.only_shape(shape))
+        findings = dataclasses.replace(findings, time=findings.time.only_shape(shape))
     if form is Format.TABLE:
-        screen.show(annotated_page(Annotations.of(found), everything))
+        screen.show(annotated_page(Annotations.of(findings), everything))
     else:
-        tables.write(annotated_table(Annotations.of(found)), form)
+        tables.write(annotated_table(Annotations.of(findings)), form)

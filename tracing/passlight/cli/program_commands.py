@@ -1,4 +1,4 @@
-"""The commands that take a program's file, and how the others come to take one too."""
+"""The commands that take a program's file, and the executing of one for `profile --run`."""
 
 import os
 import subprocess
@@ -32,24 +32,28 @@ from passlight.reports.tables import Format
 @format_option
 @all_option
 def inspect(file: Path, source_map: Path | None, form: Format, everything: bool) -> None:
-    """One screen on a .pte. Shows methods, inputs and outputs, backends, kernels and memory."""
+    """Sums up a .pte on one screen. Shows methods, inputs, outputs, backends, kernels
+    and memory.
+    """
     from passlight.reports.inspection_screen import inspection_lines, inspection_table
     from passlight.views.inspection import Inspection
 
     anatomy, known = read_program_file(file, source_map, find_duplicates=False)
     beside = {path.name: count for path, count in data_files_beside(file, anatomy).items()}
-    found = Inspection(file.name, anatomy, known, beside)
+    inspection = Inspection(file.name, anatomy, known, beside)
     if form is Format.TABLE:
-        screen.show(inspection_lines(found, everything))
+        screen.show(inspection_lines(inspection, everything))
     else:
-        tables.write(inspection_table(found), form)
+        tables.write(inspection_table(inspection), form)
 
 
 @click.command(epilog="It takes a run, or a .pte, .bpte or .ptd.")
 @click.argument("source", metavar="[RUN or FILE]", type=PATH, required=False)
-@click.option("--by", help="kind, dtype, parameter, module, line, delegate, backend or method.")
+@click.option(
+    "--by", help="Group by kind, dtype, parameter, module, line, delegate, backend or method."
+)
 @map_option
-@click.option("--program", type=int, help="A run's lowering, from 1.")
+@click.option("--program", type=int, help="Show this lowering of the run. The first is number 1.")
 @format_option
 @all_option
 def size(
@@ -60,22 +64,22 @@ def size(
     form: Format,
     everything: bool,
 ) -> None:
-    """Where every byte of a program goes, and what it holds twice."""
+    """Shows where a program's bytes go, and what it holds twice."""
     from passlight.reports.size_tables import size_table
     from passlight.views.fallback_groups import compile_run
     from passlight.views.program_size import Size
 
     if source is not None and names_a_file(source):
-        found = Size(read_program_file(source, source_map, find_duplicates=True)[0].parts)
+        view = Size(read_program_file(source, source_map, find_duplicates=True)[0].parts)
     else:
-        found = Size.of(compile_run(open_run(source)), program)
-    tables.write(size_table(found, by), form, everything)
+        view = Size.of(compile_run(open_run(source)), program)
+    tables.write(size_table(view, by), form, everything)
 
 
 def run_program(
     path: Path | None, method: str | None, shapes: str | None, calls: int, data: Path | None
 ) -> Path:
-    """Executes a program in a traced process of its own, and gives that run's folder."""
+    """Executes a program in a traced process of its own, and returns that run's folder."""
     from passlight.cli.supervising import run_of
     from passlight.exercise import Order, chosen_method, chosen_shapes
     from passlight.reports.why import why_page
@@ -93,8 +97,8 @@ def run_program(
     order = Order(
         str(path), name, chosen_shapes(anatomy, name, shapes), calls, str(data) if data else None
     )
-    found = load_settings("1")
-    exports = ",".join(found.export - {"console"} | {"file"})
+    loaded = load_settings("1")
+    exports = ",".join(loaded.export - {"console"} | {"file"})
     environment = {**os.environ, "PASSLIGHT_VERBOSE": "1", "PASSLIGHT_EXPORT": exports}
     text.say(f"running {name} {text.plural(calls, 'time')}; importing torch takes a few seconds …")
     command = [sys.executable, "-P", "-m", "passlight.exercise", order.as_text()]
@@ -107,7 +111,7 @@ def run_program(
         errors="replace",
     ) as child:
         said = child.communicate()[1].strip().rpartition("\n")[2]
-    if (folder := run_of(child.pid, Path(found.dir))) is None:
+    if (folder := run_of(child.pid, Path(loaded.dir))) is None:
         raise InputError(f"{path} could not be run: {said}")
     if child.returncode:
         screen.show(why_page(Findings.about(open_run(folder))), to_stderr=True)

@@ -23,36 +23,44 @@ if TYPE_CHECKING:
 def read_program_file(
     path: Path, map_path: Path | None, find_duplicates: bool
 ) -> "tuple[Anatomy, SourceMap | None]":
+    """Dissects a `.pte`, `.bpte` or `.ptd`, and finds its source map if there is one."""
     from passlight.backends.registry import BLOB_READERS
     from passlight.readers import anatomy, containers
     from passlight.store import sourcemap
 
-    found: SourceMap | None = None
+    source_map: SourceMap | None = None
 
     def names_for(program: "Program | None") -> "Mapping[str, WeightName]":
-        nonlocal found
+        nonlocal source_map
         if map_path is not None:
-            found = sourcemap.named(map_path, program.fingerprint if program else None)
+            source_map = sourcemap.named(map_path, program.fingerprint if program else None)
         elif program is not None:
-            found = sourcemap.find(program.fingerprint, Path(load_settings().dir))
-        return found.weights if found else {}
+            source_map = sourcemap.find(program.fingerprint, Path(load_settings().dir))
+        if source_map is None:
+            return {}
+        return source_map.weights
 
     with containers.mapped(path) as source:
-        return anatomy.dissect(source, str(path), BLOB_READERS, names_for, find_duplicates), found
+        return anatomy.dissect(
+            source, str(path), BLOB_READERS, names_for, find_duplicates
+        ), source_map
 
 
 def data_files_beside(path: Path, anatomy: "Anatomy") -> dict[Path, int]:
-    """The `.ptd` files beside a program, with how many of its weights each has."""
-    found = {}
-    for other in sorted(path.parent.glob("*.ptd")) if anatomy.external else ():
+    """Finds the `.ptd` files beside a program, and counts how many of its weights each has."""
+    if not anatomy.external:
+        return {}
+    counts = {}
+    for data_file in sorted(path.parent.glob("*.ptd")):
         with contextlib.suppress(InputError, OSError):
-            found[other] = len(
-                anatomy.external.keys() & set(read_program_file(other, None, False)[0].keys)
-            )
-    return {other: count for other, count in found.items() if count}
+            data, _ = read_program_file(data_file, None, find_duplicates=False)
+            if count := len(anatomy.external.keys() & set(data.keys)):
+                counts[data_file] = count
+    return counts
 
 
 def read_program(path: Path, find_duplicates: bool) -> "tuple[Anatomy, SourceMap | None]":
+    """Dissects a file that must hold a program. Raises InputError for a `.ptd`."""
     anatomy, source_map = read_program_file(path, None, find_duplicates)
     if anatomy.program is None:
         raise InputError(f"{path} holds weights and no program; inspect and size take it")
@@ -60,7 +68,7 @@ def read_program(path: Path, find_duplicates: bool) -> "tuple[Anatomy, SourceMap
 
 
 def run_of_program(path: Path) -> Path:
-    """A run folder made of a `.pte`, which lasts until the command ends."""
+    """Makes a temporary run folder from a `.pte`. It is removed when the command ends."""
     from passlight.views.program_runs import write_run
 
     anatomy, source_map = read_program(path, find_duplicates=True)

@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -20,9 +21,41 @@ from passlight.cli.options import (
 from passlight.errors import InputError
 from passlight.reports import tables
 from passlight.reports.tables import Format
-from passlight.store.records import count_records
+from passlight.store.records import RecordCounts, count_records
+
+if TYPE_CHECKING:
+    from passlight.delivery.destinations import Route
 
 _SEND_PATIENCE = 10.0
+
+
+def _routes(folder: Path, loaded: settings.Settings) -> "list[Route]":
+    """Sets up the way to each collector. Raises InputError if there is none, or one is wrong."""
+    from passlight.delivery import courier, destinations
+
+    if courier.is_disabled():
+        raise InputError("OTEL_SDK_DISABLED is true, so nothing may be sent")
+    forwards = loaded.export & courier.FORWARDS
+    exports = forwards or settings.default_exports(os.environ)
+    routes, notes = destinations.routes(folder, exports, loaded.export_chosen and bool(forwards))
+    if notes:
+        raise InputError("; ".join(notes))
+    if not routes:
+        raise InputError(
+            "no collector is set: set OTEL_EXPORTER_OTLP_ENDPOINT or OTEL_EXPORTER_ZIPKIN_ENDPOINT"
+        )
+    return routes
+
+
+def _what_was_sent(routes: "list[Route]", counts: RecordCounts) -> str:
+    where = " and ".join(dict.fromkeys(route.destination for route in routes))
+    signals = {route.signal for route in routes}
+    sent = []
+    if "traces" in signals:
+        sent.append(text.plural(counts.spans, "span"))
+    if signals != {"metrics"}:
+        sent.append(text.plural(counts.facts, "event"))
+    return f"Sent {' and '.join(sent) or 'metrics'} to {where}."
 
 
 @click.command()
@@ -31,43 +64,28 @@ def send(run: Path | None) -> None:
     """Sends a saved run to the collector. Its ids and times stay as they are."""
     import logging
 
-    from passlight.delivery import courier, destinations, lanes
+    from passlight.delivery import lanes
     from passlight.delivery.outcome import report_outcome
     from passlight.store import deliveries, following
 
-    folder, found = find_run(run), load_settings()
-    exports = found.export & courier.FORWARDS or settings.default_exports(os.environ)
-    chosen = found.export_chosen and bool(found.export & courier.FORWARDS)
-    if courier.is_disabled():
-        raise InputError("OTEL_SDK_DISABLED is true, so nothing may be sent")
+    folder = find_run(run)
+    loaded = load_settings()
     logging.disable()
-    routes, notes = destinations.routes(folder, exports, chosen)
-    if notes or not routes:
-        unset = (
-            "no collector is set: set OTEL_EXPORTER_OTLP_ENDPOINT or OTEL_EXPORTER_ZIPKIN_ENDPOINT"
-        )
-        raise InputError("; ".join(notes) or unset)
-    patience = found.exit_timeout if "PASSLIGHT_EXIT_TIMEOUT" in os.environ else _SEND_PATIENCE
+    routes = _routes(folder, loaded)
+    patience = _SEND_PATIENCE
+    if "PASSLIGHT_EXIT_TIMEOUT" in os.environ:
+        patience = loaded.exit_timeout
     counts = count_records(folder)
-    total = sum(
-        {"traces": counts.spans, "logs": counts.facts}.get(route.signal, 0) for route in routes
-    )
+    due = {"traces": counts.spans, "logs": counts.facts}
+    total = sum(due.get(route.signal, 0) for route in routes)
     with progress_bar("Sending") as progress:
-        outcome = lanes.Delivery(folder, routes).finish(
-            patience, patience, lambda sent: progress(sent, total)
-        )
+        delivery = lanes.Delivery(folder, routes)
+        outcome = delivery.finish(patience, patience, lambda sent: progress(sent, total))
     if not report_outcome(outcome, folder):
         sys.exit(1)
     if deliveries.load(folder) is not None and not following.is_being_written(folder):
         deliveries.save(folder, outcome)
-    where = " and ".join(dict.fromkeys(route.destination for route in routes))
-    signals = {route.signal for route in routes}
-    sent = []
-    if "traces" in signals:
-        sent.append(text.plural(counts.spans, "span"))
-    if signals != {"metrics"}:
-        sent.append(text.plural(counts.facts, "event"))
-    print(f"Sent {' and '.join(sent) or 'metrics'} to {where}.")
+    print(_what_was_sent(routes, counts))
 
 
 @click.command(epilog="NEW is judged against OLD. Each is a run or a .pte.")
@@ -82,19 +100,20 @@ def send(run: Path | None) -> None:
 @format_option
 @all_option
 def diff(old: Path, new: Path, fail_on: tuple[str, ...], form: Format, everything: bool) -> None:
-    """What changed between two runs; a gate for CI."""
+    """Shows what changed between two runs. With --fail-on, it is a gate for CI."""
     from passlight.reports.diff_tables import diff_table
     from passlight.views.gates import parse_gates
     from passlight.views.run_diff import Diff
 
     gates = parse_gates(",".join(fail_on))
-    found = Diff(open_run(old), open_run(new), gates)
-    tables.write(diff_table(found), form, everything)
+    changes = Diff(open_run(old), open_run(new), gates)
+    tables.write(diff_table(changes), form, everything)
     # On a terminal, the table's first lines have just said this.
     if form is not Format.TABLE or not sys.stdout.isatty():
-        for gap in found.gaps:
+        for gap in changes.gaps:
             text.say(f"warning: {gap}")
-    sys.exit(1 if found.regressions else 0)
+    if changes.regressions:
+        sys.exit(1)
 
 
 @click.command(epilog=ABOUT_RUN)
@@ -105,7 +124,7 @@ def diff(old: Path, new: Path, fail_on: tuple[str, ...], form: Format, everythin
     type=PATH,
     default="report.html",
     show_default=True,
-    help="An .html page, or a .json trace for Perfetto.",
+    help="Write this file: an .html page, or a .json trace for Perfetto.",
 )
 def report(run: Path | None, output: Path) -> None:
     """Writes one offline page, or a trace for Perfetto."""

@@ -20,23 +20,26 @@ _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
 def _is_in_the_foreground() -> bool:
-    """If so, the terminal sends its signals to the child too."""
+    """Whether this process group has the terminal, which then signals the child too."""
     with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
 
 
 def run_of(pid: int, runs: Path) -> Path | None:
-    """The newest run that this process owned."""
-    for folder in sorted(finding.runs_in(runs) if runs.is_dir() else (), reverse=True):
+    """Returns the newest run in `runs` that the process `pid` owned."""
+    if not runs.is_dir():
+        return None
+    for folder in sorted(finding.runs_in(runs), reverse=True):
         with contextlib.suppress(InputError, OSError):
-            if isinstance(root := records.first_event(folder), SpanStart) and root.pid == pid:
+            root = records.first_event(folder)
+            if isinstance(root, SpanStart) and root.pid == pid:
                 return folder
     return None
 
 
 def supervise(command: Sequence[str], environment: Mapping[str, str], runs: Path) -> NoReturn:
-    """Passes signals on to the command, and ends as it does."""
+    """Runs the command, passes signals on to it, and exits in the same way that it did."""
     child = subprocess.Popen(command, env=environment, close_fds=False)
 
     def forward(number: int, _: object) -> None:
@@ -49,7 +52,8 @@ def supervise(command: Sequence[str], environment: Mapping[str, str], runs: Path
         sys.exit(status)
     folder = run_of(child.pid, runs)
     if folder is not None and -status in set(signal.Signals) - {signal.SIGINT}:
-        crash_files.note_signal(folder, child.pid, name := signal.Signals(-status).name)
+        name = signal.Signals(-status).name
+        crash_files.note_signal(folder, child.pid, name)
         text.say(f"the script died of {name}; passlight why {text.quoted(folder)} says where")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(OSError):

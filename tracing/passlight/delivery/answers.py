@@ -1,16 +1,18 @@
-"""What a collector's answer means, by the rules of OTLP."""
+"""Interprets a collector's answer to an export, by the rules of OTLP."""
 
 import contextlib
 import email.utils
 import enum
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import requests
 
 _LONGEST_WAIT = 300.0
-_RETRY_INFO, _STATUS_DETAILS = "google.rpc.retryinfo-bin", "grpc-status-details-bin"
+_RETRY_INFO = "google.rpc.retryinfo-bin"
+_STATUS_DETAILS = "grpc-status-details-bin"
 
 
 class Result(enum.Enum):
@@ -33,7 +35,7 @@ _GRPC = dict.fromkeys(
 
 @dataclass(frozen=True)
 class Attempt:
-    """One export of one batch."""
+    """The outcome of exporting one batch once."""
 
     result: Result
     reason: str = ""
@@ -43,14 +45,30 @@ class Attempt:
     """The seconds that the collector asked to be left alone."""
 
 
+class GrpcError(Protocol):
+    """The part of a failed gRPC call that is read here."""
+
+    def code(self) -> enum.Enum:
+        """Returns the status code."""
+
+    def details(self) -> str | None:
+        """Returns the status message."""
+
+    def trailing_metadata(self) -> Iterable[tuple[str, bytes]] | None:
+        """Returns the metadata that came with the status."""
+
+
 def of_success(response: Any) -> Attempt:
-    """An OTLP response, which may still say that some items were rejected."""
-    counts = [v for field, v in response.partial_success.ListFields() if "rejected" in field.name]
-    return Attempt(Result.TAKEN, "it rejected part of a batch" if counts else "", sum(counts))
+    """Interprets a successful OTLP response, which may still say that it rejected some items."""
+    fields = response.partial_success.ListFields()
+    counts = [count for field, count in fields if "rejected" in field.name]
+    if not counts:
+        return Attempt(Result.TAKEN)
+    return Attempt(Result.TAKEN, "it rejected part of a batch", sum(counts))
 
 
 def of_http_error(error: OSError) -> Attempt:
-    """A request that got no answer."""
+    """Interprets an HTTP request that got no answer."""
     if isinstance(error, requests.Timeout):
         return Attempt(Result.RETRY, "timed out")
     if isinstance(error, requests.exceptions.SSLError):
@@ -59,7 +77,7 @@ def of_http_error(error: OSError) -> Attempt:
 
 
 def _retry_after(header: str) -> float:
-    """The header holds a number of seconds, or a date."""
+    """Returns the seconds to wait. The header holds either a number of seconds or a date."""
     if header.strip().isdecimal():
         return min(float(header), _LONGEST_WAIT)
     with contextlib.suppress(ValueError, OverflowError):
@@ -69,7 +87,7 @@ def _retry_after(header: str) -> float:
 
 
 def of_http(response: requests.Response, response_type: Any) -> Attempt:
-    """An HTTP answer. `response_type` is its protobuf message, where the protocol has one."""
+    """Interprets an HTTP answer. `response_type` is its protobuf class, if the protocol has one."""
     if response.status_code >= 300:
         result = _HTTP.get(response.status_code, Result.REFUSED)
         wait = _retry_after(response.headers.get("Retry-After", ""))
@@ -83,25 +101,26 @@ def of_http(response: requests.Response, response_type: Any) -> Attempt:
     return Attempt(Result.TAKEN)
 
 
-def _retry_info(error: Any) -> float | None:
-    """The wait in a gRPC error's `RetryInfo`, which comes alone or among its status's details."""
+def _retry_info(error: GrpcError) -> float | None:
+    """Returns the wait in a gRPC error's `RetryInfo`, which is sent alone or in its status."""
     from google.rpc.error_details_pb2 import RetryInfo
     from google.rpc.status_pb2 import Status
 
     metadata = dict(error.trailing_metadata() or ())
     details = Status.FromString(metadata.get(_STATUS_DETAILS, b"")).details
-    found = [detail.value for detail in details if detail.Is(RetryInfo.DESCRIPTOR)]
+    encoded = [detail.value for detail in details if detail.Is(RetryInfo.DESCRIPTOR)]
     if _RETRY_INFO in metadata:
-        found.append(metadata[_RETRY_INFO])
-    if not found:
+        encoded.append(metadata[_RETRY_INFO])
+    if not encoded:
         return None
-    seconds: float = RetryInfo.FromString(found[0]).retry_delay.ToNanoseconds() / 1e9
+    seconds: float = RetryInfo.FromString(encoded[0]).retry_delay.ToNanoseconds() / 1e9
     return min(seconds, _LONGEST_WAIT)
 
 
-def of_grpc_error(error: Any) -> Attempt:
-    """A gRPC call that failed."""
-    code, wait = error.code().name, _retry_info(error)
+def of_grpc_error(error: GrpcError) -> Attempt:
+    """Interprets a gRPC call that failed."""
+    code = error.code().name
+    wait = _retry_info(error)
     result = _GRPC.get(code, Result.REFUSED)
     if code == "RESOURCE_EXHAUSTED" and wait is not None:
         result = Result.RETRY

@@ -1,4 +1,4 @@
-"""Starts the process that delivers a run while it is written, and waits for it at exit.
+"""Starts the courier, the process that delivers a run as it is written, and waits for it at exit.
 
 It is a process, not a thread, because the official exporters draw on the global `random`, log
 through the script's handlers, hold the GIL to encode, and do not survive a fork. A run has
@@ -44,6 +44,7 @@ def start(folder: Path, settings: Settings, owner: int) -> None:
 
 
 def _spawn(folder: Path, settings: Settings, owner: int) -> int:
+    """Starts the courier's process, with its orders as one JSON argument, and returns its id."""
     order = [str(folder), sorted(settings.export), settings.export_chosen, settings.exit_timeout]
     order += [owner, following.process_start(owner) or 0]
     return detached.start(_WORKER, json.dumps(order), show_errors=settings.strict)
@@ -75,23 +76,33 @@ def wait(folder: Path, run_start: float) -> bool:
     return report_outcome(state, folder)
 
 
+def _has_stopped(folder: Path, state: DeliveryState, run_start: float, began: float) -> bool:
+    """Whether the courier has died, or has been silent for too long since the wait `began`."""
+    if state.pid is not None and not following.is_running(state.pid, run_start, time.time()):
+        return True
+    last_heard = began
+    with contextlib.suppress(OSError):
+        last_heard = max(began, (folder / run_folder.DELIVERY).stat().st_mtime)
+    return time.time() - last_heard > _SILENCE
+
+
 def _follow(folder: Path, run_start: float) -> DeliveryState:
-    began, shown, sent = time.time(), time.monotonic(), 0
+    """Polls the delivery's state, and prints its progress, until it is done or has stopped."""
+    began = time.time()
+    shown = time.monotonic()
+    sent = 0
     while (folder / run_folder.DELIVERY_ORDER).exists():
         state = deliveries.load(folder) or DeliveryState()
         if state.done:
             return state
-        heard = began
-        with contextlib.suppress(OSError):
-            heard = max(began, (folder / run_folder.DELIVERY).stat().st_mtime)
-        is_gone = state.pid is not None and not following.is_running(
-            state.pid, run_start, time.time()
-        )
-        if is_gone or time.time() - heard > _SILENCE:
+        if _has_stopped(folder, state, run_start, began):
             break
         if state.sent > sent and time.monotonic() - shown > _PROGRESS_EVERY:
-            shown, sent = time.monotonic(), state.sent
+            shown = time.monotonic()
+            sent = state.sent
             text.say(f"delivering: {sent:,} records sent so far (Ctrl-C leaves the rest)")
         time.sleep(_POLL)
     last = deliveries.load(folder)
-    return last if last and last.done else failed("a collector (the delivery process stopped)")
+    if last and last.done:
+        return last
+    return failed("a collector (the delivery process stopped)")

@@ -1,4 +1,4 @@
-"""The official exporters, set up by the standard variables, and what became of each export."""
+"""Sets up the official exporters from the standard variables, and observes their answers."""
 
 import importlib
 import importlib.metadata
@@ -29,9 +29,9 @@ class _Declined(Exception):
 
 
 class Route:
-    """One signal's way to one destination.
+    """The way that one signal (traces, logs or metrics) takes to one destination.
 
-    The exporters only say success or failure, so their transport is observed for the rest.
+    The exporters report only success or failure, so their transport is observed to learn more.
     """
 
     def __init__(self, destination: str, signal: str) -> None:
@@ -44,16 +44,15 @@ class Route:
         """Called once a batch has been encoded, as it goes to the collector."""
         self._attempt: Attempt | None = None
 
-    def export(self, batch: Any) -> Attempt:
+    def export(self, batch: object) -> Attempt:
         """Sends the batch once. Retrying is the caller's job."""
         self._attempt = None
         try:
             succeeded = self.exporter.export(batch).name == "SUCCESS"
         except _Declined:
             succeeded = False
-        return self._attempt or Attempt(
-            Result.TAKEN if succeeded else Result.REFUSED, "export failed"
-        )
+        result = Result.TAKEN if succeeded else Result.REFUSED
+        return self._attempt or Attempt(result, "export failed")
 
     def _answered(self, attempt: Attempt) -> None:
         self._attempt = attempt
@@ -64,7 +63,7 @@ class Route:
         """Sees each answer that an HTTP exporter gets through this session."""
         send = session.send
 
-        def observed(request: Any, **options: Any) -> Any:
+        def observed(request: requests.PreparedRequest, **options: Any) -> Any:
             if isinstance(session.verify, str):
                 # requests would let REQUESTS_CA_BUNDLE override OpenTelemetry's own setting.
                 options["verify"] = session.verify
@@ -86,7 +85,7 @@ class Route:
         stub = otel.grpc_stub(self.exporter)
         send = stub.Export
 
-        def observed(**arguments: Any) -> None:
+        def observed(**arguments: object) -> None:
             self.on_request()
             try:
                 self._answered(answers.of_success(send(**arguments)))
@@ -97,8 +96,9 @@ class Route:
 
 
 def _http_session(signal: str) -> requests.Session:
-    """The credential provider's session, if one is named. An exporter that is given a session does
-    not look for it.
+    """Returns the session of the credential provider that is named, or else a plain one.
+
+    An exporter that is given a session does not look for the provider itself.
     """
     prefix = "OTEL_PYTHON_EXPORTER_OTLP_HTTP"
     own = os.environ.get(f"{prefix}_{signal.upper()}_CREDENTIAL_PROVIDER")
@@ -112,16 +112,18 @@ def _http_session(signal: str) -> requests.Session:
 
 
 def _variable(signal: str, name: str) -> str:
+    """Reads an OTLP exporter variable: the one for this signal, or else the general one."""
     own = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}")
     return (own or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")).strip()
 
 
 def _address(endpoint: str) -> str:
-    """Host and port alone: the rest of a URL may hold a secret."""
+    """Returns an endpoint's host and port alone, because the rest of a URL may hold a secret."""
     return re.split(r"[/?#]", endpoint.rpartition("://")[2].rpartition("@")[2])[0]
 
 
 def _exporter_class(package: str, prefix: str, signal: str) -> Any:
+    """Imports a signal's exporter class. Some versions keep its module under a private name."""
     stem, word = _EXPORTERS[signal]
     module = f"{package}.{stem}_exporter"
     if importlib.util.find_spec(module) is None:
@@ -133,8 +135,8 @@ def _otlp(signal: str, folder: Path) -> Route:
     protocol = _variable(signal, "PROTOCOL").lower() or "http/protobuf"
     if protocol not in ("grpc", "http/protobuf"):
         raise ValueError(f"the protocol {protocol!r} is neither 'grpc' nor 'http/protobuf'")
-    port = 4317 if protocol == "grpc" else 4318
-    route = Route(_address(_variable(signal, "ENDPOINT")) or f"localhost:{port}", signal)
+    default_address = {"grpc": "localhost:4317", "http/protobuf": "localhost:4318"}[protocol]
+    route = Route(_address(_variable(signal, "ENDPOINT")) or default_address, signal)
     if protocol == "grpc":
         # By default a channel that has failed waits up to two minutes before it tries again.
         options = [(f"grpc.{which}_reconnect_backoff_ms", 200) for which in ("initial", "max")]
@@ -158,7 +160,8 @@ def _zipkin(signal: str, folder: Path) -> Route:
     endpoint = os.environ.get("OTEL_EXPORTER_ZIPKIN_ENDPOINT") or "localhost:9411"
     route = Route(_address(endpoint), signal)
     session = route.observe_http(requests.Session(), None)
-    route.exporter, route.flat = ZipkinExporter(session=session), True
+    route.exporter = ZipkinExporter(session=session)
+    route.flat = True
     return route
 
 
@@ -182,7 +185,7 @@ _BUILDERS: dict[str, Callable[[str, Path], Route]] = {
 
 
 def _is_allowed(export: str, signal: str, chosen: bool) -> bool:
-    """By the standard list of a signal's exporters, such as `console` or `otlp,zipkin_json`."""
+    """Whether OTEL_TRACES_EXPORTER, or its like for another signal, allows this export."""
     listed = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").lower().replace(",", " ").split()
     if "none" in listed:
         return False
@@ -190,6 +193,7 @@ def _is_allowed(export: str, signal: str, chosen: bool) -> bool:
 
 
 def _signals(export: str, chosen: bool) -> list[str]:
+    """Lists the signals that an export sends."""
     if export == "otlp-file":
         return list(SIGNALS)
     # An endpoint for one signal is no permission to send the others to the default address.
@@ -199,15 +203,17 @@ def _signals(export: str, chosen: bool) -> list[str]:
 
 
 def routes(folder: Path, exports: Iterable[str], chosen: bool) -> tuple[list[Route], list[str]]:
-    """The routes that these exports ask for, and a note on each export that cannot be set up.
+    """Sets up the routes for these exports. Also returns a note on each that cannot be set up.
 
-    `chosen` says that PASSLIGHT_EXPORT names them, and so that they do not follow from an endpoint.
+    `chosen` means that PASSLIGHT_EXPORT names the exports, and they do not just follow from an
+    endpoint.
     """
-    found, notes = [], []
+    ready = []
+    notes = []
     for export in sorted(set(exports) & _BUILDERS.keys()):
         try:
-            found += [_BUILDERS[export](signal, folder) for signal in _signals(export, chosen)]
+            ready += [_BUILDERS[export](signal, folder) for signal in _signals(export, chosen)]
         except (ValueError, OSError, RuntimeError) as error:
             command = f"passlight send {text.quoted(folder)}"
             notes.append(f"nothing was sent by {export}: {error}; once that is fixed: {command}")
-    return found, notes
+    return ready, notes

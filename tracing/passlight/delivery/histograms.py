@@ -1,4 +1,4 @@
-"""Histogram data points from counted durations.
+"""Builds histogram data points from counted durations.
 
 The SDK's instrument takes one value a call, so a day of serving would cost a day's calls. A timing
 record already counts its durations, and the cost here follows how many distinct ones there are.
@@ -17,7 +17,8 @@ from opentelemetry.sdk.metrics.export import (
 )
 
 _BOUNDS = tuple(base * 10.0**power for power in range(-5, 3) for base in (1, 2.5, 5))
-_FINEST_SCALE, _MOST_BUCKETS = 5, 160
+_FINEST_SCALE = 5
+_MOST_BUCKETS = 160
 
 
 class Tally:
@@ -41,7 +42,7 @@ class Tally:
         }
 
     def explicit_point(self, **stamps: Any) -> HistogramDataPoint:
-        """In seconds. `stamps` are the point's attributes and times."""
+        """Returns a point with fixed buckets, in seconds. `stamps` are its attributes and times."""
         counts = [0] * (len(_BOUNDS) + 1)
         for duration, count in self.durations.items():
             counts[bisect.bisect_left(_BOUNDS, duration / 1e9)] += count
@@ -50,9 +51,12 @@ class Tally:
         )
 
     def exponential_point(self, **stamps: Any) -> ExponentialHistogramDataPoint:
-        """Likewise, at the finest scale at which the durations fit the usual number of buckets."""
+        """Returns a point with exponential buckets, at the finest scale that fits their usual
+        number.
+        """
         logs = {ns: math.log2(ns / 1e9) for ns in self.durations if ns > 0}
-        span, scale = max(logs.values(), default=0) - min(logs.values(), default=0), _FINEST_SCALE
+        span = max(logs.values(), default=0) - min(logs.values(), default=0)
+        scale = _FINEST_SCALE
         while span * 2**scale > _MOST_BUCKETS - 2:
             scale -= 1
         counts = Counter[int]()
@@ -71,12 +75,13 @@ class Tally:
 
 
 def fresh_durations(before: Mapping[int, int], now: Mapping[int, int], wanted: int) -> Counter[int]:
-    """The `wanted` durations that a cumulative record has gained.
+    """Returns the durations of the `wanted` calls that a cumulative record has gained.
 
     Its older values may have been rounded since `before`, and then look new too. So the gain is
     thinned evenly to the number of calls that were really made.
     """
-    gained, fresh = Counter(now) - Counter(before), Counter[int]()
+    gained = Counter(now) - Counter(before)
+    fresh = Counter[int]()
     seen = taken = 0
     for duration, count in sorted(gained.items()):
         seen += count

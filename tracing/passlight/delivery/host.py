@@ -5,7 +5,8 @@ from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.sampling import Decision
 
 from passlight import text
 from passlight.compat import otel
@@ -23,13 +24,21 @@ from passlight_exporters.mirror import SpanEventMirror, copy_span
 
 
 class _ToHost(SpanProcessor):
-    def __init__(self, provider: Any, states: dict[int, trace.TraceState | None]) -> None:
+    """Passes each ended span to the host's processors, with the host's resource and trace state."""
+
+    def __init__(
+        self, provider: TracerProvider, states: dict[int, trace.TraceState | None]
+    ) -> None:
         self._provider = provider
         self._states = states
 
     def on_end(self, span: ReadableSpan) -> None:
         resource = span.resource.merge(self._provider.resource)
-        attributes = {k: v for k, v in (span.attributes or {}).items() if k != "passlight.resource"}
+        attributes = {
+            key: value
+            for key, value in (span.attributes or {}).items()
+            if key != "passlight.resource"
+        }
         if span.status.description:
             attributes["error.type"] = span.status.description
         ids = span.context.trace_id, span.context.span_id
@@ -39,10 +48,13 @@ class _ToHost(SpanProcessor):
 
 
 class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
-    """Our spans are made by our own provider, so that the run folder gets them all. Those that
-    the host's sampler wants then go through its processors too, with the same ids."""
+    """Forwards passlight's spans to the application that it runs in, which is called the host.
 
-    def __init__(self, given: Any, recorder: Recorder, on_found: Callable[[], None]) -> None:
+    The spans are made by passlight's own provider, so that the run folder gets them all. Those that
+    the host's sampler wants then also go through the host's processors, with the same ids.
+    """
+
+    def __init__(self, given: object, recorder: Recorder, on_found: Callable[[], None]) -> None:
         self.given = given
         self._recorder = recorder
         self._root = recorder.root
@@ -62,6 +74,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         pipeline.logs.add_log_record_processor(self)
 
     def _find(self) -> Any:
+        """Returns the host's provider, or None if the host has no SDK provider that is enabled."""
         provider: Any = self.given or trace.get_tracer_provider()
         if provider is not self._provider:
             if otel.span_processor(provider) is None or otel.is_disabled(provider):
@@ -71,15 +84,13 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
                     )
                 self.given = None
                 return None
-            self._provider, self._mirror = (
-                provider,
-                SpanEventMirror(_ToHost(provider, self._states)),
-            )
+            self._provider = provider
+            self._mirror = SpanEventMirror(_ToHost(provider, self._states))
             self._on_found()
         return provider
 
     def current(self) -> Ids | None:
-        """The ids of the host's current span, if it has one."""
+        """Returns the ids of the host's current span, or None if it has none."""
         context = trace.get_current_span().get_span_context()
         if not context.is_valid or self._find() is None:
             return None
@@ -91,7 +102,8 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
             return trace.get_current_span().is_recording() and self.current() is not None
         return False
 
-    def _is_sampled(self, provider: Any, span: Any) -> bool:
+    def _is_sampled(self, provider: TracerProvider, span: Span) -> bool:
+        """Whether the host wants a span: as it wanted the span's parent, or as its sampler says."""
         parent = span.parent.span_id if span.parent else None
         if parent in self._sampled:
             return self._sampled[parent]
@@ -100,7 +112,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
             recorder = self._recorder
             context = context_under(recorder.root_parent, recorder.identity.sampled)
         result = provider.sampler.should_sample(context, span.context.trace_id, span.name)
-        return bool(result.decision.is_sampled())
+        return result.decision is Decision.RECORD_AND_SAMPLE
 
     def _trace_state(self, trace_id: int) -> trace.TraceState | None:
         hosts = trace.get_current_span().get_span_context()
@@ -108,7 +120,8 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
             return hosts.trace_state
         return parse_trace_state(self._recorder.identity.trace_state)
 
-    def on_start(self, span: Any, parent_context: Context | None = None) -> None:
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        """Decides whether the host gets the span, and if so tells the host's processors."""
         provider = self._find()
         is_root = span.context.span_id == self._root.ids[1]
         if provider is None or (is_root and self._root.host_ids is None):
@@ -121,18 +134,22 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
             with self._recorder.guard("host"):
                 otel.span_processor(provider).on_start(span, parent_context)
 
-    def on_emit(self, log_record: Any) -> None:
+    def on_emit(self, log_record: logs_sdk.ReadWriteLogRecord) -> None:
+        """Holds a log record, to add it to its span if the host gets that span."""
         span_id = log_record.log_record.span_id
         if self._mirror is not None and self._sampled.get(span_id, span_id == self._root.ids[1]):
             self._mirror.on_emit(log_record)
 
     def on_end(self, span: ReadableSpan) -> None:
+        """Hands an ended span to the host, if the host wanted it."""
         if self._sampled.pop(span.context.span_id, False) and self._mirror is not None:
             with self._recorder.guard("host"):
                 self._mirror.on_end(span)
 
     def finish(self) -> None:
-        """Ends the root. The host gets one that began before it only if it has children there."""
+        """Ends the root span. If it began before the host did, the host gets it only as
+        a parent.
+        """
         root_id = self._root.ids[1]
         if self._mirror is not None and root_id not in self._sampled:
             self._sampled[root_id] = self._root_wanted
@@ -145,7 +162,8 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
             self._mirror.shutdown()
 
     def force_flush(self, timeout_millis: int = 0) -> bool:
+        """Does nothing, because no span is queued here."""
         return True
 
     def shutdown(self, timeout_millis: float = 0) -> None:
-        pass
+        """Does nothing, because the host owns its processors."""

@@ -1,8 +1,8 @@
-"""Delivers a run: one thread a route, each reading the folder at its own pace.
+"""Delivers a run with one thread, called a lane, for each route. Each reads at its own pace.
 
-A batch that may be retried is sent until it is taken. One that is refused is counted, and the next
-goes on. At the end a lane is given up once its collector has kept it waiting for too long. The time
-that we take to read and encode is never held against a collector.
+A batch that may be retried is sent until it is taken. A batch that is refused is counted, and the
+lane goes on to the next. At the end, a lane is given up once its collector has kept it waiting for
+too long. The time spent reading and encoding never counts against a collector.
 """
 
 import threading
@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from passlight.delivery.answers import Result
+from passlight.delivery.answers import Attempt, Result
 from passlight.delivery.destinations import Route
 from passlight.delivery.metrics import MetricEncoder
 from passlight.delivery.replay import Encoder, LogEncoder, RunHeader, SpanEncoder, saved_spans
@@ -24,10 +24,14 @@ from passlight.store.records import count_records
 _BATCH_LINES = 1024
 _BATCH_BYTES = 1 << 20
 _POLL = 0.5
-_FIRST_BACKOFF, _LAST_BACKOFF, _CLOSING_BACKOFF = 0.1, 5.0, 0.3
+_FIRST_BACKOFF = 0.1
+_LAST_BACKOFF = 5.0
+_CLOSING_BACKOFF = 0.3
 
 
 class _Lane(threading.Thread):
+    """The thread that reads the run folder, encodes its records, and sends them along one route."""
+
     def __init__(
         self, folder: Path, route: Route, encoder: Encoder, closing: threading.Event
     ) -> None:
@@ -50,6 +54,7 @@ class _Lane(threading.Thread):
         self.waiting_since = self.waiting_since or time.monotonic()
 
     def run(self) -> None:
+        """Sends records as they are written, until the delivery is closing and none is left."""
         try:
             while not self.unsupported:
                 last = self._closing.is_set()
@@ -65,34 +70,44 @@ class _Lane(threading.Thread):
         else:
             self.complete = not self._refused
 
-    def _send(self, batch: Sequence[Any]) -> None:
+    def _pause(self, attempt: Attempt, backoff: float) -> None:
+        """Waits before a retry: as long as the collector asked, or else for the backoff."""
+        if attempt.retry_after:
+            time.sleep(attempt.retry_after)
+        elif self._closing.is_set():
+            time.sleep(min(backoff, _CLOSING_BACKOFF))
+        else:
+            self._closing.wait(backoff)
+
+    def _export(self, batch: Sequence[Any]) -> Attempt:
+        """Exports the batch again and again, until the collector takes or refuses it."""
+        payload = batch[0] if self.route.signal == "metrics" else batch
         backoff = _FIRST_BACKOFF
-        while batch:
-            attempt = self.route.export(batch[0] if self.route.signal == "metrics" else batch)
-            if attempt.result is Result.RETRY:
-                self.problem = attempt.reason
-                backoff = min(2 * backoff, _LAST_BACKOFF)
-                if attempt.retry_after:
-                    time.sleep(attempt.retry_after)
-                elif self._closing.is_set():
-                    time.sleep(min(backoff, _CLOSING_BACKOFF))
-                else:
-                    self._closing.wait(backoff)
-                continue
-            self.waiting_since = None
-            if attempt.result is Result.TOO_LARGE and len(batch) > 1:
-                self._send(batch[: len(batch) // 2])
-                self._send(batch[len(batch) // 2 :])
-            elif attempt.result is Result.UNSUPPORTED and self.optional:
-                # Jaeger takes traces alone, and the facts reach it on their spans.
-                self.unsupported = True
-            elif attempt.result is not Result.TAKEN:
-                self.problem, self._refused = attempt.reason, True
-            else:
-                self._taken(batch, attempt.rejected)
-                if attempt.rejected:
-                    self.problem, self._refused = attempt.reason, True
+        while (attempt := self.route.export(payload)).result is Result.RETRY:
+            self.problem = attempt.reason
+            backoff = min(2 * backoff, _LAST_BACKOFF)
+            self._pause(attempt, backoff)
+        self.waiting_since = None
+        return attempt
+
+    def _send(self, batch: Sequence[Any]) -> None:
+        """Sends a batch, in halves if it is too large, and counts what became of it."""
+        if not batch:
             return
+        attempt = self._export(batch)
+        if attempt.result is Result.TOO_LARGE and len(batch) > 1:
+            self._send(batch[: len(batch) // 2])
+            self._send(batch[len(batch) // 2 :])
+            return
+        if attempt.result is Result.UNSUPPORTED and self.optional:
+            # Jaeger takes only traces. The events still reach it, on their spans.
+            self.unsupported = True
+            return
+        if attempt.result is Result.TAKEN:
+            self._taken(batch, attempt.rejected)
+        if attempt.result is not Result.TAKEN or attempt.rejected:
+            self.problem = attempt.reason
+            self._refused = True
 
     def _taken(self, batch: Sequence[Any], rejected: int) -> None:
         if self.route.signal == "traces":
@@ -104,7 +119,7 @@ class _Lane(threading.Thread):
 
 
 class Delivery:
-    """Begins at once, and keeps up with the run until `finish`."""
+    """The delivery of one run. It begins at once, and keeps up with the run until `finish`."""
 
     def __init__(
         self, folder: Path, routes: Sequence[Route], skip_hosted: bool = False, sample: bool = False
@@ -117,7 +132,9 @@ class Delivery:
             "logs": lambda route: LogEncoder(header),
             "metrics": lambda route: MetricEncoder(header, route.exporter),
         }
-        self._lanes = [_Lane(folder, r, encoders[r.signal](r), self._closing) for r in routes]
+        self._lanes = [
+            _Lane(folder, route, encoders[route.signal](route), self._closing) for route in routes
+        ]
         traced = {route.destination for route in routes if route.signal == "traces"}
         for lane in self._lanes:
             lane.optional = lane.route.signal != "traces" and lane.route.destination in traced
@@ -131,14 +148,16 @@ class Delivery:
     def finish(
         self, first: float, patience: float, progress: Callable[[int], None]
     ) -> DeliveryState:
-        """Waits `first` seconds for a batch to be taken, and then `patience` after each one.
+        """Sends the rest of the run, and returns the outcome.
 
-        `progress` is called with the number of records sent, a few times a second.
+        It waits `first` seconds for a batch to be taken, and then `patience` seconds after each
+        batch. `progress` is called a few times a second with the number of records sent.
         """
         began = told = time.monotonic()
         self._closing.set()
         while alive := [lane for lane in self._lanes if lane.is_alive()]:
-            now, moved = time.monotonic(), max(lane.last_taken for lane in self._lanes)
+            now = time.monotonic()
+            moved = max(lane.last_taken for lane in self._lanes)
             waits = [max(lane.waiting_since or now, began, moved) for lane in alive]
             if now - max(waits) > (patience if moved > began else first):
                 break
@@ -149,24 +168,27 @@ class Delivery:
         unreadable = max((lane.follower.unreadable for lane in self._lanes), default=0)
         return self._with_shortfall(DeliveryState(sent=self.sent, done=True, unreadable=unreadable))
 
+    def _takes_logs(self, destination: str) -> bool:
+        return any(
+            lane.route.destination == destination
+            and lane.route.signal == "logs"
+            and not lane.unsupported
+            for lane in self._lanes
+        )
+
     def _with_shortfall(self, state: DeliveryState) -> DeliveryState:
+        """Adds to the state which destinations lack records, why, and how many they lack."""
         stuck = [lane for lane in self._lanes if not lane.complete]
         if not stuck:
             return state
         counts = count_records(self._folder)
-        has_logs = {
-            lane.route.destination
-            for lane in self._lanes
-            if lane.route.signal == "logs" and not lane.unsupported
-        }
         missing: dict[str, int] = defaultdict(int)
         for lane in stuck:
-            destination, signal = lane.route.destination, lane.route.signal
-            due = {"traces": counts.spans - lane.encoder.skipped, "logs": counts.facts}.get(
-                signal, 0
-            )
-            missing[destination] += due - lane.sent
-            if signal == "traces" and destination not in has_logs:
+            destination = lane.route.destination
+            signal = lane.route.signal
+            due = {"traces": counts.spans - lane.encoder.skipped, "logs": counts.facts}
+            missing[destination] += due.get(signal, 0) - lane.sent
+            if signal == "traces" and not self._takes_logs(destination):
                 missing[destination] += counts.facts - lane.mirrored
         problems = {lane.route.destination: lane.problem for lane in reversed(stuck)}
         reason = " and ".join(f"{destination} ({why})" for destination, why in problems.items())

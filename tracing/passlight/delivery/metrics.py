@@ -1,8 +1,8 @@
-"""The few metrics that are derived from a run's records, stamped with those records' times."""
+"""Derives a few metrics from a run's records, and stamps them with those records' times."""
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from opentelemetry.sdk import metrics as instruments
@@ -17,7 +17,8 @@ from passlight.store.records import Record
 from passlight_exporters.lines import parse_time, to_attributes
 
 _EVERY = 60.0
-_DELTA, _CUMULATIVE = export.AggregationTemporality.DELTA, export.AggregationTemporality.CUMULATIVE
+_DELTA = export.AggregationTemporality.DELTA
+_CUMULATIVE = export.AggregationTemporality.CUMULATIVE
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -29,8 +30,10 @@ def _labels(**values: str | None) -> Labels:
 class MetricEncoder:
     """Adds records up into metrics, and gives those once a minute and at the end."""
 
-    def __init__(self, header: RunHeader, exporter: Any) -> None:
-        temporality, aggregation = (each or {} for each in otel.metric_preferences(exporter))
+    def __init__(self, header: RunHeader, exporter: export.MetricExporter) -> None:
+        temporality, aggregation = (
+            preferences or {} for preferences in otel.metric_preferences(exporter)
+        )
         self._sums = temporality.get(instruments.Counter, _CUMULATIVE)
         self._histograms = temporality.get(instruments.Histogram, _CUMULATIVE)
         wanted = aggregation.get(instruments.Histogram)
@@ -47,10 +50,13 @@ class MetricEncoder:
         self.skipped = 0
 
     def _count_executions(self, timing: MethodTiming) -> None:
+        """Adds the calls that a cumulative timing has gained since the one before it."""
         key = timing.pid, timing.fingerprint, timing.method
-        before, self._counted[key] = self._counted.get(key), timing
+        before = self._counted.get(key)
+        self._counted[key] = timing
         if before is None:
-            durations, total_ns = timing.durations, timing.total_ns
+            durations = timing.durations
+            total_ns = timing.total_ns
         else:
             calls = timing.calls - before.calls
             durations = fresh_durations(before.durations, timing.durations, calls)
@@ -71,11 +77,14 @@ class MetricEncoder:
             self._count_executions(event)
 
     def feed(self, records: Sequence[Record]) -> list[Any]:
+        """Counts the records. Returns the metrics so far once a minute, and otherwise nothing."""
         for record in records:
             self._latest = max(self._latest, record.event.time)
             if not record.event.internal:
                 self._count(record.event)
-        return self.finish() if time.monotonic() - self._collected > _EVERY else []
+        if time.monotonic() - self._collected > _EVERY:
+            return self.finish()
+        return []
 
     def _stamps(self, labels: Labels, temporality: export.AggregationTemporality) -> dict[str, Any]:
         return {
@@ -84,15 +93,20 @@ class MetricEncoder:
             "time_unix_nano": parse_time(self._latest),
         }
 
-    def _numbers(self, values: dict[Labels, int], temporality: Any) -> list[export.NumberDataPoint]:
+    def _numbers(
+        self, values: dict[Labels, int], temporality: export.AggregationTemporality
+    ) -> list[export.NumberDataPoint]:
         return [
             export.NumberDataPoint(value=value, **self._stamps(labels, temporality))
             for labels, value in values.items()
         ]
 
     def _histogram(self, what: str, tallies: dict[Labels, Tally]) -> export.Metric:
-        form: Any = export.ExponentialHistogram if self._exponential else export.Histogram
-        point = Tally.exponential_point if self._exponential else Tally.explicit_point
+        form: Any = export.Histogram
+        point: Callable[..., object] = Tally.explicit_point
+        if self._exponential:
+            form = export.ExponentialHistogram
+            point = Tally.exponential_point
         points = [
             point(tally, **self._stamps(labels, self._histograms))
             for labels, tally in tallies.items()
@@ -102,6 +116,7 @@ class MetricEncoder:
         return export.Metric(f"passlight.{what}.duration", "", "s", form(points, self._histograms))
 
     def finish(self) -> list[Any]:
+        """Returns the metrics as one item, or no item if nothing is new since the last call."""
         self._collected = time.monotonic()
         if not self._latest or parse_time(self._latest) == self._given:
             return []

@@ -9,18 +9,18 @@ from passlight_exporters.values import Cleaner
 
 
 def failed(where: str) -> DeliveryState:
-    """The state of a delivery that fell short by an unknown number of records."""
+    """Returns the state of a delivery that fell short by an unknown number of records."""
     return DeliveryState(done=True, failed_at=where)
 
 
 def without_secrets(state: DeliveryState) -> DeliveryState:
-    """An exporter's error may quote a header."""
+    """Hides secrets in the state's messages, since an exporter's error may quote a header."""
     cleaned = Cleaner()({"failed_at": state.failed_at, "notes": state.notes})
     return replace(state, failed_at=cleaned["failed_at"], notes=tuple(cleaned["notes"]))
 
 
 def report_outcome(state: DeliveryState, folder: Path) -> bool:
-    """Says what a delivery left undone and how to send it again. True if that was nothing."""
+    """Prints what a delivery left undone, and how to send it again. Returns True if it all went."""
     state = without_secrets(state)
     for note in state.notes:
         text.say(note)

@@ -45,7 +45,9 @@ class RunHeader:
         return cls(instance.merge(saved).merge(OTELResourceDetector().detect()), root)
 
     def trace_state(self, trace_id: str) -> TraceState | None:
-        """The state that the run was handed, if this is the trace that it continues."""
+        """Returns the trace state that the run was handed, if this is the trace that it
+        continues.
+        """
         if self.root is None or self.root.trace_id != trace_id:
             return None
         return pipeline.parse_trace_state(self.root.trace_state)
@@ -57,9 +59,11 @@ class Encoder(Protocol):
     skipped: int
     """Records that were left out on purpose."""
 
-    def feed(self, records: Sequence[Record]) -> list[Any]: ...
+    def feed(self, records: Sequence[Record]) -> list[Any]:
+        """Takes the next records, and returns the items that are ready to send."""
 
-    def finish(self) -> list[Any]: ...
+    def finish(self) -> list[Any]:
+        """Returns the items that were held back, once the run has no more records."""
 
 
 def _ids(event: Event) -> pipeline.Ids:
@@ -67,11 +71,16 @@ def _ids(event: Event) -> pipeline.Ids:
 
 
 def _parent_ids(span: SpanStart) -> pipeline.Ids | None:
-    return (int(span.trace_id, 16), int(span.parent_span_id, 16)) if span.parent_span_id else None
+    if not span.parent_span_id:
+        return None
+    return int(span.trace_id, 16), int(span.parent_span_id, 16)
 
 
 def _attributes(line: Line, flat: bool) -> dict[str, Any]:
-    attributes = {k: v for k, v in attributes_of(line).items() if k != "passlight.resource"}
+    """Returns a line's attributes. With `flat`, maps and lists become JSON text, for Zipkin."""
+    attributes = {
+        key: value for key, value in attributes_of(line).items() if key != "passlight.resource"
+    }
     if flat:
         for key, value in attributes.items():
             if isinstance(value, dict | list):
@@ -82,12 +91,15 @@ def _attributes(line: Line, flat: bool) -> dict[str, Any]:
 def _status(span: Span) -> Status:
     if span.status != "error":
         return Status()
-    why = "unfinished" if span.unfinished else span.exception_type or "error"
-    return Status(StatusCode.ERROR, why)
+    if span.unfinished:
+        return Status(StatusCode.ERROR, "unfinished")
+    return Status(StatusCode.ERROR, span.exception_type or "error")
 
 
 def _log_record(record: Record, resource: Resource) -> Any:
-    at, name, level = parse_time(record.event.time), record.line["event"], record.line["level"]
+    at = parse_time(record.event.time)
+    name = record.line["event"]
+    level = record.line["level"]
     fact = logs_api.LogRecord(
         timestamp=at,
         observed_timestamp=at,
@@ -102,30 +114,33 @@ def _log_record(record: Record, resource: Resource) -> Any:
 
 
 class LogEncoder:
-    """Gives a log record for each fact."""
+    """Makes a log record of each event that is not a span."""
 
     def __init__(self, header: RunHeader) -> None:
         self._resource = header.resource
         self.skipped = 0
 
     def feed(self, records: Sequence[Record]) -> list[Any]:
+        """Returns the log records for these records."""
         facts = (record for record in records if not isinstance(record.event, SpanStart))
         return [_log_record(fact, self._resource) for fact in facts]
 
     def finish(self) -> list[Any]:
+        """Returns nothing, because no log record is ever held back."""
         return []
 
 
 def saved_spans(batch: Sequence[ReadableSpan]) -> int:
-    """How many of these spans have a `span.end` in the run."""
+    """Counts the spans that have a `span.end` in the run, and were not made up for delivery."""
     made_up = (
-        s.name == OVERFLOW_SPAN or "passlight.unfinished" in (s.attributes or {}) for s in batch
+        span.name == OVERFLOW_SPAN or "passlight.unfinished" in (span.attributes or {})
+        for span in batch
     )
     return len(batch) - sum(made_up)
 
 
 class SpanEncoder(SpanProcessor):
-    """Gives each span once it has ended, with its facts on it as span events."""
+    """Makes an SDK span of each span that has ended, with its events on it as span events."""
 
     def __init__(self, header: RunHeader, flat: bool, skip_hosted: bool, sample: bool) -> None:
         self._header = header
@@ -148,9 +163,11 @@ class SpanEncoder(SpanProcessor):
         return result.decision is Decision.RECORD_AND_SAMPLE
 
     def on_end(self, span: ReadableSpan) -> None:
+        """Takes a span back from the mirror, which has added its events."""
         self._ready.append(span)
 
     def _end(self, record: Record) -> None:
+        """Rebuilds an ended span and passes it to the mirror, unless it is not to be delivered."""
         span = record.event
         assert isinstance(span, Span)
         if (self._skip_hosted and span.hosted) or not self._is_sampled(span.trace_id):
@@ -158,7 +175,8 @@ class SpanEncoder(SpanProcessor):
                 self.skipped += 1
             self._mirror.forget(_ids(span)[1])
             return
-        parent, state = _parent_ids(span), self._header.trace_state(span.trace_id)
+        parent = _parent_ids(span)
+        state = self._header.trace_state(span.trace_id)
         attributes = _attributes(record.line, self._flat)
         if (status := _status(span)).description:
             attributes["error.type"] = status.description
@@ -178,6 +196,7 @@ class SpanEncoder(SpanProcessor):
         )
 
     def feed(self, records: Sequence[Record]) -> list[Any]:
+        """Takes the next records, and returns the spans that they complete."""
         for record in records:
             self._open_spans.see(record)
             event = record.event
@@ -188,10 +207,12 @@ class SpanEncoder(SpanProcessor):
                 self._end(record)
             elif not isinstance(event, SpanStart) and self._is_sampled(event.trace_id):
                 self._mirror.on_emit(_log_record(record, self._header.resource))
-        ready, self._ready = self._ready, []
+        ready = self._ready
+        self._ready = []
         return ready
 
     def finish(self) -> list[Any]:
+        """Returns the spans that never ended, and last the root."""
         for record in [*reversed(self._open_spans.unfinished()), *self._roots]:
             self._end(record)
         self._mirror.shutdown()

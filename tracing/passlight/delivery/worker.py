@@ -1,5 +1,8 @@
-"""The courier's own process. It follows a run until the owner says that it has ended, or until the
-last of the run's processes has died, and keeps the run's `DeliveryState` up to date."""
+"""The main program of the courier, the process that delivers a run.
+
+It follows the run until the owner says that the run has ended, or until all of the run's processes
+have died. Meanwhile it keeps the run's `DeliveryState` up to date.
+"""
 
 import contextlib
 import json
@@ -18,11 +21,12 @@ from passlight.store.deliveries import DeliveryState
 
 _CLOSING_COST = 0.5
 """The seconds of the exit timeout that are kept back for counting and for exit itself."""
-_POLL, _POLLS_A_CHECK = 0.025, 20
+_POLL = 0.025
+_POLLS_A_CHECK = 20
 
 
 def _wait_for_the_end(folder: Path, owner: int, owner_start: float) -> float:
-    """Gives the Unix time at which the run ended."""
+    """Waits until the run has ended, and returns the Unix time at which it did."""
     while following.has_writers(folder, owner, owner_start):
         if deliveries.load(folder) is None:
             deliveries.save(folder, DeliveryState(os.getpid()))
@@ -34,13 +38,13 @@ def _wait_for_the_end(folder: Path, owner: int, owner_start: float) -> float:
 
 
 def main() -> None:
-    """Takes its orders from its one argument."""
+    """Delivers the run that the JSON in the process's only argument describes, and exits."""
     logging.disable()
     path, exports, chosen, patience, owner, owner_start = json.loads(sys.argv[1])
     folder = Path(path)
-    found, notes = routes(folder, exports, chosen)
+    ready, notes = routes(folder, exports, chosen)
     # A host that exports by the same variables would deliver our spans a second time.
-    delivery = Delivery(folder, found, skip_hosted=not chosen, sample=True)
+    delivery = Delivery(folder, ready, skip_hosted=not chosen, sample=True)
     ended = _wait_for_the_end(folder, owner, owner_start)
     left = patience - min(_CLOSING_COST, patience / 2)
     first = max(left - (time.time() - ended), min(left, 0.5))

@@ -9,6 +9,7 @@ logging.disable(logging.WARNING)
 
 
 def main() -> None:
+    """Compiles and runs the classifier, and then compiles the model that XNNPACK gets wrong."""
     import torch
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower

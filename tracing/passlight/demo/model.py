@@ -4,6 +4,8 @@ import torch
 
 
 class Classifier(torch.nn.Module):  # type: ignore[misc]
+    """A small image classifier. XNNPACK takes neither its strided slice nor its layer norm."""
+
     def __init__(self) -> None:
         super().__init__()
         self.stem = torch.nn.Conv2d(3, 32, 3, padding=1)
@@ -12,6 +14,7 @@ class Classifier(torch.nn.Module):  # type: ignore[misc]
         self.head = torch.nn.Linear(64, 10)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
+        """Returns ten scores for each image."""
         maps = torch.relu(self.stem(image))
         maps = maps[:, :, :, ::2]
         maps = torch.relu(self.body(maps))
@@ -20,12 +23,13 @@ class Classifier(torch.nn.Module):  # type: ignore[misc]
 
 
 class Throttle(torch.nn.Module):  # type: ignore[misc]
-    """XNNPACK fuses these two activations, and in executorch 1.5 forgets the first."""
+    """A model whose two activations XNNPACK fuses. In executorch 1.5 it then drops the first."""
 
     def __init__(self) -> None:
         super().__init__()
         self.mix = torch.nn.Linear(8, 8)
 
     def forward(self, sensors: torch.Tensor) -> torch.Tensor:
+        """Returns a drive level between 0 and 1 for each sensor."""
         drive = torch.relu(self.mix(sensors))
         return torch.nn.functional.hardtanh(drive)

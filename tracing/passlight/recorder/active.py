@@ -1,4 +1,4 @@
-"""The process's recorder, for the calls that users sprinkle through their own code."""
+"""Holds the process's recorder, for the calls to passlight in users' own code."""
 
 import sys
 from collections.abc import Callable
@@ -13,15 +13,19 @@ wake: Callable[[], None] | None = None
 
 
 def current() -> "Recorder | None":
-    """The recorder, or None while tracing is off. Asking starts a session that is waiting to."""
+    """Returns the recorder, or None while tracing is off. It starts a session that is waiting."""
     if recorder is None and wake is not None:
         wake()
     return recorder
 
 
 def for_users_code() -> "Recorder | None":
-    """None while Dynamo is tracing the caller: it cannot trace a recorder, and would say so."""
-    found = current()
-    if found is not None and "torch._dynamo" in sys.modules:
-        return None if sys.modules["torch"].compiler.is_dynamo_compiling() else found
-    return found
+    """Returns the recorder, or None while Dynamo traces the caller, as it cannot trace
+    a recorder.
+    """
+    running = current()
+    if running is None or "torch._dynamo" not in sys.modules:
+        return running
+    if sys.modules["torch"].compiler.is_dynamo_compiling():
+        return None
+    return running

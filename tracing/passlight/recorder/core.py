@@ -1,4 +1,4 @@
-"""The one recorder: durations become spans, and facts become events on the current span.
+"""The recorder, which turns durations into spans, and facts into events on the current span.
 
 Nothing is opened until the first record, because every child Python inherits the variable and most
 never touch ExecuTorch. From then on each record passes through the pipeline, and so is in the run
@@ -41,10 +41,10 @@ class Host(Protocol):
     """Gives its current context. If that is empty, it has no current span."""
 
     def current(self) -> "Ids | None":
-        """The ids of its current span."""
+        """Returns the ids of the application's current span, or None if it has none."""
 
     def is_recording(self) -> bool:
-        """Whether it has a current span that is recording."""
+        """Whether the application has a current span that is recording."""
 
 
 class Recorder:
@@ -53,7 +53,7 @@ class Recorder:
     def __init__(
         self, settings: Settings, identity: Identity, connect: "Callable[[], Pipeline]"
     ) -> None:
-        """`connect` builds the pipeline. It is called when the first record needs one."""
+        """Sets up a recorder. `connect` builds the pipeline when the first record needs it."""
         self.settings = settings
         self.identity = identity
         self.wants = settings.verbose.wants
@@ -85,6 +85,9 @@ class Recorder:
         return self._pipeline or self._open()
 
     def _open(self) -> "Pipeline":
+        """Builds the pipeline and, unless this process joined another's run, begins the
+        root span.
+        """
         with self._lock:
             if self._pipeline is None:
                 pipeline = self._connect()
@@ -107,7 +110,7 @@ class Recorder:
 
     @property
     def folder(self) -> Path:
-        """The run folder, which exists once this has been asked."""
+        """The run folder. Asking for it opens the run, so the folder then exists."""
         _ = self.pipeline
         return self.identity.folder
 
@@ -117,7 +120,7 @@ class Recorder:
         return is_new
 
     def save(self, path: Path, write: Callable[[], object]) -> bool:
-        """Makes the folder of `path` and calls `write`. A full or read-only disk is no fault."""
+        """Makes the folder of `path` and calls `write`. Returns False if the disk refuses."""
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             write()
@@ -129,7 +132,9 @@ class Recorder:
     def cannot_write(
         self, path: Path, error: OSError, outcome: str = "records are being lost"
     ) -> None:
-        """Tells the user of a disk's first refusal, on stderr, since the run cannot hold it."""
+        """Warns of the first failed write on stderr, since the run folder cannot hold
+        the warning.
+        """
         if self._is_first_time(OSError):
             text.say(f"warning: cannot write {text.path(path)} ({error.strerror}); {outcome}")
 
@@ -148,11 +153,11 @@ class Recorder:
         return self.host is not None and self.host.is_recording()
 
     def clean(self, fields: Mapping[str, object]) -> dict[str, Any]:
-        """The fields as bounded JSON data, with no tensor data and no secret."""
+        """Returns the fields as bounded JSON data, with no tensor data and no secret."""
         return self._cleaner(fields)
 
-    def prepare(self, _: object, level: str, event: Any) -> Any:
-        """The structlog processor that binds the context and cleans the values."""
+    def prepare(self, _: object, level: str, event: dict[str, Any]) -> dict[str, Any]:
+        """Adds the context to an event and cleans its values. This is a structlog processor."""
         event["fields"] = self.clean(fields_of(self.context) | event["fields"])
         return event
 
@@ -198,7 +203,7 @@ class Recorder:
         return Visit(position.get().further_in(span, context))
 
     def at_root(self) -> Visit:
-        """For facts about the whole run, whatever happens to be running."""
+        """Makes the root span current, for recording facts about the whole run."""
         return Visit(AT_ROOT)
 
     def emit(self, event: Event) -> None:
@@ -229,7 +234,9 @@ class Recorder:
             self.fault(probe, error)
 
     def fault(self, probe: str, error: Exception) -> None:
-        """The one place that decides what a fault of ours does: under `strict`, it raises."""
+        """Handles a fault in passlight itself: raises it under `strict`, and otherwise
+        reports it.
+        """
         if self.settings.strict:
             raise error
         self.unavailable(probe, f"a fault: {type(error).__name__}: {error}")

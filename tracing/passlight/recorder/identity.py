@@ -1,4 +1,4 @@
-"""Which run and trace a process belongs to. It is settled before anything is written."""
+"""Settles which run and trace a process belongs to, before anything is written."""
 
 import json
 import os
@@ -18,15 +18,16 @@ _MODULE_OPTION = re.compile(r"-[^-cmWX]*m(.*)")
 
 
 def _module_being_run() -> str:
+    """Returns the module named by `-m` on Python's command line, or "" if there is none."""
     words = iter(sys.orig_argv[1:])
     for word in words:
-        if found := _MODULE_OPTION.fullmatch(word):
-            return found[1] or next(words, "")
+        if match := _MODULE_OPTION.fullmatch(word):
+            return match[1] or next(words, "")
     return ""
 
 
 def script_name() -> str:
-    """The script, module, folder or archive that Python was told to run. Otherwise `python`."""
+    """Names the script, module, folder or archive that Python runs, or else returns `python`."""
     spec = getattr(sys.modules.get("__main__"), "__spec__", None)
     name = os.path.basename(os.path.normpath((sys.argv or [""])[0]))
     if spec is not None and spec.name != "__main__":
@@ -34,11 +35,13 @@ def script_name() -> str:
     elif name == "-m":
         # Python is still importing the module's package, and has not yet found the module.
         name = _module_being_run()
-    return "python" if name in ("", ".", "-", "-c") else name.removesuffix(".__main__")
+    if name in ("", ".", "-", "-c"):
+        return "python"
+    return name.removesuffix(".__main__")
 
 
 def random_id(size: int) -> int:
-    """A trace or span id of `size` bytes, which is never zero."""
+    """Returns a random trace or span id of `size` bytes, which is never zero."""
     # Not from `random`, whose state belongs to the user's program.
     return int.from_bytes(os.urandom(size)) or 1
 
@@ -63,41 +66,46 @@ class Identity:
     """True in a child of the owner."""
 
     def in_temporary_folder(self) -> "Identity":
-        """The same run, for when its folder cannot be made or is not to be kept."""
+        """Returns the same run in a temporary folder, for when its own cannot or need
+        not be kept.
+        """
         folder = Path(tempfile.gettempdir(), f"passlight-{self.folder.name}")
         return replace(self, folder=folder, temporary=True)
 
     def for_children(self, verbose: str, environ: Mapping[str, str]) -> str:
-        """The value of PASSLIGHT_PARENT, by which child processes join the run."""
+        """Returns the value of PASSLIGHT_PARENT, by which child processes join the run."""
         fields = vars(self) | {"folder": str(self.folder), "joined": True}
         return json.dumps([fields, verbose, _choices(environ)])
 
 
 def _choices(environ: Mapping[str, str]) -> list[str]:
+    """Returns the variables by which a child can be pointed at another folder or trace."""
     return [environ.get("PASSLIGHT_DIR", ""), environ.get("TRACEPARENT", "")]
 
 
 def inherited(environ: Mapping[str, str]) -> tuple[Identity | None, str]:
-    """The parent process's run and verbosity. A child that was pointed elsewhere does not join."""
+    """Returns the parent process's run and verbosity. A child pointed elsewhere gets no run."""
     try:
         fields, verbose, choices = json.loads(environ.get(PARENT, ""))
         identity = Identity(**fields | {"folder": Path(fields["folder"])})
     except (ValueError, TypeError, KeyError):
         return None, ""
-    return identity if choices == _choices(environ) else None, str(verbose)
+    if choices != _choices(environ):
+        return None, str(verbose)
+    return identity, str(verbose)
 
 
 def fresh(name: str, settings: Settings, environ: Mapping[str, str]) -> Identity:
-    """The identity of a new run. It continues the trace in TRACEPARENT, if that is valid."""
+    """Makes the identity of a new run. It continues the trace in TRACEPARENT, if that is valid."""
     root_id = random_id(8)
     stem = re.sub(r"[^A-Za-z0-9_]+", "_", Path(name).stem)[:40]
     folder = f"{time.strftime('%Y%m%d-%H%M%S')}-{stem}-{root_id & 0xFFFFFF:06x}"
     identity = Identity(
         Path(settings.dir, folder), random_id(16), root_id, os.getpid(), name, time.time_ns()
     )
-    found = _TRACEPARENT.fullmatch(environ.get("TRACEPARENT", "").strip())
-    if found and int(found[1], 16) and int(found[2], 16):
-        trace_id, span_id, flags = (int(part, 16) for part in found.groups()[:3])
+    parent = _TRACEPARENT.fullmatch(environ.get("TRACEPARENT", "").strip())
+    if parent and int(parent[1], 16) and int(parent[2], 16):
+        trace_id, span_id, flags = (int(part, 16) for part in parent.groups()[:3])
         return replace(
             identity,
             trace_id=trace_id,

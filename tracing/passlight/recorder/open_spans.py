@@ -23,7 +23,7 @@ _LONGEST_MESSAGE = 500
 
 
 def message_of(error: BaseException) -> str:
-    """The exception's text. A broken `__str__` is no reason to lose the record."""
+    """Returns an exception's text, unless it is withheld or its `__str__` is broken."""
     if withheld.covers(error):
         return withheld.MESSAGE
     try:
@@ -81,7 +81,7 @@ class OpenSpan:
         self.add(ExceptionInfo(exception_type=self.error, exception_message=message))
 
     def end(self, at: int | None = None) -> None:
-        """Ends it now, or at that Unix time in ns. Ending it again does nothing."""
+        """Ends the span now, or at the Unix time `at` in ns. Ending it again does nothing."""
         # A forked child inherits its parent's open spans, and must not end them a second time.
         if self.sdk_span is not None and not self.recorder.abandoned:
             fields = self.recorder.clean(self._added)
@@ -97,7 +97,7 @@ class Position:
     context: Context = field(default_factory=Context)
 
     def further_in(self, span: OpenSpan | None, context: Context | None) -> "Position":
-        """This position with another span, or with more context, or both."""
+        """Returns this position with another span, or with more context, or both."""
         if context is None:
             return Position(span or self.span, self.context)
         added = {name: value for name, value in vars(context).items() if value is not None}

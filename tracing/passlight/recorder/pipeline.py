@@ -5,7 +5,7 @@ import importlib.metadata
 import threading
 import uuid
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import structlog
 from opentelemetry import trace
@@ -39,25 +39,27 @@ Ids = tuple[int, int]
 def span_context(
     ids: Ids, sampled: bool = True, remote: bool = False, state: trace.TraceState | None = None
 ) -> trace.SpanContext:
-    """The SDK's form of a pair of ids."""
+    """Converts a pair of ids to the SDK's span context."""
     return trace.SpanContext(*ids, remote, trace.TraceFlags(int(sampled)), state)
 
 
 def parse_trace_state(header: str | None) -> trace.TraceState | None:
-    """The SDK's form of a `TRACESTATE`. One that is not valid is empty."""
-    return trace.TraceState.from_header([header]) if header else None
+    """Parses the value of `TRACESTATE`. A value that is not valid gives an empty state."""
+    if not header:
+        return None
+    return trace.TraceState.from_header([header])
 
 
 def context_under(ids: Ids | None, sampled: bool = True, remote: bool = False) -> Context:
-    """A context whose current span has these ids, apart from whatever the host has current."""
-    parent = (
-        trace.NonRecordingSpan(span_context(ids, sampled, remote)) if ids else trace.INVALID_SPAN
-    )
+    """Returns a new context whose current span has these ids, whatever the host's span is."""
+    parent: trace.Span = trace.INVALID_SPAN
+    if ids:
+        parent = trace.NonRecordingSpan(span_context(ids, sampled, remote))
     return trace.set_span_in_context(parent, Context())
 
 
 def compile_links(fields: Mapping[str, Any]) -> list[trace.Link]:
-    """The link from a load span to the span that serialized its program, if it has one."""
+    """Returns the link from a load span to the span that serialized its program, if known."""
     if not fields.get("compile_trace_id"):
         return []
     ids = int(fields["compile_trace_id"], 16), int(fields["compile_span_id"], 16)
@@ -65,12 +67,12 @@ def compile_links(fields: Mapping[str, Any]) -> list[trace.Link]:
 
 
 def instance_id(root_id: int) -> str:
-    """A run's `service.instance.id`, by which a back end tells its metrics from other runs'."""
+    """Returns a run's `service.instance.id`, which tells its metrics from those of other runs."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"passlight:{root_id:016x}"))
 
 
 def make_resource(root_id: int) -> Resource:
-    """A run's resource: the versions in use, and the standard variables' attributes."""
+    """Builds a run's resource from the versions in use and the standard variables."""
     # `Resource.create` starts a thread pool, which fails in an exit handler.
     attributes = {
         "service.name": "passlight",
@@ -87,23 +89,29 @@ def make_resource(root_id: int) -> Resource:
 
 
 class _Ids(IdGenerator, threading.local):
+    """Gives the SDK the ids that this thread has reserved, or else random ones."""
+
     reserved: Ids | None = None
 
     def generate_trace_id(self) -> int:
-        return self.reserved[0] if self.reserved else random_id(16)
+        if self.reserved:
+            return self.reserved[0]
+        return random_id(16)
 
     def generate_span_id(self) -> int:
-        return self.reserved[1] if self.reserved else random_id(8)
+        if self.reserved:
+            return self.reserved[1]
+        return random_id(8)
 
 
 class _StartAndEnd(SpanProcessor):
-    """Exports at once, and at the start too, so that a crash shows what was running."""
+    """Exports a span as it starts and as it ends, so that a crash shows what was running."""
 
     def __init__(self, exporter: SpanExporter) -> None:
         self._exporter = exporter
 
-    def on_start(self, span: Any, parent_context: Context | None = None) -> None:
-        if span.attributes.get("passlight.kind") not in _MEASURED_KINDS:
+    def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
+        if (span.attributes or {}).get("passlight.kind") not in _MEASURED_KINDS:
             self._exporter.export((span,))
 
     def on_end(self, span: ReadableSpan) -> None:
@@ -114,7 +122,7 @@ class Pipeline:
     """Makes SDK spans and log records, and hands each to the exporters at once."""
 
     def __init__(self, resource: Resource, prepare: list[Callable[..., Any]]) -> None:
-        """`prepare` holds the structlog processors that run before an event becomes a record."""
+        """Builds the providers. `prepare` lists the structlog processors to run on each event."""
         self._ids = _Ids()
         limits = SpanLimits(
             max_links=_NO_LIMIT, max_span_attributes=_NO_LIMIT, max_span_attribute_length=_NO_LIMIT
@@ -160,7 +168,7 @@ class Pipeline:
         )
 
     @staticmethod
-    def end_span(span: Any, fields: Mapping[str, Any], error: str | None, at: int) -> None:
+    def end_span(span: trace.Span, fields: Mapping[str, Any], error: str | None, at: int) -> None:
         """Ends an SDK span with these further fields, as failed if `error` names an exception."""
         if fields:
             span.set_attributes(to_attributes(fields))
@@ -168,7 +176,8 @@ class Pipeline:
             span.set_status(trace.StatusCode.ERROR, error)
         span.end(at)
 
-    def _emit(self, _: object, level: str, event: Any) -> Any:
+    def _emit(self, _: object, level: str, event: Mapping[str, Any]) -> NoReturn:
+        """Turns an event into a log record. This is the last structlog processor."""
         self._logger.emit(
             timestamp=event["at"],
             context=context_under(event["ids"]),

@@ -1,8 +1,8 @@
-"""Exceptions whose text must stay out of every record, since it may quote a prompt.
+"""Remembers the exceptions whose text must stay out of every record, as it may quote a prompt.
 
-Such an exception goes on to fail the script's own spans and the run, perhaps inside another that
-repeats it. Marking it would change it, and it cannot be referred to weakly. So it is known again by
-its class and a hash of its text.
+Such an exception goes on to fail the script's own spans and the run, perhaps inside another
+exception that repeats its text. Marking the exception would change it, and exceptions allow no weak
+references. So it is recognised by its class and a hash of its text.
 """
 
 import collections
@@ -14,24 +14,24 @@ _recent: collections.deque[int] = collections.deque(maxlen=4096)
 
 
 def _keys(error: BaseException) -> Iterator[int]:
-    """Of the exception, those that it was raised from or during, and those in a group."""
+    """Yields a key for the exception, its causes and contexts, and the members of a group."""
     waiting: list[BaseException | None] = [error]
     seen = set()
     while waiting:
-        if (each := waiting.pop()) is None or id(each) in seen:
+        if (linked := waiting.pop()) is None or id(linked) in seen:
             continue
-        seen.add(id(each))
-        waiting += [each.__cause__, each.__context__]
-        if isinstance(each, BaseExceptionGroup):
-            waiting += each.exceptions
+        seen.add(id(linked))
+        waiting += [linked.__cause__, linked.__context__]
+        if isinstance(linked, BaseExceptionGroup):
+            waiting += linked.exceptions
         # What has no text cannot give any away.
         with contextlib.suppress(Exception):
-            if message := str(each):
-                yield hash((type(each), message))
+            if message := str(linked):
+                yield hash((type(linked), message))
 
 
 def add(error: BaseException) -> None:
-    """From now on, no record has the text of `error`, or of an exception that it leads to."""
+    """Keeps the text of `error`, and of any exception that it leads to, out of later records."""
     _recent.extend(_keys(error))
 
 

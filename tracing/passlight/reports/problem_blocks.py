@@ -106,6 +106,7 @@ def warning_block(
     warning: RunWarning | ProbeUnavailable, lead: str = "", tally: str = ""
 ) -> list[Text]:
     """Formats a warning between `lead` and `tally`, with its line and hint if it has them."""
-    details = _place_and_hint(warning) if isinstance(warning, RunWarning) else []
     title = line(lead, ("warning: ", "yellow"), warning_text(warning), (tally, "dim"), width=None)
-    return [title, *details]
+    if isinstance(warning, ProbeUnavailable):
+        return [title]
+    return [title, *_place_and_hint(warning)]

@@ -52,7 +52,9 @@ def _timed(pairs: Sequence[tuple[str, int]]) -> list[str]:
 
 def _fallback_rows(answer: FallbackAnswer) -> list[str]:
     """Returns the headline on fallbacks, and an example for each of the main causes."""
-    rows = [answer.headline] if answer.fallbacks else []
+    if not answer.fallbacks:
+        return []
+    rows = [answer.headline]
     for group in answer.fallbacks.split(lambda fallback: fallback.cause)[:4]:
         top = group.split(lambda fallback: (fallback.reason, fallback.origin))[0].first
         sorts = {

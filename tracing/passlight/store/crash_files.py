@@ -1,4 +1,4 @@
-"""What a run folder says of how one of its processes died.
+"""Reads and writes the file that says how one of a run's processes died.
 
 Python's fault handler writes the signal and the stack into a file that is empty until then.
 `passlight run`, which sees the exit status, notes a signal that no handler can catch.
@@ -37,7 +37,7 @@ def note_signal(folder: Path, pid: int, signal: str) -> None:
 
 
 def load(folder: Path, pid: int) -> Crash | None:
-    """None if nothing is known of how that process ended."""
+    """Reads how a process ended. Returns None if nothing is known of that."""
     path = run_folder.crash_file(folder, pid)
     if not path.is_file():
         return None
@@ -45,8 +45,13 @@ def load(folder: Path, pid: int) -> Crash | None:
         saved = file.read(_MOST_BYTES)
     caught = re.search(r"^Fatal Python error: (.+)", saved, re.M)
     seen = re.search(r"^Ended by (\w+)", saved, re.M)
+    if seen:
+        signal = seen[1]
+    elif caught:
+        signal = _SIGNALS.get(caught[1].strip(), caught[1].strip())
+    else:
+        return None
     if caught is None:
-        return Crash(seen[1]) if seen else None
+        return Crash(signal)
     frames = re.findall(r'^ +File "(.+)", line (\d{1,9}) in (.+)', saved, re.M)
-    signal = seen[1] if seen else _SIGNALS.get(caught[1].strip(), caught[1].strip())
     return Crash(signal, tuple((file, int(line), name) for file, line, name in frames))

@@ -1,4 +1,4 @@
-"""What a run folder says of its delivery to collectors.
+"""Reads and writes the state of a run's delivery to collectors.
 
 The courier and the script speak only through two files here. A pipe would not do: a daemon closes
 every descriptor, and the process that started the courier may be a worker that is long gone.
@@ -20,7 +20,7 @@ class DeliveryState:
     """How far a run's delivery has come."""
 
     pid: int | None = None
-    """The courier's."""
+    """The id of the courier, which is the process that delivers the run."""
     sent: int = 0
     done: bool = False
     failed_at: str | None = None
@@ -38,12 +38,12 @@ class DeliveryState:
         return self.done and self.failed_at is None and not self.notes
 
     def as_json(self) -> bytes:
-        """The content of the file."""
+        """Serializes the state for its file."""
         return orjson.dumps(dataclasses.asdict(self))
 
 
 def save(folder: Path, state: DeliveryState) -> None:
-    """Replaces the state whole. A folder that is gone or read-only is left as it is."""
+    """Replaces the saved state in one step. A folder that is gone or read-only is left alone."""
     partial = folder / f"{run_folder.DELIVERY}.{os.getpid()}"
     with contextlib.suppress(OSError):
         partial.write_bytes(state.as_json())
@@ -51,7 +51,10 @@ def save(folder: Path, state: DeliveryState) -> None:
 
 
 def load(folder: Path) -> DeliveryState | None:
-    """None if the run was never meant for a collector. A damaged file means not delivered."""
+    """Reads the state. Returns None if the run was never meant for a collector.
+
+    A damaged file reads as a run that has not been delivered.
+    """
     path = folder / run_folder.DELIVERY
     if not path.is_file():
         return None

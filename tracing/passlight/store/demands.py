@@ -1,4 +1,4 @@
-"""What compiling knew of a method that a later failure to load or execute it may come down to."""
+"""The facts from compiling a method that can explain a later failure to load or execute it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,40 +12,43 @@ from passlight.graphs.dynamic_sizes import FixedSize, SizeGuard
 
 @dataclass(frozen=True)
 class Demands:
-    """It is part of the source map, so that another process has it too."""
+    """What a method demands of its inputs and of the runtime.
+
+    It is saved in the source map, so that a process which only runs the program has it too.
+    """
 
     fixed: Sequence[FixedSize] = ()
     guards: Sequence[SizeGuard] = ()
     warnings: Sequence[RunWarning] = ()
-    """Those that foretell a failure to load."""
+    """The warnings that foretell a failure to load."""
     data_files: Sequence[str] = ()
     """The `.ptd` files that hold weights of the program."""
 
     def as_json(self) -> JsonObject:
-        """As it stands in the map's file."""
+        """Converts the demands to their form in the source map's file."""
         return {
-            "fixed": [vars(each) | {"place": fields_of(each.place)} for each in self.fixed],
-            "guards": [vars(each) | {"place": fields_of(each.place)} for each in self.guards],
+            "fixed": [vars(size) | {"place": fields_of(size.place)} for size in self.fixed],
+            "guards": [vars(guard) | {"place": fields_of(guard.place)} for guard in self.guards],
             "warnings": list(map(fields_of, self.warnings)),
             "data_files": list(self.data_files),
         }
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Demands":
-        """Raises ValueError, KeyError or TypeError if it is damaged."""
+        """Reads saved demands. Raises ValueError, KeyError or TypeError if they are damaged."""
         fixed = [
             FixedSize(
-                int(each["input"]),
-                int(each["dim"]),
-                int(each["size"]),
-                read_part(Place, each["place"]),
-                str(each.get("code", "size_fixed")),
+                int(entry["input"]),
+                int(entry["dim"]),
+                int(entry["size"]),
+                read_part(Place, entry["place"]),
+                str(entry.get("code", "size_fixed")),
             )
-            for each in saved["fixed"]
+            for entry in saved["fixed"]
         ]
         guards = [
-            SizeGuard(str(each["test"]), read_part(Place, each["place"]))
-            for each in saved["guards"]
+            SizeGuard(str(entry["test"]), read_part(Place, entry["place"]))
+            for entry in saved["guards"]
         ]
-        warnings = [read_part(RunWarning, each) for each in saved["warnings"]]
+        warnings = [read_part(RunWarning, entry) for entry in saved["warnings"]]
         return cls(fixed, guards, warnings, list(map(str, saved["data_files"])))

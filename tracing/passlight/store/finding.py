@@ -9,23 +9,27 @@ from passlight.store.run_folder import event_files
 
 
 def runs_in(parent: Path, names: Container[str | None] | None = None) -> list[Path]:
-    """The run folders directly inside `parent`, in no order: all, or those with these names."""
+    """Lists the run folders directly inside `parent`, in no order: all, or those in `names`."""
     folders = (folder for folder in parent.iterdir() if names is None or folder.name in names)
     return [folder for folder in folders if folder.is_dir() and event_files(folder)]
 
 
 def _start_time(folder: Path) -> str:
+    """Returns the time of a run's first record, or "" if that cannot be read."""
     try:
         first = first_event(folder)
     except (InputError, OSError):
         return ""
-    return first.time if first else ""
+    if first is None:
+        return ""
+    return first.time
 
 
 def find(path: Path) -> Path:
-    """The folder of a run, from that folder, one of its event files, or a folder of runs.
+    """Returns a run's folder, given that folder, one of its event files, or a folder of runs.
 
-    In a folder of runs it is the one that began last, by its records: copying changes file times.
+    From a folder of runs it picks the run that began last. It goes by the records, because copying
+    changes the times of files.
     """
     if path.is_file() and path in event_files(path.parent):
         return path.parent

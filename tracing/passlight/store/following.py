@@ -1,8 +1,9 @@
-"""A run that is still being written: following its files, and telling whether it has ended.
+"""Follows the files of a run that is still being written, and tells whether the run has ended.
 
-Writers only append, so a follower needs one offset a file. It never moves an offset past a line
-that has no newline yet, until it is told that nothing more will come. It also remembers how the
-last line began. If that is no longer there, someone has emptied the file, and it starts again.
+Writers only append, so a follower keeps one offset for each file. It does not move past a line that
+has no newline yet, until it is told that nothing more will come. It also remembers how the last
+line began. If that text is no longer there, the file has been emptied, and the follower starts it
+again.
 """
 
 import contextlib
@@ -21,6 +22,8 @@ _CLOCK_SLACK = 2.0
 
 @dataclass(frozen=True)
 class _Position:
+    """How far a file has been read, and the start of the last line, to notice an emptied file."""
+
     offset: int = 0
     last_line_at: int = 0
     last_line_start: bytes = b""
@@ -36,18 +39,21 @@ class Follower:
         self._positions: dict[Path, _Position] = {}
 
     def read(self, most_lines: int, most_bytes: int, last: bool) -> list[Record] | None:
-        """The next records, or None when there is nothing new. `last` takes an unended line too."""
+        """Returns the next records, or None if nothing is new. `last` also takes an
+        unended line.
+        """
         # Children first: their facts may belong to a span that the owner's file is about to end.
         for path in reversed(run_folder.event_files(self._folder)):
             with contextlib.suppress(FileNotFoundError):
                 if lines := self._next_lines(path, most_lines, most_bytes, last):
-                    found = [to_record(decode(data), path.name) for data in lines if data.strip()]
-                    records = [record for record in found if record is not None]
-                    self.unreadable += len(found) - len(records)
+                    parsed = [to_record(decode(data), path.name) for data in lines if data.strip()]
+                    records = [record for record in parsed if record is not None]
+                    self.unreadable += len(parsed) - len(records)
                     return records
         return None
 
     def _next_lines(self, path: Path, most_lines: int, most_bytes: int, last: bool) -> list[bytes]:
+        """Reads the next whole lines of one file, and moves the file's position past them."""
         at = self._positions.get(path, _Position())
         with path.open("rb") as file:
             file.seek(at.last_line_at)
@@ -69,7 +75,7 @@ class Follower:
 
 
 def process_start(pid: int) -> float | None:
-    """When a process began, in Unix seconds. None if there is none, or only its zombie."""
+    """Returns when a process began, in Unix seconds, or None if it is gone or a zombie."""
     import psutil
 
     with contextlib.suppress(psutil.Error, ValueError, OverflowError):
@@ -80,7 +86,7 @@ def process_start(pid: int) -> float | None:
 
 
 def is_running(pid: int, earliest: float, latest: float) -> bool:
-    """Whether the process with this id is one that began between those times. Ids are reused."""
+    """Whether a process with this id is alive and began between those times, as ids are reused."""
     began = process_start(pid)
     return began is not None and earliest - _CLOCK_SLACK <= began <= latest + _CLOCK_SLACK
 

@@ -11,7 +11,7 @@ Kind = Literal["weight", "state", "delegate", "instructions", "tests", "padding"
 
 @dataclass(frozen=True, kw_only=True)
 class FilePart:
-    """The parts of a file add up to its size."""
+    """One part of a program's file, such as a weight. All parts add up to the file's size."""
 
     kind: Annotated[Kind, "What it is"]
     bytes: Annotated[int, "Its size"]
@@ -32,12 +32,12 @@ class FilePart:
 
     @property
     def label(self) -> str:
-        """Its name, or else what the file calls it."""
+        """The part's name in the model, or else its key in the file."""
         return self.name or (self.key or self.kind)[:20]
 
 
 def state_key(method: str, planned_at: tuple[int, int]) -> str:
-    """The key of a buffer that a method changes, by its place in the memory plan."""
+    """Returns the key of a buffer that a method changes, from its place in the memory plan."""
     return f"{method} arena {planned_at[0]} offset {planned_at[1]}"
 
 

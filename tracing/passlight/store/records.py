@@ -38,7 +38,7 @@ class RecordCounts:
 
 
 def read_lines(path: Path) -> Iterator[bytes]:
-    """The lines of a file that are not blank. One of over `MAX_LINE` bytes is an InputError."""
+    """Yields a file's lines that are not blank. Raises InputError for one over `MAX_LINE`."""
     with path.open("rb") as file:
         while data := file.readline(MAX_LINE):
             if len(data) == MAX_LINE:
@@ -48,16 +48,18 @@ def read_lines(path: Path) -> Iterator[bytes]:
 
 
 def decode(data: bytes) -> Line | None:
-    """The JSON object in these bytes, unchecked, or None if they hold none."""
+    """Parses a line's bytes as a JSON object, unchecked. Returns None if they hold no object."""
     try:
         line = orjson.loads(data.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError:
         return None
-    return line if isinstance(line, dict) else None
+    if not isinstance(line, dict):
+        return None
+    return line
 
 
 def to_record(line: Line | None, process: str = "") -> Record | None:
-    """The record on a line of the file named `process`, or None if it holds none.
+    """Returns the record on a line of the file named `process`, or None if it holds none.
 
     A line of a later format is an InputError: its fields may mean something else.
     """
@@ -72,7 +74,7 @@ def to_record(line: Line | None, process: str = "") -> Record | None:
 
 
 def first_event(folder: Path) -> Event | None:
-    """The first event of a run, which in a whole run is the start of its root span."""
+    """Returns a run's first event. In a complete run, that is the start of the root span."""
     for path in run_folder.event_files(folder)[:1]:
         for data in read_lines(path):
             if record := to_record(decode(data), path.name):

@@ -1,4 +1,4 @@
-"""A saved run, whole or cut short, as typed events.
+"""Reads a saved run, whether complete or cut short, as typed events.
 
 All files are read once, when the `Run` is made. Some records replace earlier ones: statistics are
 cumulative, so the last of each wins, and a program that is lowered again gets new fallbacks. That
@@ -47,11 +47,12 @@ class MethodKey(NamedTuple):
 
 
 def method_key(event: Event) -> MethodKey:
-    """The method that an event is about."""
+    """Returns the key of the method that an event is about."""
     return MethodKey(event.process, event.program, event.method)
 
 
 def _what_is_timed(timing: OpTiming | MethodTiming | ShapeTiming) -> Hashable:
+    """Returns a key that is equal for the timings that replace one another."""
     method = timing.process, timing.fingerprint, timing.method
     if isinstance(timing, MethodTiming):
         return method
@@ -62,8 +63,11 @@ def _what_is_timed(timing: OpTiming | MethodTiming | ShapeTiming) -> Hashable:
 
 
 def _is_among(line: Line, kinds: Collection[str]) -> bool:
+    """Whether the line is a span of one of these kinds, or an event with one of these names."""
     name = line.get("event")
-    return line.get("kind") in kinds if name in (SPAN_START, SPAN_END) else name in kinds
+    if name in (SPAN_START, SPAN_END):
+        return line.get("kind") in kinds
+    return name in kinds
 
 
 class Run:
@@ -88,7 +92,8 @@ class Run:
         self._fallbacks: dict[MethodKey, list[Event]] = defaultdict(list)
         self._maps: dict[str, sourcemap.SourceMap | None] = {}
         self._kept: dict[int, Record] | None = {} if keep_lines else None
-        open_spans, paths = OpenSpans(), run_folder.event_files(folder)
+        open_spans = OpenSpans()
+        paths = run_folder.event_files(folder)
         for path in paths:
             self._read(path, skip_kinds, open_spans)
         if not open_spans.last_time:
@@ -113,6 +118,7 @@ class Run:
             self._add(record)
 
     def _add(self, record: Record) -> None:
+        """Files a record by its class, in place of any earlier record that it replaces."""
         event = record.event
         if type(event) in (SpanStart, UserEvent):
             return
@@ -131,26 +137,35 @@ class Run:
                 # A program that is lowered further gets new counts and new fallbacks.
                 self._fallbacks.pop(method_key(event), None)
 
-    def events(self, event_class: type[E]) -> list[E]:
-        """The events of one class that are about the model, and that no later one replaced."""
+    def _of_class(self, event_class: type[Event]) -> list[Event]:
         if event_class is Fallback:
-            found = [event for events in self._fallbacks.values() for event in events]
-        elif event_class in _TIMINGS:
-            found = [event for event in self._timings.values() if type(event) is event_class]
-        else:
-            found = [event for event in self._events.get(event_class, ()) if not event.internal]
+            return [event for events in self._fallbacks.values() for event in events]
+        if event_class in _TIMINGS:
+            return [event for event in self._timings.values() if type(event) is event_class]
+        return [event for event in self._events.get(event_class, ()) if not event.internal]
+
+    def events(self, event_class: type[E]) -> list[E]:
+        """Returns the events of one class that are about the model, without any that
+        were replaced.
+        """
+        events = self._of_class(event_class)
         if self.method is not None:
-            found = [event for event in found if event.method in (None, self.method)]
-        return cast(list[E], found)
+            events = [event for event in events if event.method in (None, self.method)]
+        return cast(list[E], events)
 
     @property
     def methods(self) -> set[str]:
         """The name of every method that a record is about."""
         groups = (*self._events.values(), *self._fallbacks.values(), self._timings.values())
-        return {e.method for group in groups for e in group if e.method and not e.internal}
+        return {
+            event.method
+            for group in groups
+            for event in group
+            if event.method and not event.internal
+        }
 
     def about(self, method: str | None) -> "Run":
-        """The same run without the events of other methods. It keeps all of its spans."""
+        """Returns the same run without the events of other methods. All of the spans are kept."""
         narrowed = copy.copy(self)
         narrowed.method = method
         return narrowed
@@ -178,16 +193,16 @@ class Run:
 
     @property
     def serialized(self) -> list[Span]:
-        """The span that made each of the model's `.pte` files. It has the fingerprint."""
+        """The spans that made the model's `.pte` files. Each has its program's fingerprint."""
         spans = (span for span in self.spans if span.name == "serialize" and not span.internal)
         return [span for span in spans if span.fingerprint is not None]
 
     def children(self, span: Span) -> list[Span]:
-        """The spans directly inside `span`, in order of their start."""
+        """Returns the spans directly inside `span`, in order of their start."""
         return self._spans_by_parent.get(span.span_id, [])
 
     def ancestry(self, span: Span) -> list[Span]:
-        """The spans from the root down to `span`."""
+        """Returns the spans from the root down to `span`."""
         path = [span]
         while (parent := self._spans_by_id.get(path[0].parent_span_id)) and len(path) < _MAX_DEPTH:
             path.insert(0, parent)
@@ -199,12 +214,14 @@ class Run:
         return root is None or root.verbose is None or topic in root.verbose
 
     def saved_line(self, event: Event) -> Line:
-        """Every field of the line of one of this run's events, and `process`, its file's name."""
+        """Returns all fields of the line that an event was read from, with its file as
+        `process`.
+        """
         assert self._kept is not None, "the run was opened without keep_lines"
         return self._kept[id(event)].line
 
     def source_map(self, fingerprint: str | None) -> sourcemap.SourceMap | None:
-        """The map that the run saved for this program, if it has one. Each is read once."""
+        """Returns the source map that the run saved for a program, or None. Each is read once."""
         path = f"{run_folder.MAPS}/{fingerprint}.json"
         if path not in self._maps:
             is_saved = fingerprint is not None and (self.folder / path).exists()
@@ -212,5 +229,7 @@ class Run:
         return self._maps[path]
 
     def file(self, relative: str) -> Path:
-        """The file that a record points to. Raises InputError unless it lies inside the run."""
+        """Returns the file that a record points to. Raises InputError unless it is
+        inside the run.
+        """
         return run_folder.file_inside(self.folder, relative)

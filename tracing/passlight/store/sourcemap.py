@@ -57,23 +57,22 @@ class SourceMap:
     run: str
     program: int | None = None
     dynamic_sizes: Mapping[str, Sequence[DynamicSize]] = field(default_factory=dict)
-    """By method, what was exported for the sizes of its inputs. The `.pte` has only upper bounds.
-    """
+    """Each method's dynamic input sizes, as exported. The `.pte` has only their upper bounds."""
     demands: Mapping[str, Demands] = field(default_factory=dict)
-    """By method. Older maps have none, and know no dynamic sizes either."""
+    """Each method's demands. Older maps have none, and no dynamic sizes either."""
     weights: Mapping[str, WeightName] = field(default_factory=dict)
-    """By the key that the file has for each."""
+    """Each weight's name in the model, by its key in the file."""
     parts: Sequence[FilePart] = ()
     """What fills the file, if the run recorded `ops`."""
 
     def link(self) -> CompileLink:
-        """The fields by which a span points to the trace that compiled the program."""
+        """Returns the fields by which a span points to the trace that compiled the program."""
         return CompileLink(
             compile_trace_id=self.trace_id, compile_span_id=self.span_id, compile_run=self.run
         )
 
     def path(self, run_folder: Path) -> Path:
-        """Where a run keeps this map."""
+        """Returns the file in which a run keeps this map."""
         return run_folder / MAPS / f"{self.fingerprint}.json"
 
     def save(self, run_folder: Path) -> None:
@@ -81,9 +80,9 @@ class SourceMap:
         methods = {name: list(map(_as_json, sources)) for name, sources in self.methods.items()}
         path = self.path(run_folder)
         partial = path.with_suffix(f".{self.span_id}.part")
-        demands = {name: each.as_json() for name, each in self.demands.items()}
+        demands = {name: needs.as_json() for name, needs in self.demands.items()}
         saved = {**vars(self), "methods": methods, "demands": demands, "v": VERSION}
-        saved["weights"] = {key: fields_of(each) for key, each in self.weights.items()}
+        saved["weights"] = {key: fields_of(weight) for key, weight in self.weights.items()}
         saved["parts"] = list(map(fields_of, self.parts))
         partial.write_bytes(orjson.dumps(saved))
         partial.replace(path)
@@ -122,20 +121,22 @@ def _dynamic_size(saved: Mapping[str, Any]) -> DynamicSize:
 def _source_map(saved: Mapping[str, Any]) -> SourceMap:
     return SourceMap(
         fingerprint=str(saved["fingerprint"]),
-        methods={name: list(map(_from_json, each)) for name, each in saved["methods"].items()},
+        methods={name: list(map(_from_json, entry)) for name, entry in saved["methods"].items()},
         trace_id=f"{int(saved['trace_id'], 16):032x}",
         span_id=f"{int(saved['span_id'], 16):016x}",
         run=str(saved["run"]),
         program=saved["program"],
         dynamic_sizes={
-            name: list(map(_dynamic_size, each))
-            for name, each in saved.get("dynamic_sizes", {}).items()
+            name: list(map(_dynamic_size, entry))
+            for name, entry in saved.get("dynamic_sizes", {}).items()
         },
-        demands={name: Demands.from_json(each) for name, each in saved.get("demands", {}).items()},
+        demands={
+            name: Demands.from_json(entry) for name, entry in saved.get("demands", {}).items()
+        },
         weights={
-            key: read_part(WeightName, each) for key, each in saved.get("weights", {}).items()
+            key: read_part(WeightName, entry) for key, entry in saved.get("weights", {}).items()
         },
-        parts=[read_part(FilePart, each) for each in saved.get("parts", ())],
+        parts=[read_part(FilePart, entry) for entry in saved.get("parts", ())],
     )
 
 
@@ -155,27 +156,28 @@ def load(path: Path) -> SourceMap:
 
 
 def structure_of(fingerprint: str) -> str:
-    """The part of a fingerprint that programs share if they differ only in their weights."""
+    """Returns the part of a fingerprint that is equal for programs that differ only in weights."""
     return fingerprint.partition("-")[0]
 
 
 def find(fingerprint: str, *folders: Path) -> SourceMap | None:
-    """The best map for a program in these runs, or folders of runs: exact first, then newest."""
+    """Finds a program's map in these runs or folders of runs: an exact match, else the newest."""
     name = f"{MAPS}/{structure_of(fingerprint)}-*.json"
     paths = [
         path for folder in folders for glob in (name, f"*/{name}") for path in folder.glob(glob)
     ]
-    best = max(paths, key=lambda p: (p.stem == fingerprint, p.stat().st_mtime_ns), default=None)
-    return load(best) if best else None
+    if not paths:
+        return None
+    return load(max(paths, key=lambda path: (path.stem == fingerprint, path.stat().st_mtime_ns)))
 
 
 def named(path: Path, fingerprint: str | None) -> SourceMap:
-    """The map that the user named: a file, or a folder that holds the right one."""
+    """Reads the map that the user named, as a file or as a folder that holds the right one."""
     if not path.is_dir():
-        found = load(path)
-        if fingerprint and structure_of(found.fingerprint) != structure_of(fingerprint):
+        source_map = load(path)
+        if fingerprint and structure_of(source_map.fingerprint) != structure_of(fingerprint):
             raise InputError(f"{path} is the source map of another program")
-        return found
+        return source_map
     if path.name == MAPS:
         path = path.parent
     if fingerprint and (match := find(fingerprint, path)):

@@ -10,7 +10,7 @@ from passlight_exporters.lines import SPAN_END, Line, parse_time
 
 
 def start_ns(span: Span) -> int:
-    """When the span began, in nanoseconds since the epoch."""
+    """Returns when the span began, in nanoseconds since the epoch."""
     return parse_time(span.time) - span.duration_ns
 
 
@@ -23,7 +23,9 @@ class OpenSpans:
         self._starts: dict[str, Record] = {}
 
     def see(self, record: Record) -> None:
-        """Takes the next record. Each file's must come in the order in which they were written."""
+        """Takes the next record. The records of one file must come in the order they
+        were written.
+        """
         event = record.event
         self.last_time = max(self.last_time, event.time)
         if isinstance(event, Span):
@@ -32,7 +34,7 @@ class OpenSpans:
             self._starts[event.span_id] = record
 
     def unfinished(self) -> list[Record]:
-        """A failed end at `last_time` for each open span, in the order of their starts."""
+        """Makes up a failed end at `last_time` for each open span, in the order of their starts."""
         return [self._made_up_end(start) for start in self._starts.values()]
 
     def _made_up_end(self, start: Record) -> Record:

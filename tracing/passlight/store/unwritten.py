@@ -1,9 +1,10 @@
-"""Lets one process of a run ask another for the statistics that it has not written yet.
+"""Lets one process of a run ask another to write the statistics that it still holds.
 
-A pool ends its workers by signal, with no warning. A signal handler in the worker would keep one
-that is stuck in native code from dying, and writing after each call costs more than the call. So
-a child keeps a marker file while it has something to write, and looks at it a few times a second.
-Whoever is about to end it renames the marker, and waits briefly for the child to remove it.
+A pool ends its workers by signal, with no warning. A signal handler in the worker would keep a
+worker that is stuck in native code from dying, and writing after each call would cost more than the
+call. So a child keeps a marker file while it has something to write, and checks the file a few
+times a second. A process that is about to end the child renames the marker, and waits briefly for
+the child to remove it.
 """
 
 import contextlib
@@ -20,7 +21,7 @@ _LONGEST_WAIT = 2.0
 
 
 class Marker:
-    """The marker of one child."""
+    """The file by which one child process says that it has statistics to write."""
 
     def __init__(self, folder: Path, pid: int) -> None:
         self._pid = pid
@@ -28,16 +29,16 @@ class Marker:
         self._wanted = folder / run_folder.WRITE_ORDER.format(pid=pid)
 
     def set(self) -> None:
-        """The child has something to write."""
+        """Marks that the child has something to write."""
         with contextlib.suppress(OSError):
             self._plain.touch()
 
     def is_wanted(self) -> bool:
-        """Whether a process is waiting for it."""
+        """Whether another process is waiting for the child to write."""
         return os.path.exists(self._wanted)
 
     def clear(self) -> None:
-        """The child has written all that it had."""
+        """Marks that the child has written everything."""
         for path in (self._plain, self._wanted):
             with contextlib.suppress(OSError):
                 path.unlink()
@@ -53,7 +54,7 @@ class Marker:
 
 
 def ask(folder: Path, pids: Iterable[int]) -> list[int]:
-    """Has these children write their statistics. Gives those that had some and did not."""
+    """Asks these children to write their statistics. Returns the ids of those that failed to."""
     markers = {pid: Marker(folder, pid) for pid in pids}
     for marker in markers.values():
         marker.ask()

@@ -40,7 +40,7 @@ def make_run_folder(folder: Path, private: bool) -> None:
 
 
 class RunWriter:
-    """A sink for one process. Raises OSError if its file cannot be opened."""
+    """The sink that writes one process's lines. Raises OSError if its file cannot be opened."""
 
     def __init__(
         self,
@@ -70,6 +70,9 @@ class RunWriter:
         return codec.line_of(self._root) | {"parent_span_id": self._root.parent_span_id}
 
     def _begin_run(self) -> bool:
+        """Creates the owner's file with the root's start. Returns False if the file
+        exists already.
+        """
         path = run_folder.events_file(self._folder, None)
         try:
             path.touch(exist_ok=False)
@@ -80,6 +83,7 @@ class RunWriter:
         return True
 
     def _restart(self) -> None:
+        """Begins the run again after its file was emptied or removed, and records a warning."""
         owners_file = run_folder.events_file(self._folder, None)
         if not self._begin_run() and not owners_file.stat().st_size:
             with contextlib.closing(LineFile(owners_file, self._on_error)) as file:
@@ -93,7 +97,7 @@ class RunWriter:
         self._has_restarted = True
 
     def _warn(self, code: str, reason: str, aloud: bool) -> None:
-        """Not through the recorder, which is in the midst of writing a line."""
+        """Writes a warning straight to the file, because the recorder is busy writing a line."""
         ids = {"trace_id": self._root.trace_id, "span_id": self._root.span_id}
         warning = replace(RunWarning(code=code, reason=reason), time=format_time(time.time_ns()))
         self._file(codec.line_of(warning) | ids)
@@ -101,6 +105,7 @@ class RunWriter:
             text.say(f"warning: {reason}")
 
     def __call__(self, line: Line) -> bool:
+        """Writes a line, unless it is left out on purpose. Returns False if the disk refuses it."""
         if line["event"] == SPAN_START and line["span_id"] == self._root.span_id:
             return True
         if line["event"] in (SPAN_START, SPAN_END) and self._leaves_out(line):
@@ -108,6 +113,9 @@ class RunWriter:
         return self._file(line)
 
     def _leaves_out(self, span: Line) -> bool:
+        """Whether to drop a span for the size limit. Failed and outlier executions are
+        always kept.
+        """
         if span["kind"] in OP_KINDS:
             return self._is_past_the_limit()
         if span["kind"] != "execute":
@@ -124,12 +132,11 @@ class RunWriter:
         return True
 
     def _is_past_the_limit(self) -> bool:
+        """Whether the folder is over its size limit. It is measured only now and then."""
         if self._file.bytes_written >= self._measure_at:
             self._measure_at = self._file.bytes_written + self._max_size / _MEASUREMENTS
-            was_full, self._is_full = (
-                self._is_full,
-                run_folder.folder_size(self._folder) > self._max_size,
-            )
+            was_full = self._is_full
+            self._is_full = run_folder.folder_size(self._folder) > self._max_size
             if self._is_full and not was_full:
                 reason = (
                     f"the run has reached PASSLIGHT_MAX_SIZE ({text.size(self._max_size)}), so "
@@ -146,5 +153,5 @@ class RunWriter:
             self._warn(WarningCode.SPANS_LEFT_OUT, reason, aloud=False)
 
     def close(self) -> None:
-        """A line that comes later opens the file again."""
+        """Closes the file. A line that comes later opens it again."""
         self._file.close()

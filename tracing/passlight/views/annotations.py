@@ -155,7 +155,9 @@ class _Lines:
     def own(self, place: Place) -> LineFacts:
         """Returns the facts of the place's own line, or a throwaway if the place has no line."""
         lines = self.of(place)
-        return lines[-1] if lines else LineFacts(Frame("", None, "", None))
+        if not lines:
+            return LineFacts(Frame("", None, "", None))
+        return lines[-1]
 
 
 def _delegated_places(compiled: Run) -> Iterator[tuple[str, Place]]:

@@ -93,7 +93,9 @@ class FallbackGroup:
     def total_ns(self) -> int | None:
         """The total time of the fallbacks' kernels, or None if no kernel was timed."""
         times = [member.total_ns for member in self._members if member.total_ns is not None]
-        return round(sum(times)) if times else None
+        if not times:
+            return None
+        return round(sum(times))
 
     @property
     def ops(self) -> dict[str, int]:
@@ -172,7 +174,9 @@ class FallbackGroup:
             for fallback in self.fallbacks
             if (count := figure(fallback)) is not None
         }
-        return sum(known.values()) if known else None
+        if not known:
+            return None
+        return sum(known.values())
 
     def row(self) -> Row:
         """Returns the group as a table's row. The reason and the hint come from the same op."""
@@ -196,7 +200,7 @@ class FallbackGroup:
 def _commonest(values: Iterable[T | None]) -> T | None:
     """Returns the commonest value that is not None."""
     counts = Counter(value for value in values if value is not None)
-    return counts.most_common(1)[0][0] if counts else None
+    return max(counts, key=counts.__getitem__, default=None)
 
 
 def compile_run(run: Run) -> Run:

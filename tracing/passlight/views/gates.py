@@ -19,7 +19,10 @@ class Threshold:
 
     def is_exceeded(self, old: float, new: float) -> bool:
         """Whether the growth from `old` to `new` is more than is allowed."""
-        return new - old > (self.amount * old if self.relative else self.amount)
+        allowed = self.amount
+        if self.relative:
+            allowed *= old
+        return new - old > allowed
 
 
 GATES = {

@@ -18,7 +18,9 @@ def _content(part: FilePart) -> str:
     """Names the kind of content that the headline counts a part under."""
     if part.kind == "weight":
         return f"{part.dtype} weights" if part.dtype else "weights"
-    return "delegates" if part.kind == "delegate" else part.kind
+    if part.kind == "delegate":
+        return "delegates"
+    return part.kind
 
 
 @dataclass(frozen=True)

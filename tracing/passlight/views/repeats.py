@@ -31,15 +31,16 @@ class Repeated(Generic[P]):
         if len(self.events) == 1:
             return ""
         methods = dict.fromkeys(event.method for event in self.events if event.method)
-        where = f", in {text.some(methods, 3)}" if len(methods) > 1 else ""
-        return f" ({len(self.events):,} times{where})"
+        if len(methods) > 1:
+            return f" ({len(self.events):,} times, in {text.some(methods, 3)})"
+        return f" ({len(self.events):,} times)"
 
 
 def sameness(event: Failure | RunWarning | ProbeUnavailable) -> Hashable:
     """Returns a key that is equal for records that differ only in their method or process."""
     if isinstance(event, ProbeUnavailable):
         return event.probe, event.reason
-    reason = event.reason.replace(event.method, "") if event.method else event.reason
+    reason = event.reason.replace(event.method or "", "")
     sort = event.failed_in if isinstance(event, Failure) else event.code
     return sort, reason, event.hint, event.place.model_file, event.place.model_line
 

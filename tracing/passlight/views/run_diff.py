@@ -79,7 +79,9 @@ def _recorded_fallbacks(run: Run) -> list[Fallback] | None:
     # A method that has no partitioner is no reason to leave the others unchecked.
     is_partitioned = answer.delegation and any(span.kind == "partition" for span in run.spans)
     is_known = answer.missing is None or (is_partitioned and run.recorded("check"))
-    return answer.fallbacks.fallbacks if is_known else None
+    if not is_known:
+        return None
+    return answer.fallbacks.fallbacks
 
 
 def _totals(run: Run) -> dict[str, int]:

@@ -16,18 +16,21 @@ from passlight.events import Durations, MethodTiming, OpTiming, ShapeTiming
 from passlight.profiling.ranks import percentiles
 from passlight.store.runs import Run
 
+Timing = OpTiming | MethodTiming | ShapeTiming
 MethodId = tuple[str | None, str | None]
 """A program's fingerprint, and one of its methods."""
 
 
-def method_id(timing: OpTiming | MethodTiming | ShapeTiming) -> MethodId:
+def method_id(timing: Timing) -> MethodId:
     """Returns the id of the method that a timing is about."""
     return timing.fingerprint, timing.method
 
 
 def own_ns(timing: OpTiming) -> int:
     """Returns an op's time over all calls. A delegate's kernels are left out, being timed apart."""
-    return timing.total_ns if timing.self_ns is None else timing.self_ns
+    if timing.self_ns is not None:
+        return timing.self_ns
+    return timing.total_ns
 
 
 def merged(timings: Sequence[Durations]) -> Durations:
@@ -140,7 +143,7 @@ class RunTime:
         return cls.from_timings(timings_of(run))
 
     @classmethod
-    def from_timings(cls, timings: Iterable[OpTiming | MethodTiming | ShapeTiming]) -> "RunTime":
+    def from_timings(cls, timings: Iterable[Timing]) -> "RunTime":
         """Builds the view from the last record of each thing that was timed."""
         ops: dict[MethodId, list[OpTime]] = defaultdict(list)
         wholes: dict[MethodId, list[MethodTiming]] = defaultdict(list)
@@ -177,7 +180,9 @@ class RunTime:
         calls = sum(
             method.timed_calls for method in self.methods if (method.id, method.shape) in ran_in
         )
-        return round(sum(op.ns for op in ops) / calls) if calls else None
+        if not calls:
+            return None
+        return round(sum(op.ns for op in ops) / calls)
 
     @property
     def latencies(self) -> list[Latency]:
@@ -220,6 +225,6 @@ def _sizes(shape: str) -> str:
     return " ".join(re.findall(r"\d+", shape)) or shape
 
 
-def timings_of(run: Run) -> list[OpTiming | MethodTiming | ShapeTiming]:
+def timings_of(run: Run) -> list[Timing]:
     """Returns the last record of each thing that the run timed."""
     return [*run.events(OpTiming), *run.events(MethodTiming), *run.events(ShapeTiming)]

@@ -28,7 +28,9 @@ _COLUMN_VALUES: dict[str, Callable[[OpTiming], Hashable]] = {
 
 def column_value(op: OpTime, key: str) -> Hashable:
     """Returns the value that an op has in one of the columns that rows are grouped by."""
-    return op.shape if key == "shape" else _COLUMN_VALUES[key](op.timing)
+    if key == "shape":
+        return op.shape
+    return _COLUMN_VALUES[key](op.timing)
 
 
 def statistics_row(figures: Durations) -> Row:

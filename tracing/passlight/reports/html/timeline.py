@@ -59,14 +59,17 @@ class Stretch(NamedTuple):
 def _style(span: Span) -> str:
     if span.status == "error":
         return "error"
-    return "internal" if span.internal else span.kind
+    if span.internal:
+        return "internal"
+    return span.kind
 
 
 def _details(span: Span) -> str:
     """Words what the page shows when a bar is picked."""
     place = span.place
     parts = [text.duration(span.duration_ns), LEGEND.get(_style(span)), span.method, span.shape]
-    parts.append(place.op if place.op != span.name else None)
+    if place.op != span.name:
+        parts.append(place.op)
     if place.model_file:
         parts.append(text.model_line(place) + text.caveat(place.line_from))
     if span.changed is not None:

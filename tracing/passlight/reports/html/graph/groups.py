@@ -43,7 +43,9 @@ class Group:
 
 def nodes_in(member: DrawnNode | Group) -> list[DrawnNode]:
     """Returns a group's nodes, or a node by itself."""
-    return member.nodes if isinstance(member, Group) else [member]
+    if isinstance(member, Group):
+        return member.nodes
+    return [member]
 
 
 def _content(group: Group) -> Counter[object]:
@@ -70,7 +72,9 @@ def _boxed(group: Group, loose: int) -> Sequence[DrawnNode | Group]:
     """Returns what stands for a group in its parent: its few nodes, its only member, or itself."""
     if len(group.nodes) <= loose and group.repeats == 1:
         return group.nodes
-    return group.members if len(group.members) == 1 else [group]
+    if len(group.members) == 1:
+        return group.members
+    return [group]
 
 
 def _inner_groups(path: Sequence[str], by_child: dict[str, list[DrawnNode]]) -> list[Group]:

@@ -47,7 +47,9 @@ class DrawnNode:
         """The node's time over all calls, or None if the run did not time it."""
         if self.fallback:
             return self.fallback.total_ns
-        return sum(timing.ns for timing in self.timings) if self.timings else None
+        if not self.timings:
+            return None
+        return sum(op.ns for op in self.timings)
 
     @property
     def modules(self) -> list[str]:
