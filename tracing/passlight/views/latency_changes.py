@@ -110,6 +110,7 @@ class SlowerLine:
 
 
 def _where(place: Place) -> tuple[str, int | None]:
+    """Returns the file name and line number of a place."""
     return os.path.basename(place.model_file or ""), place.model_line
 
 

@@ -49,6 +49,6 @@ class Delegation:
             text.plural(count, f"{backend} partition") for backend, count in self.delegates.items()
         ]
         where = f", in {' and '.join(parts)}" if parts else ""
-        # Rounded down, so that one fallback among thousands never reads as 100%.
+        # The percentage is rounded down, so that one fallback among thousands never reads as 100%.
         percent = int(100 * self.share)
         return f"{self.inside:,} of {self.inside + self.outside:,} ops ({percent}%){where}"

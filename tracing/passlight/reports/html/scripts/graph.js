@@ -1,4 +1,5 @@
-// The graph. Every module's drawing and every node's details are in the page, and one of each shows.
+// Navigates the graph. The page holds every module's drawing and every node's details, and this
+// script shows one drawing and one node at a time.
 "use strict";
 
 (() => {
@@ -27,7 +28,7 @@
     return Math.min(1, pane.clientWidth / parseFloat(width), room / parseFloat(height)) * 0.99;
   }
 
-  /** A factor of 0 fits the whole drawing. */
+  /** Zooms the drawing by a factor. A factor of 0 fits the whole drawing in view. */
   function zoomBy(factor) {
     setZoom(factor ? Number(sheet().style.zoom) * factor : fittingZoom());
   }
@@ -76,14 +77,14 @@
     return [...holder.querySelectorAll(".box")].reduce((a, b) => (b.offsetTop < a.offsetTop ? b : a));
   }
 
-  /** The nearest box in a direction. One that is straight ahead counts as nearer. */
+  /** Finds the nearest box in a direction. A box that is straight ahead counts as nearer. */
   function beside(box, [dx, dy]) {
     const distance = (other) => {
       const [x, y] = [other.offsetLeft - box.offsetLeft, other.offsetTop - box.offsetTop];
       const ahead = x * dx + y * dy;
       return ahead > 0 ? ahead + Math.abs(x * dy) / 4 + Math.abs(y * dx) * 8 : Infinity;
     };
-    const boxes = [...drawing.querySelectorAll(".box")].filter((each) => distance(each) < Infinity);
+    const boxes = [...drawing.querySelectorAll(".box")].filter((candidate) => distance(candidate) < Infinity);
     return boxes.sort((a, b) => distance(a) - distance(b))[0];
   }
 

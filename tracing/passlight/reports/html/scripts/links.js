@@ -1,8 +1,9 @@
-// Links between the parts. The URL's fragment is the id of what was last chosen, and `follow` makes
-// that show, wherever it is folded away. So a click, a reload and Back all take the same path.
+// Follows links between the parts of the page. The URL's fragment is the id of the element that was
+// last chosen, and `follow` reveals that element even if it is folded away. So a click, a reload
+// and the Back button all work in the same way.
 "use strict";
 
-/** For targets that need more than unfolding, a function by the first word of their ids. */
+/** The functions that reveal targets which need more than unfolding, by the first word of the id. */
 const openers = new Map();
 
 function mark(element) {
@@ -10,7 +11,7 @@ function mark(element) {
   element?.classList.add("chosen");
 }
 
-/** Moves the focus too, so that Tab goes on from the target. */
+/** Shows a target and moves the focus to it, so that Tab goes on from there. */
 function focusOn(element) {
   if (!element.matches("a, summary, [tabindex]")) element.tabIndex = -1;
   element.focus({ preventScroll: true });

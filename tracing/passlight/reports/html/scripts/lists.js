@@ -1,12 +1,12 @@
-// Lists: cards or rows, of which the first few show, with a filter over all of them and sorting.
+// Filters and sorts lists of cards or rows. A list shows only its first few items at first.
 "use strict";
 
-/** The words of a search, all of which must match. */
+/** Splits a search into its words, all of which must match. */
 const wordsOf = (input) => input.value.toLowerCase().split(/\s+/).filter(Boolean);
 
 const searchTexts = new WeakMap();
 
-/** An element's text with what its cells cut off. A space keeps each cell from the next. */
+/** Returns an element's text, including what its cells cut off, with a space between cells. */
 function searchText(element) {
   if (!searchTexts.has(element)) {
     const pieces = [element.dataset.uncut ?? ""];
@@ -29,7 +29,7 @@ function refreshList(list) {
   const words = input ? wordsOf(input) : [];
   const items = [...list.querySelectorAll(".item")];
   const found = items.filter((item) => matches(item, words));
-  // A button for one or two more would take as much room as they do.
+  // One or two more items are shown at once, since a button would take as much room as they do.
   const isLong = found.length > Number(list.dataset.shown) + 2 && !words.length;
   const isCut = isLong && !list.classList.contains("whole");
   const shown = new Set(isCut ? found.slice(0, list.dataset.shown) : found);
@@ -71,7 +71,7 @@ function sortBy(header) {
   refreshList(header.closest(".list"));
 }
 
-/** A diff is coloured when it is first shown, which keeps the page quick to load. */
+/** Colours a diff when it is first shown, which keeps the page quick to load. */
 function colourDiffs(holder) {
   for (const diff of holder.querySelectorAll(".diff:not(.coloured)")) {
     const lines = diff.textContent.split("\n").map((line) => {

@@ -1,4 +1,4 @@
-// The timeline. Only the bars in view become elements, at most one for each pixel of a row.
+// Draws the timeline. Only the bars in view become elements, at most one for each pixel of a row.
 // Times are in nanoseconds. The wheel scrolls the page, unless Ctrl is held, as it is in a pinch.
 "use strict";
 
@@ -28,7 +28,7 @@
     const least = TICK_ROOM / scale;
     const power = 10 ** Math.floor(Math.log10(least));
     const step = Math.max(1, power * [1, 2, 5, 10].find((factor) => power * factor >= least));
-    const [unit, size] = UNITS.find(([, each]) => view.length >= 2 * each);
+    const [unit, size] = UNITS.find(([, unitNs]) => view.length >= 2 * unitNs);
     const digits = Math.max(0, -Math.floor(Math.log10(step / size)));
     // Far into a run, absolute times would differ only in their last digits.
     const zero = view.start > 20 * view.length ? view.start : 0;
@@ -68,7 +68,7 @@
     draw();
   }
 
-  /** Keeps in its place the point that is this far across, or else the chosen bar. */
+  /** Zooms around the point that is this far across the view, or else around the chosen bar. */
   function zoom(factor, across) {
     const at = chosen ? (chosen.start + chosen.length / 2 - view.start) / view.length : -1;
     const fixed = across ?? (at >= 0 && at <= 1 ? at : 0.5);
@@ -86,7 +86,7 @@
     document.getElementById("bar-details").replaceChildren(title, change?.cloneNode(true) ?? "");
   }
 
-  /** `bringClose` also zooms to a bar that is too thin to see. */
+  /** Chooses a bar. With `bringClose`, it also zooms in if the bar is too thin to see. */
   function choose(bar, bringClose) {
     if (!bar) return;
     chosen = bar;
@@ -120,7 +120,7 @@
     event.preventDefault();
   });
 
-  /** The nearest bar in the pointer's row, within the reach of a finger. */
+  /** Finds the nearest bar in the pointer's row, within the reach of a finger. */
   function barAt(event) {
     const frame = holder.getBoundingClientRect();
     const pixel = view.length / holder.clientWidth;
