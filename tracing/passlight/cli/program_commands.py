@@ -89,11 +89,10 @@ def run_program(
         raise InputError("--run needs a .pte or .bpte file")
     anatomy, _ = read_program(path, find_duplicates=False)
     name = chosen_method(anatomy, method)
-    if (
-        anatomy.external
-        and (data := data or next(iter(data_files_beside(path, anatomy)), None)) is None
-    ):
-        raise InputError(f"{path} keeps its weights in a .ptd file; name that with --data")
+    if anatomy.external and data is None:
+        data = next(iter(data_files_beside(path, anatomy)), None)
+        if data is None:
+            raise InputError(f"{path} keeps its weights in a .ptd file; name that with --data")
     order = Order(
         str(path), name, chosen_shapes(anatomy, name, shapes), calls, str(data) if data else None
     )
