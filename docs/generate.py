@@ -8,8 +8,10 @@ from pathlib import Path
 
 from docs import reference
 from passlight import events, settings
+from passlight.backends.registry import BACKENDS
 from passlight.events.codes import Code
 from passlight.events.fields import ENVELOPE, Field, declared_fields
+from passlight.explain.reason_codes import ReasonCode
 from passlight_exporters.mirror import SpanEventMirror
 
 DOCS = Path(__file__).parent
@@ -64,7 +66,8 @@ def _fields() -> str:
     for event in events.EVENTS.values():
         for key, field in declared_fields(event).items():
             users.setdefault((key, _type_of(field), field.meaning), []).append(event.NAME)
-    rows, seen = [], set()
+    rows = []
+    seen = set()
     for (key, kind, meaning), names in sorted(users.items(), key=lambda item: item[0][0]):
         rows.append([f"`{key}` in {_names(names)}" if key in seen else f"`{key}`", kind, meaning])
         seen.add(key)
@@ -75,7 +78,15 @@ def _codes(codes: Iterable[Code]) -> str:
     return _table(["Code", "Meaning"], ([f"`{code}`", code.meaning] for code in codes))
 
 
+def _reason_codes() -> str:
+    rows = [[f"`{code}`", "any", code.meaning] for code in ReasonCode]
+    for backend in BACKENDS:
+        rows += [[f"`{code}`", backend.name, code.meaning] for code in backend.reason_codes]
+    return _table(["Code", "Backend", "Meaning"], rows)
+
+
 BLOCKS = {
+    "reasons": _reason_codes(),
     "api": reference.public_names(),
     "entry_points": _table(["Group", "Name", "Class", "Does"], reference.entry_points()),
     "mirror": reference.section(SpanEventMirror, SpanEventMirror.__module__, members=False),

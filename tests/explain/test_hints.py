@@ -15,7 +15,7 @@ from torch import nn
 
 from passlight.backends.registry import BACKENDS, hint_for
 from passlight.explain.hints import HINTS
-from passlight.explain.runtime_errors import Gap
+from passlight.explain.runtime_errors import MissingPart
 from tests.support import arm, models
 from tests.support.models import IMAGE, ROWS, Calls, coreml, vulkan
 from tests.support.runs import DATA, only_run, script, tracing, write_script
@@ -257,4 +257,4 @@ def test_the_import_gives_the_runtime_its_kernels(key, kernel):
     """
     assert run_script(write_script(source)).stdout.split() == ["False", "True"]
     op = kernel.replace("::", ".")
-    assert hint_for(Gap("missing_kernel", f"{op}.out").problem) == TEXTS[key]
+    assert hint_for(MissingPart("missing_kernel", f"{op}.out").problem) == TEXTS[key]

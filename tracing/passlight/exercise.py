@@ -18,7 +18,7 @@ from passlight import text
 from passlight.errors import InputError, nearest
 from passlight.readers import containers, plans, pte, schemas
 from passlight.readers.anatomy import Anatomy
-from passlight.readers.flatbuffers import Table
+from passlight.readers.flatbuffers import FlatTable
 
 _KERNEL_MODULES = {
     "quantized_decomposed": "executorch.kernels.quantized",
@@ -108,7 +108,7 @@ def _generated(torch: ModuleType, tensor: pte.Tensor, sizes: Sequence[int]) -> o
     return _in_order(flat, sizes, tensor.dim_order)
 
 
-def _bundled(torch: ModuleType, value: Table) -> object:
+def _bundled(torch: ModuleType, value: FlatTable) -> object:
     """Converts one input of a bundled test case to a tensor or a scalar."""
     if value.kind != "Tensor":
         return value[f"{value.kind.lower()}_val"]
@@ -119,7 +119,7 @@ def _bundled(torch: ModuleType, value: Table) -> object:
     return _in_order(flat, value["sizes"], value["dim_order"])
 
 
-def _bundled_inputs(torch: ModuleType, bundle: Table, method: str) -> list[list[object]]:
+def _bundled_inputs(torch: ModuleType, bundle: FlatTable, method: str) -> list[list[object]]:
     """Returns the inputs of each test case that a `.bpte` holds for the method."""
     input_sets = []
     for suite in bundle["method_test_suites"]:

@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from passlight.events import Place
+from passlight.events.codes import Code
 from passlight.events.common import JsonObject
 from passlight.explain.hints import Hint
 from passlight.explain.refusals import Wording
 from passlight.profiling.device_events import DeviceEvents, LogFormat
-from passlight.readers.flatbuffers import Buffer, Corrupt, Schema, Table
+from passlight.readers.flatbuffers import Corrupt, Flatbuffer, FlatTable, Schema
 from passlight.readers.plans import BlobReader
 from passlight.store.sourcemap import DelegateNode
 
@@ -99,6 +100,8 @@ class Backend:
     ids: tuple[str, ...]
     """The names of its `BackendDetails` classes, which a `.pte` knows it by."""
     wording: Wording = field(default_factory=Wording)
+    reason_codes: tuple[Code, ...] = ()
+    """The reason codes that only this backend gives, for the manual."""
     hints: tuple[Hint, ...] = ()
     build_option: str | None = None
     """The CMake option that builds it into a runtime."""
@@ -125,7 +128,7 @@ class Backend:
 
 def delegate_graph(
     read: Callable[[int, int], bytes], mark: bytes, schema: Schema
-) -> tuple[Table, int] | None:
+) -> tuple[FlatTable, int] | None:
     """The root of a blob that begins with the usual header, and the offset of its own weights."""
     try:
         header = read(0, 30)
@@ -136,7 +139,7 @@ def delegate_graph(
     start, size, weights = struct.unpack_from("<III", header, 10)
     if size > _MAX_GRAPH_BYTES:
         raise Corrupt("a delegate's graph is larger than any real one")
-    return Buffer(read(start, size), schema).root, weights
+    return Flatbuffer(read(start, size), schema).root, weights
 
 
 def json_data(value: Any, adapt: Callable[[Any], Any]) -> Any:

@@ -1,6 +1,7 @@
 """Core ML, which logs each of its reasons once, and without the node."""
 
 from passlight.backends.base import Arguments, Backend, ReasonLog, Target
+from passlight.explain.reason_codes import ReasonCode
 from passlight.explain.refusals import KnownMessage, Wording, unsupported
 
 
@@ -14,7 +15,7 @@ BACKEND = Backend(
     ids=("CoreMLBackend",),
     wording=Wording(
         (
-            KnownMessage("skip_ops_for_coreml_delegation", "blocklist", "excluded"),
+            KnownMessage("skip_ops_for_coreml_delegation", ReasonCode.BLOCKLIST, "excluded"),
             unsupported(r"^(?!.* with ).*not supported by CoreML"),
         )
     ),

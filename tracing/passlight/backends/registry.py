@@ -8,6 +8,7 @@ import pkgutil
 
 from passlight import backends
 from passlight.backends.base import Backend
+from passlight.events import WarningCode
 from passlight.explain.hints import HINTS, Problem, first_hint
 from passlight.profiling.device_events import Devices
 
@@ -39,7 +40,7 @@ def hint_for(problem: Problem | None) -> str | None:
     if problem.backend is None:
         return first_hint([*(hint for each in BACKENDS for hint in each.hints), *HINTS], problem)
     backend = backend_named(problem.backend)
-    if problem.code == "missing_backend" and backend.build_option:
+    if problem.code == WarningCode.MISSING_BACKEND and backend.build_option:
         return f"Run it on a runtime that was built with -D{backend.build_option}=ON."
     return first_hint([*backend.hints, *HINTS], problem)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
+from passlight.compat import emitter
 from passlight.compat.contracts import PrivateName
 
 PROGRAM_MODULE = "executorch.exir.program._program"
@@ -176,6 +177,9 @@ PRIVATE_NAMES = (
         "_load_program_from_buffer, _tensor_data, _check_ir_validity",
         "running parts of a program for numerics",
         _runs_a_program,
+    ),
+    PrivateName(
+        "the fields of _Emitter", "tying instructions and weights to nodes", emitter.has_its_fields
     ),
     PrivateName(_VIEW_SPEC, "counting a view's memory once", _has_view_spec),
     PrivateName(

@@ -1,13 +1,17 @@
 """The private names of torch that passlight reads, other than the targets that it patches."""
 
 import importlib
+import re
 import traceback
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
 from passlight.compat.contracts import PrivateName
 
 _DISPATCHED_VARIABLE = "func"
+_INTERPRETED_VARIABLE = "n"
+_NODE_VARIABLE = "node"
 
 
 def schema_of(target: Any) -> Any:
@@ -62,7 +66,8 @@ def leaves_of(value: Any) -> Any:
 def flat_call_graph(inputs: int, outputs: int) -> list[Any]:
     """The `module_call_graph` of a program that takes and gives so many plain values."""
     export, trees = map(importlib.import_module, ("torch.export", "torch.utils._pytree"))
-    takes, gives = trees.tree_structure(((0,) * inputs, {})), trees.tree_structure((0,) * outputs)
+    takes = trees.tree_structure(((0,) * inputs, {}))
+    gives = trees.tree_structure((0,) * outputs)
     return [export.ModuleCallEntry("", export.ModuleCallSignature([], [], takes, gives))]
 
 
@@ -79,8 +84,30 @@ def dispatched_in(frame: FrameType) -> Any:
 
 
 def interpreted_in(frame: FrameType) -> Any:
-    """The node that this frame is running, if it is one of an fx Interpreter's."""
-    return frame.f_locals.get("n") if frame.f_code.co_name == "run_node" else None
+    """Returns the node that this frame is running, if it is an fx Interpreter's frame."""
+    if frame.f_code.co_name != "run_node":
+        return None
+    return frame.f_locals.get(_INTERPRETED_VARIABLE)
+
+
+def locals_with_nodes_first(frames: Iterable[FrameType]) -> Iterator[Any]:
+    """Yields the frames' local values, beginning with those that usually hold the current node.
+
+    Upstream's loops over a graph call that node `node` or `n`. A loop that enumerates the nodes may
+    have a tuple in `node`, whose items are yielded one by one.
+    """
+    variables = [variable for frame in frames for variable in frame.f_locals.items()]
+    variables.sort(key=lambda variable: variable[0] not in (_NODE_VARIABLE, _INTERPRETED_VARIABLE))
+    for name, value in variables:
+        if name == _NODE_VARIABLE and type(value) is tuple:
+            yield from value
+        else:
+            yield value
+
+
+def without_export_root(module_path: str) -> str:
+    """Removes the module that export wraps around the model from the start of a module's path."""
+    return re.sub(r"^_export_root\.?", "", module_path)
 
 
 def has_unsolved_constraints(manager: Any) -> bool:
@@ -124,6 +151,18 @@ def _finds_the_dispatched_op() -> bool:
     return False
 
 
+def _finds_the_interpreted_node() -> bool:
+    torch = importlib.import_module("torch")
+    module = torch.fx.symbolic_trace(torch.nn.Linear(3, 3))
+    try:
+        torch.fx.Interpreter(module).run(torch.ones(2))
+    except RuntimeError as error:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        nodes = [node for node in map(interpreted_in, frames) if node is not None]
+        return nodes == [next(locals_with_nodes_first(frames))]
+    return False
+
+
 def _sees_unsolved_constraints() -> bool:
     managers = importlib.import_module("torch.fx.passes.infra.pass_manager")
     manager = managers.PassManager(
@@ -158,6 +197,11 @@ PRIVATE_NAMES = (
         f"the local `{_DISPATCHED_VARIABLE}` of a dispatch mode",
         "the op that export failed on",
         _finds_the_dispatched_op,
+    ),
+    PrivateName(
+        f"the locals `{_NODE_VARIABLE}` and `{_INTERPRETED_VARIABLE}` of an fx Interpreter",
+        "the node that a pass failed on",
+        _finds_the_interpreted_node,
     ),
     PrivateName(
         "PassManager._validated", "leaving the order of passes alone", _sees_unsolved_constraints

@@ -23,6 +23,10 @@ class Tensor(Protocol):
     def element_size(self) -> int: ...
     def stride(self) -> Sequence[Any]: ...
     def is_contiguous(self) -> bool: ...
+    def is_floating_point(self) -> bool: ...
+    def flatten(self) -> Any: ...
+    def detach(self) -> "Tensor": ...
+    def clone(self) -> "Tensor": ...
 
 
 class Node(Protocol):
@@ -38,12 +42,28 @@ class Node(Protocol):
     all_input_nodes: list["Node"]
     graph: "Graph"
 
+    def is_impure(self) -> bool: ...
+
 
 class Graph(Protocol):
     """A `torch.fx.Graph`."""
 
     nodes: Iterable[Node]
     owning_module: "GraphModule"
+
+    def find_nodes(self, *, op: str) -> list[Node]: ...
+    def output_node(self) -> Node: ...
+
+
+class TensorSpec(Protocol):
+    """ExecuTorch's `TensorSpec`, on which memory planning notes where a tensor lives, and when."""
+
+    shape: Sequence[Any]
+    dtype: Any
+    allocated_memory: int
+    mem_id: int
+    mem_offset: int
+    lifetime: Sequence[int]
 
 
 class Module(Protocol):

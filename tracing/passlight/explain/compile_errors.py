@@ -3,17 +3,19 @@
 import linecache
 import re
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
 from passlight import text
-from passlight.compat.pytorch import dispatched_in
+from passlight.compat.pytorch import dispatched_in, locals_with_nodes_first
+from passlight.compat.torch_types import Node
 from passlight.events import Place
 from passlight.events.common import NOWHERE
 from passlight.explain.expressions import is_node, is_op
 from passlight.explain.hints import Problem
+from passlight.explain.reason_codes import ReasonCode
 from passlight.graphs.mutated_buffers import writer_place
 from passlight.graphs.ops import functional_name, node_op, target_name
 from passlight.graphs.places import (
@@ -42,13 +44,16 @@ _READS_A_VALUE = re.compile("is_nonzero|item|_local_scalar_dense|equal|allclose"
 _REWRAPPED = "An error occurred when running the"
 # Upstream's exceptions have no codes, so these are known by their words. The first match wins.
 _KNOWN_ERRORS = (
-    (r"Missing out variants.*quantized_decomposed", "missing_quantized_out_variant"),
-    (r"Missing out variants", "missing_out_variant"),
-    (r"is not in Core ATen opset", "not_core_aten"),
-    (r"Could not guard on data-dependent|Data-dependent (branching|jump)", "data_dependent"),
-    (r"extract specialized integer from data-dependent", "plain_number"),
-    (r"finite upper bound", "unbounded_size"),
-    (r"Unsupported control flow operator: while_loop", "while_loop"),
+    (r"Missing out variants.*quantized_decomposed", ReasonCode.MISSING_QUANTIZED_OUT_VARIANT),
+    (r"Missing out variants", ReasonCode.MISSING_OUT_VARIANT),
+    (r"is not in Core ATen opset", ReasonCode.NOT_CORE_ATEN),
+    (
+        r"Could not guard on data-dependent|Data-dependent (branching|jump)",
+        ReasonCode.DATA_DEPENDENT,
+    ),
+    (r"extract specialized integer from data-dependent", ReasonCode.PLAIN_NUMBER),
+    (r"finite upper bound", ReasonCode.UNBOUNDED_SIZE),
+    (r"Unsupported control flow operator: while_loop", ReasonCode.WHILE_LOOP),
 )
 
 
@@ -112,14 +117,10 @@ def _problem(error: BaseException) -> Problem | None:
     return None
 
 
-def _nodes_in_hand(error: BaseException) -> Iterator[Any]:
-    """The ops that the raising code held: first those that a loop is at, innermost frame first."""
-    held = [
-        item for frame, _ in reversed(traceback_frames(error)) for item in frame.f_locals.items()
-    ]
-    for name, value in sorted(held, key=lambda item: item[0] not in ("node", "n")):
-        items = value if name == "node" and type(value) is tuple else (value,)
-        yield from (item for item in items if is_node(item) and node_op(item))
+def _nodes_in_hand(error: BaseException) -> list[Node]:
+    """Lists the op nodes in the raising code's variables, the likeliest culprit first."""
+    frames = [frame for frame, _ in reversed(traceback_frames(error))]
+    return [value for value in locals_with_nodes_first(frames) if is_node(value) and node_op(value)]
 
 
 def _named_nodes(message: str, graph: Snapshot) -> list[Any]:
@@ -168,11 +169,11 @@ def _with_size_source(reason: str, problem: Problem, blamed: Any) -> Explanation
     if source is None or not _UNBACKED.search(reason):
         return None
     user = f"{origin_of(blamed)} ({text.model_line(line_of(blamed)) or 'no line'})"
-    if problem.code == "unbounded_size":
+    if problem.code == ReasonCode.UNBOUNDED_SIZE:
         reason = f"a size read from a tensor here has no upper bound, so {user} cannot be planned"
         return Explanation(reason, node_place(source), problem)
     reason = f"{user} must know more of a size that is read from a tensor here: {reason}"
-    return Explanation(reason, node_place(source), Problem("unknown_size"))
+    return Explanation(reason, node_place(source), Problem(ReasonCode.UNKNOWN_SIZE))
 
 
 def _mutation(error: BaseException, reason: str) -> Explanation | None:
@@ -185,7 +186,8 @@ def _mutation(error: BaseException, reason: str) -> Explanation | None:
     program = next((each for each in held if type(each).__name__ == "ExportedProgram"), None)
     if program is None:
         return None
-    words, outputs = set(re.findall(r"[\w.]*\w", reason)), program.graph_signature.output_specs
+    words = set(re.findall(r"[\w.]*\w", reason))
+    outputs = program.graph_signature.output_specs
     specs = [spec for spec in outputs if spec.kind.name.endswith("MUTATION")]
     specs = [spec for spec in specs if words & {spec.target, spec.arg.name}] or specs
     if not specs:
@@ -209,7 +211,8 @@ def own_frame(error: BaseException) -> Frame | None:
 def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation:
     """Blames the node that the raising code held, or one of `graph` that its message names."""
     real = real_exception(error)
-    reason, problem = summary_of(real), _problem(real)
+    reason = summary_of(real)
+    problem = _problem(real)
     if (mutation := _mutation(real, reason)) is not None:
         return mutation
     in_hand = list(_nodes_in_hand(real))
@@ -237,6 +240,11 @@ def explain_export(error: BaseException) -> Explanation:
     op = next((target_name(each) for each in ops if is_op(each)), None)
     problem = _problem(error)
     # An op that needs to know more of a size is no branch in the model's code.
-    if problem and problem.code == "data_dependent" and op and not _READS_A_VALUE.search(op):
-        problem = Problem("unknown_size")
+    if (
+        problem
+        and problem.code == ReasonCode.DATA_DEPENDENT
+        and op
+        and not _READS_A_VALUE.search(op)
+    ):
+        problem = Problem(ReasonCode.UNKNOWN_SIZE)
     return Explanation(summary_of(error), replace(place, op=op), problem)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from passlight.explain.reason_codes import ReasonCode
 from passlight.explain.refusals import Refusal, Wording
 from passlight.graphs.ops import is_custom_op, is_quantize_op, node_op
 from passlight.graphs.places import ancestor_key, quantized_neighbours
@@ -88,12 +89,12 @@ class Evidence:
         if self.configs is not None and (name := _config_name(node)) not in self.configs:
             if name in self.wording.all_configs():
                 reason = "its config is not among the partitioner's `configs`"
-                return Refusal("excluded", reason, "configs")
+                return Refusal("excluded", reason, ReasonCode.CONFIGS)
             reason = self._lacks(node)
             if is_quantize_op(node_op(node)) and (served := quantized_neighbours(node)):
                 # A backend takes these with a quantized op, though it has no config for them.
                 reason += f" on its own, and took {node_op(served[0])} without it"
-            return Refusal("unsupported_op", reason, "unsupported_op")
+            return Refusal("unsupported_op", reason, ReasonCode.UNSUPPORTED_OP)
         if in_branch:
             reason = "inside a control-flow branch, where the partitioner does not look"
             return Refusal("control_flow", reason)

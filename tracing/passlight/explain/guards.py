@@ -16,6 +16,7 @@ from passlight.events import Place
 from passlight.explain.compile_errors import Explanation
 from passlight.explain.expressions import evaluate
 from passlight.explain.hints import Problem
+from passlight.explain.reason_codes import ReasonCode
 from passlight.graphs.dynamic_sizes import SYMBOL, SizeGuard, size_variable, with_names
 from passlight.graphs.tensors import is_tensor
 
@@ -97,10 +98,14 @@ def explain_violation(
     dim = f"the Dim {names[symbol]}" if names[symbol] in dims else f"the size {names[symbol]}"
     if guard.fixes is not None:
         reason = f"{dim} was marked dynamic, but this line fixes it at {guard.fixes}"
-        return Explanation(reason, guard.place, Problem("size_fixed", op=guard.place.op or ""))
+        return Explanation(
+            reason, guard.place, Problem(ReasonCode.SIZE_FIXED, op=guard.place.op or "")
+        )
     reason = f"{dim} may be {size}, but this line needs {with_names(guard.test, names)}"
     fixes = re.findall(r"^ +(\w+ = .*)$", message.partition("Suggested fixes")[2], re.M)
-    problem = Problem("size_constrained", words={"fixes": "; ".join(fixes)}) if fixes else None
+    problem = (
+        Problem(ReasonCode.SIZE_CONSTRAINED, words={"fixes": "; ".join(fixes)}) if fixes else None
+    )
     return Explanation(reason, guard.place, problem)
 
 

@@ -6,13 +6,17 @@ These hold for any backend. A backend's own are declared with it, and come first
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from passlight.events import WarningCode
+from passlight.events.codes import Code
+from passlight.explain.reason_codes import ReasonCode
+
 
 @dataclass(frozen=True)
 class Problem:
     """A fallback, a failure or a warning, as far as choosing a hint goes."""
 
-    code: str
-    """The reason code, such as `static_shape`. It is ours, and is in no record."""
+    code: Code
+    """A `ReasonCode`, a backend's own reason code, or the code of a warning that has a hint."""
     backend: str | None = None
     op: str = ""
     origin: str | None = None
@@ -32,13 +36,13 @@ class Hint:
     key: str
     """Its name in the tests."""
     text: str
-    code: str | None = None
+    code: Code | None = None
     when: Callable[[Problem], bool] = lambda _: True
 
 
-def hint_for_code(code: str, text: str) -> Hint:
+def hint_for_code(code: Code, text: str) -> Hint:
     """A hint that goes with every problem of one code."""
-    return Hint(code, text, code)
+    return Hint(code.value, text, code)
 
 
 def first_hint(hints: Iterable[Hint], problem: Problem) -> str | None:
@@ -65,59 +69,62 @@ def is_recurrent_layer(op: str) -> bool:
 
 
 HINTS = (
-    hint_for_code("alpha", "Multiply first: a + b * alpha."),
-    hint_for_code("literal", "Write {literal}.0 in place of {literal}."),
+    hint_for_code(ReasonCode.ALPHA, "Multiply first: a + b * alpha."),
+    hint_for_code(ReasonCode.LITERAL, "Write {literal}.0 in place of {literal}."),
     hint_for_code(
-        "fold_exported",
+        ReasonCode.FOLD_EXPORTED,
         "This depends on no input. Fold it before lowering: exported = constant_prop_pass("
         "exported.run_decompositions({{}}){kept}), from executorch.exir.passes.constant_prop_pass.",
     ),
     hint_for_code(
-        "fold_weight",
+        ReasonCode.FOLD_WEIGHT,
         "Its weight is worked out in every call, from no input. Fold that before lowering: "
         "exported = constant_prop_pass(exported.run_decompositions({{}}){kept}), from "
         "executorch.exir.passes.constant_prop_pass.",
     ),
     hint_for_code(
-        "fold_lowered",
+        ReasonCode.FOLD_LOWERED,
         "This depends on no input. Fold it before to_executorch: constant_prop_pass("
         "lowered.exported_program()), from executorch.exir.passes.constant_prop_pass.",
     ),
-    hint_for_code("configs", "Add this op's config to `configs`, or leave that argument out."),
-    hint_for_code("blocklist", "Take it off the partitioner's list of things to skip."),
-    hint_for_code("allowlist", "Add it to the partitioner's allowlist."),
     hint_for_code(
-        "missing_quantized_out_variant",
+        ReasonCode.CONFIGS, "Add this op's config to `configs`, or leave that argument out."
+    ),
+    hint_for_code(ReasonCode.BLOCKLIST, "Take it off the partitioner's list of things to skip."),
+    hint_for_code(ReasonCode.ALLOWLIST, "Add it to the partitioner's allowlist."),
+    hint_for_code(
+        ReasonCode.MISSING_QUANTIZED_OUT_VARIANT,
         "Lower to a backend that takes these ops, or register their out variants: import "
         "executorch.extension.pybindings.portable_lib, then executorch.kernels.quantized.",
     ),
     hint_for_code(
-        "missing_out_variant",
+        ReasonCode.MISSING_OUT_VARIANT,
         "Define an `.out` overload of the op with torch.library, or delegate the op.",
     ),
     hint_for_code(
-        "not_core_aten",
+        ReasonCode.NOT_CORE_ATEN,
         "If a backend or kernel will run it, list it in "
         "EdgeCompileConfig(_core_aten_ops_exception_list=[...]).",
     ),
     hint_for_code(
-        "data_dependent",
+        ReasonCode.DATA_DEPENDENT,
         "Python cannot branch on a tensor's values in export: use torch.where or torch.cond.",
     ),
     hint_for_code(
-        "unbounded_size", "Bound the size where it is made, as in torch._check(size <= 1000)."
+        ReasonCode.UNBOUNDED_SIZE,
+        "Bound the size where it is made, as in torch._check(size <= 1000).",
     ),
     hint_for_code(
-        "unknown_size",
+        ReasonCode.UNKNOWN_SIZE,
         "Say what holds of the size before it is used, as in torch._check(size <= x.shape[0]).",
     ),
     hint_for_code(
-        "plain_number",
+        ReasonCode.PLAIN_NUMBER,
         "Keep the size symbolic there: x.shape[0] in place of len(x), and no int(). In place of "
         "max or min, put it in a tensor and clamp that.",
     ),
     hint_for_code(
-        "while_loop",
+        ReasonCode.WHILE_LOOP,
         "ExecuTorch has no while_loop. Take a fixed number of steps, each under torch.where, or "
         "export one step and loop in the app.",
     ),
@@ -125,83 +132,95 @@ HINTS = (
         "recurrent_size",
         "A recurrent layer is unrolled for the example's length. Export one step, with its state "
         "as inputs and outputs, and loop in the app.",
-        "size_fixed",
+        ReasonCode.SIZE_FIXED,
         when=lambda problem: is_recurrent_layer(problem.op),
     ),
     hint_for_code(
-        "fixed_by_lowering",
+        ReasonCode.FIXED_BY_LOWERING,
         "Lowering this op fixes it. Write the step with other ops: in place of chunk or split, "
         "which recurrent cells use too, take slices such as x[:, :8].",
     ),
     hint_for_code(
-        "size_fixed",
+        ReasonCode.SIZE_FIXED,
         "Keep the size symbolic there: no int(), len() or Python loop over it, and no tensor of a "
         "fixed size beside it.",
     ),
-    hint_for_code("example_of_one", "Export with an example whose size there is at least 2."),
-    hint_for_code("size_constrained", "Change that line, or export with {fixes}"),
-    hint_for_code("broken_guard", "Pass inputs for which that holds, or export with more room."),
     hint_for_code(
-        "unrolled", "Export one step, with its state as inputs and outputs, and loop in the app."
+        ReasonCode.EXAMPLE_OF_ONE, "Export with an example whose size there is at least 2."
+    ),
+    hint_for_code(ReasonCode.SIZE_CONSTRAINED, "Change that line, or export with {fixes}"),
+    hint_for_code(
+        ReasonCode.BROKEN_GUARD, "Pass inputs for which that holds, or export with more room."
     ),
     hint_for_code(
-        "large_bound", "Memory is planned for the largest size: export with a smaller `max`."
+        ReasonCode.UNROLLED,
+        "Export one step, with its state as inputs and outputs, and loop in the app.",
     ),
     hint_for_code(
-        "too_many_dimensions",
+        ReasonCode.LARGE_BOUND,
+        "Memory is planned for the largest size: export with a smaller `max`.",
+    ),
+    hint_for_code(
+        ReasonCode.TOO_MANY_DIMENSIONS,
         "Use at most {most} dimensions there, by merging some or in two steps.",
     ),
-    hint_for_code("missing_data", "Pass the .ptd file to load_program as data_path."),
+    hint_for_code(ReasonCode.MISSING_DATA, "Pass the .ptd file to load_program as data_path."),
     hint_for_code(
-        "in_a_delegate", "With PASSLIGHT_VERBOSE=1,numerics, the delegate is searched for the op."
+        ReasonCode.IN_A_DELEGATE,
+        "With PASSLIGHT_VERBOSE=1,numerics, the delegate is searched for the op.",
     ),
     hint_for_code(
-        "kernel_dim_order",
+        ReasonCode.KERNEL_DIM_ORDER,
         "Portable kernels take contiguous and channels-last tensors only. Keep the weights "
         "contiguous, and call .contiguous() on this op's input.",
     ),
     hint_for_code(
-        "static_shape",
+        ReasonCode.STATIC_SHAPE,
         "Pass that shape, or export with dynamic_shapes and a torch.export.Dim for each free size.",
     ),
-    hint_for_code("upper_bound", "Export with a larger `max` in its torch.export.Dim."),
-    hint_for_code("lower_bound", "Pad the input, or export with a smaller `min` in its Dim."),
-    hint_for_code("derived_size", "Pad or crop the input to a size of that form."),
-    hint_for_code("sizes_disagree", "Pass sizes that agree, or export with a Dim for each."),
-    hint_for_code("layout_contiguous", "Call .contiguous() on the input."),
+    hint_for_code(ReasonCode.UPPER_BOUND, "Export with a larger `max` in its torch.export.Dim."),
     hint_for_code(
-        "layout_channels_last", "Call .contiguous(memory_format=torch.channels_last) on the input."
+        ReasonCode.LOWER_BOUND, "Pad the input, or export with a smaller `min` in its Dim."
+    ),
+    hint_for_code(ReasonCode.DERIVED_SIZE, "Pad or crop the input to a size of that form."),
+    hint_for_code(
+        ReasonCode.SIZES_DISAGREE, "Pass sizes that agree, or export with a Dim for each."
+    ),
+    hint_for_code(ReasonCode.LAYOUT_CONTIGUOUS, "Call .contiguous() on the input."),
+    hint_for_code(
+        ReasonCode.LAYOUT_CHANNELS_LAST,
+        "Call .contiguous(memory_format=torch.channels_last) on the input.",
     ),
     hint_for_code(
-        "kernel_layout",
+        ReasonCode.KERNEL_LAYOUT,
         "Call .contiguous() on this op's input, or export with contiguous examples.",
     ),
     hint_for_code(
-        "unshared_state",
+        ReasonCode.UNSHARED_STATE,
         "Give ExecutorchBackendConfig emit_mutable_buffer_names=True and a "
         "MemoryPlanningPass(share_mutable_buffers=True), and load with Runtime.get().load_program: "
         "the _load_for_executorch bindings give each method its own copy.",
     ),
     hint_for_code(
-        "input_dtype",
+        ReasonCode.INPUT_DTYPE,
         "Convert the input with .to(dtype), or export with an example of the dtype you pass.",
     ),
     Hint(
         "quantized_kernels",
         "Its kernel is one import away: import executorch.kernels.quantized after the runtime. On "
         "a device, build with -DEXECUTORCH_BUILD_KERNELS_QUANTIZED=ON.",
-        "missing_kernel",
+        WarningCode.MISSING_KERNEL,
         when=lambda problem: problem.op.startswith("quantized_decomposed."),
     ),
     Hint(
         "llm_kernels",
         "Its kernel is one import away: import executorch.extension.llm.custom_ops.custom_ops. On "
         "a device, build with -DEXECUTORCH_BUILD_KERNELS_LLM=ON.",
-        "missing_kernel",
+        WarningCode.MISSING_KERNEL,
         when=lambda problem: problem.op.startswith("llama."),
     ),
     hint_for_code(
-        "missing_kernel",
+        WarningCode.MISSING_KERNEL,
         "Delegate or rewrite the op, or build a runtime that registers a kernel for it. A "
         "selective build needs it in EXECUTORCH_SELECT_OPS_LIST.",
     ),

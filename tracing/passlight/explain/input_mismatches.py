@@ -12,12 +12,13 @@ from passlight import text
 from passlight.events import Place
 from passlight.events.common import NOWHERE
 from passlight.explain.guards import broken_guard
+from passlight.explain.reason_codes import ReasonCode, saved_reason_code
 from passlight.graphs.dynamic_sizes import DynamicSize
 from passlight.graphs.tensors import dtype_name, is_tensor, layout_name, tensor_info, tensors_in
 from passlight.readers.pte import Tensor
 from passlight.store.demands import Demands
 
-_OF_SIZES = ("static_shape", "upper_bound")
+_OF_SIZES = (ReasonCode.STATIC_SHAPE, ReasonCode.UPPER_BOUND)
 
 
 @dataclass(frozen=True)
@@ -34,26 +35,28 @@ class InputSpecs:
 class InputProblem:
     """One way in which the inputs are not as exported. `code` is the reason code."""
 
-    code: str
+    code: ReasonCode
     reason: str
     place: Place = NOWHERE
 
     @property
     def is_layout(self) -> bool:
         """Whether it is about the order of a tensor's elements in memory."""
-        return self.code.startswith("layout")
+        return self.code in (ReasonCode.LAYOUT_CONTIGUOUS, ReasonCode.LAYOUT_CHANNELS_LAST)
 
 
-def _wrong_tensor(spec: Tensor, shape: tuple[int, ...], dtype: str) -> tuple[str, str] | None:
+def _wrong_tensor(
+    spec: Tensor, shape: tuple[int, ...], dtype: str
+) -> tuple[ReasonCode, str] | None:
     """The reason code, and what the method wants instead."""
     if spec.dtype and dtype != spec.dtype:
-        return "input_dtype", f"the dtype {spec.dtype} and shape {spec.sizes}"
+        return ReasonCode.INPUT_DTYPE, f"the dtype {spec.dtype} and shape {spec.sizes}"
     if not spec.dynamic and shape != spec.sizes:
-        return "static_shape", f"the static shape {spec.sizes} and dtype {spec.dtype}"
+        return ReasonCode.STATIC_SHAPE, f"the static shape {spec.sizes} and dtype {spec.dtype}"
     if len(shape) != len(spec.sizes):
-        return "input_rank", f"the rank {len(spec.sizes)} and dtype {spec.dtype}"
+        return ReasonCode.INPUT_RANK, f"the rank {len(spec.sizes)} and dtype {spec.dtype}"
     if any(size > bound for size, bound in zip(shape, spec.sizes, strict=True)):
-        return "upper_bound", f"the upper bound {spec.sizes} and dtype {spec.dtype}"
+        return ReasonCode.UPPER_BOUND, f"the upper bound {spec.sizes} and dtype {spec.dtype}"
     return None
 
 
@@ -61,19 +64,24 @@ def refused_problem(specs: InputSpecs, inputs: Sequence[Any]) -> InputProblem | 
     """What the runtime itself objects to, though it gives only an error code."""
     if len(inputs) != len(specs.tensors):
         takes = text.plural(len(specs.tensors), "input")
-        return InputProblem("input_count", f"the method takes {takes}, but got {len(inputs)}")
+        return InputProblem(
+            ReasonCode.INPUT_COUNT, f"the method takes {takes}, but got {len(inputs)}"
+        )
     for index, (spec, given) in enumerate(zip(specs.tensors, inputs, strict=True)):
         if spec is None:
             continue
         if not is_tensor(given):
             reason = f"input {index} must be a tensor, but got {type(given).__name__}"
-            return InputProblem("input_type", reason)
-        shape, dtype = tuple(given.shape), dtype_name(given.dtype)
+            return InputProblem(ReasonCode.INPUT_TYPE, reason)
+        shape = tuple(given.shape)
+        dtype = dtype_name(given.dtype)
         if wrong := _wrong_tensor(spec, shape, dtype):
             code, wanted = wrong
             fixed = list(_fixed_sizes(specs, index, spec, shape)) if code in _OF_SIZES else []
             # Where every size is static, and was meant to be, the whole shape says more.
-            if fixed and (code == "upper_bound" or fixed[0].code != "static_shape"):
+            if fixed and (
+                code == ReasonCode.UPPER_BOUND or fixed[0].code != ReasonCode.STATIC_SHAPE
+            ):
                 return fixed[0]
             return InputProblem(code, f"input {index} has {wanted}, but got {shape} {dtype}")
     return None
@@ -95,10 +103,10 @@ def _fixed_sizes(
             meant = specs.demands.fixed if specs.demands else ()
             fixed = next((each for each in meant if (each.input, each.dim) == (index, dim)), None)
             if fixed is None:
-                yield InputProblem("static_shape", reason)
+                yield InputProblem(ReasonCode.STATIC_SHAPE, reason)
             else:
                 reason += ", though it was marked dynamic"
-                yield InputProblem(fixed.code, reason, fixed.place)
+                yield InputProblem(saved_reason_code(fixed.code), reason, fixed.place)
 
 
 def _formula(size: DynamicSize) -> str:
@@ -114,16 +122,16 @@ def _dynamic_sizes(specs: InputSpecs, inputs: Sequence[Any]) -> Iterator[InputPr
         value, remainder = divmod(given - size.offset, size.scale)
         if remainder:
             reason = f"{where}, but was exported as {_formula(size)}, which cannot be that"
-            yield InputProblem("derived_size", reason)
+            yield InputProblem(ReasonCode.DERIVED_SIZE, reason)
             continue
         first, first_where = settled.setdefault(size.name, (value, where))
         if value != first:
             reason = f"{where}, but was exported as {_formula(size)}; {size.name} is {first}, since"
-            yield InputProblem("sizes_disagree", f"{reason} {first_where}")
+            yield InputProblem(ReasonCode.SIZES_DISAGREE, f"{reason} {first_where}")
         # torch itself lets 0 and 1 through where the bound is the 2 that export assumes.
         elif value < size.low and size.low > 2:
             reason = f"{where}, but was exported as {_formula(size)} with {size.name} at least"
-            yield InputProblem("lower_bound", f"{reason} {size.low}")
+            yield InputProblem(ReasonCode.LOWER_BOUND, f"{reason} {size.low}")
 
 
 def _layout(index: int, spec: Tensor, given: Any) -> Iterator[InputProblem]:
@@ -132,7 +140,11 @@ def _layout(index: int, spec: Tensor, given: Any) -> Iterator[InputProblem]:
     if moved[0] != moved[1]:
         exported = layout_name(spec.dim_order)
         reason = f"input {index} is {layout_name(order)}, but was exported {exported}"
-        code = "layout_contiguous" if exported == "contiguous" else "layout_channels_last"
+        code = (
+            ReasonCode.LAYOUT_CONTIGUOUS
+            if exported == "contiguous"
+            else ReasonCode.LAYOUT_CHANNELS_LAST
+        )
         yield InputProblem(code, f"{reason}, and the runtime reads its bytes as that")
 
 

@@ -9,7 +9,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from passlight.events import Cause
+from passlight.events.codes import Code
 from passlight.explain.conditions import Condition
+from passlight.explain.reason_codes import ReasonCode
 from passlight.graphs.dynamic_sizes import SizeNames, with_names
 
 
@@ -18,13 +20,13 @@ class KnownMessage:
     """A message of a backend's, as a pattern that is searched for in any letter case."""
 
     pattern: str
-    code: str
+    code: Code
     cause: Cause = "constraint"
 
 
 def unsupported(pattern: str) -> KnownMessage:
     """A message which says that the backend has no such op."""
-    return KnownMessage(pattern, "unsupported_op", "unsupported_op")
+    return KnownMessage(pattern, ReasonCode.UNSUPPORTED_OP, "unsupported_op")
 
 
 _USUAL_VAGUE = (
@@ -37,9 +39,9 @@ _USUAL_MESSAGES = (
     ),
 )
 _ANY_BACKENDS_MESSAGES = (
-    KnownMessage("alpha != 1", "alpha"),
-    KnownMessage("is in blocklist", "blocklist"),
-    KnownMessage("is not in allowlist", "allowlist"),
+    KnownMessage("alpha != 1", ReasonCode.ALPHA),
+    KnownMessage("is in blocklist", ReasonCode.BLOCKLIST),
+    KnownMessage("is not in allowlist", ReasonCode.ALLOWLIST),
 )
 _CHECK_CODES = (
     (r"dtype|mixed input", "invalid_dtype"),
@@ -93,8 +95,8 @@ class Refusal:
 
     cause: Cause
     reason: str
-    code: str = ""
-    """The reason code, which hints are keyed on. Empty where the reason is not a known one."""
+    code: Code = ReasonCode.OTHER
+    """The reason code, which chooses the hint."""
     op: str | None = None
     """The op that was checked. The op that falls back may be a piece of it."""
     check: str = ""
@@ -150,14 +152,16 @@ def refusal(
     upstream_text = said or ""
     if condition is not None and cause == "constraint":
         if condition.about_op:
-            cause, reason = "unsupported_op", said or "the backend does not support this op"
+            cause = "unsupported_op"
+            reason = said or "the backend does not support this op"
         else:
             reason = _with_condition(said, condition, wording)
             if reason != said:
                 upstream_text = f"{said if said and said in reason else ''} {condition.source}"
-    code = known.code if known else ""
+    code = known.code if known else ReasonCode.OTHER
     if cause == "constraint" and condition is not None and condition.dynamic_size:
-        code, upstream_text = "dynamic_size", "shape"
+        code = ReasonCode.DYNAMIC_SIZE
+        upstream_text = "shape"
     source = condition or message
     return Refusal(
         cause,

@@ -12,6 +12,7 @@ from passlight.explain.compile_errors import Explanation, summary_of
 from passlight.explain.guards import broken_guard
 from passlight.explain.hints import Problem
 from passlight.explain.input_mismatches import InputSpecs, refused_problem, unnoticed_problems
+from passlight.explain.reason_codes import ReasonCode
 from passlight.explain.runtime_log import (
     KernelCheck,
     failed_backend,
@@ -66,7 +67,7 @@ class Registry:
 
 
 @dataclass(frozen=True)
-class Gap:
+class MissingPart:
     """A backend or a kernel that a method needs and a runtime lacks."""
 
     code: WarningCode
@@ -97,16 +98,16 @@ def _kernel_place(index: int, kernel: str, sources: Sequence[InstructionSource])
 
 def missing_from(
     registry: Registry, method: Method, sources: Sequence[InstructionSource]
-) -> Iterator[Gap]:
+) -> Iterator[MissingPart]:
     """Each backend and kernel that the method needs and the runtime lacks."""
     for backend in sorted(method.delegates().keys() - registry.backends):
-        yield Gap(WarningCode.MISSING_BACKEND, backend, sorted(registry.backends))
+        yield MissingPart(WarningCode.MISSING_BACKEND, backend, sorted(registry.backends))
     seen = set(registry.kernels)
     for index, instruction in enumerate(method.instructions):
         if instruction.name and instruction.delegate_index is None and instruction.name not in seen:
             seen.add(instruction.name)
             place = _kernel_place(index, instruction.name, sources)
-            yield Gap(WarningCode.MISSING_KERNEL, instruction.name, place=place)
+            yield MissingPart(WarningCode.MISSING_KERNEL, instruction.name, place=place)
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ def _bad_file(call: FailedCall, error: BaseException) -> Explanation | None:
     if _LACKS_DATA.search(call.log):
         files = next((" and ".join(each.data_files) for each in call.demands), "") or "a .ptd file"
         reason = f"the program keeps its weights apart, in {files}, and was loaded without them"
-        return Explanation(reason, problem=Problem("missing_data"))
+        return Explanation(reason, problem=Problem(ReasonCode.MISSING_DATA))
     return None
 
 
@@ -187,7 +188,7 @@ def _wrong_input(call: FailedCall, error: BaseException) -> Explanation | None:
             return Explanation(found.reason + inside, place, Problem(found.code, op=place.op or ""))
     guards = call.specs.demands.guards if call.specs.demands else ()
     if has_run(call.log) and (broken := broken_guard(guards, call.inputs)):
-        return Explanation(broken[0] + inside, broken[1], Problem("broken_guard"))
+        return Explanation(broken[0] + inside, broken[1], Problem(ReasonCode.BROKEN_GUARD))
     return None
 
 
@@ -212,15 +213,17 @@ def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None
     trait = call.logged_trait(backend, call.log)
     places = {node.place for node in nodes if trait in node.traits}
     if len(places) == 1:
-        return Explanation(reason, places.pop(), Problem("in_a_delegate"))
-    return Explanation(reason, failed_place(call.log, call.sources), Problem("in_a_delegate"))
+        return Explanation(reason, places.pop(), Problem(ReasonCode.IN_A_DELEGATE))
+    return Explanation(
+        reason, failed_place(call.log, call.sources), Problem(ReasonCode.IN_A_DELEGATE)
+    )
 
 
 def _in_a_kernel(call: FailedCall, error: BaseException) -> Explanation:
     reason, kernel = logged_reason(call.log) or summary_of(error), failed_kernel(call.log)
     if kernel is not None and kernel[0] < len(call.sources) and call.sources[kernel[0]].inputs:
         reason = f"{reason.rstrip('.')}, on {call.sources[kernel[0]].inputs}"
-    problem = Problem("kernel_dim_order") if "dim order" in reason else None
+    problem = Problem(ReasonCode.KERNEL_DIM_ORDER) if "dim order" in reason else None
     return Explanation(reason, failed_place(call.log, call.sources), problem)
 
 

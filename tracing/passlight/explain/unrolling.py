@@ -7,6 +7,7 @@ from typing import Any
 
 from passlight.events import Place, RunWarning, WarningCode
 from passlight.explain.hints import HINTS, Problem, first_hint
+from passlight.explain.reason_codes import ReasonCode
 from passlight.graphs.ops import node_op
 from passlight.graphs.places import line_of, node_place, origin_of
 from passlight.graphs.tensors import plain_size
@@ -20,7 +21,7 @@ _LAYERS, _BIDIRECTIONAL, _BATCH_FIRST = 4, 7, 8
 def unrolled(place: Place, what: str) -> RunWarning:
     """The warning, where `what` says what became of the line."""
     reason = f"{what}, and the time to compile grows with each"
-    hint = first_hint(HINTS, Problem("unrolled"))
+    hint = first_hint(HINTS, Problem(ReasonCode.UNROLLED))
     return RunWarning(code=WarningCode.UNROLLED, reason=reason, hint=hint, place=place)
 
 

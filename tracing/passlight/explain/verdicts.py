@@ -11,6 +11,7 @@ from typing import Any
 
 from passlight.events import Cause, Fallback, Verdict
 from passlight.explain.hints import Problem
+from passlight.explain.reason_codes import ReasonCode
 from passlight.explain.refusals import Refusal
 from passlight.graphs.constants import cast_literal, constant_nodes
 from passlight.graphs.ops import is_custom_op, is_delegate_call, is_quantize_op, node_op
@@ -73,7 +74,9 @@ class LoweredMethod:
 
     def __init__(self, name: str, program: Any, foldable: Set[str], ops: Set[str]) -> None:
         """`foldable` is from `constant_at_export`, and `ops` has those inside delegates too."""
-        self._name, self._program, self._foldable = name, program, foldable
+        self._name = name
+        self._program = program
+        self._foldable = foldable
         self._quantize_ops = sorted(filter(is_quantize_op, ops))
         self._constant = constant_nodes(program, _is_not_quantizing)
 
@@ -81,24 +84,26 @@ class LoweredMethod:
     def _foldable_once_lowered(self) -> set[Any]:
         return constant_nodes(self._program, _folds_once_lowered)
 
-    def _fold_before_lowering(self, code: str) -> Problem:
+    def _fold_before_lowering(self, code: ReasonCode) -> Problem:
         # Folding a weight's dequantize op would store the weight in float.
         kept = ", ".join(f"torch.ops.{op}" for op in self._quantize_ops)
         return Problem(code, words={"kept": kept and f", {{{kept}}}"})
 
     def _folding(self, node: Any, refusal: Refusal) -> Problem | None:
         if node in self._constant and _exported_name(node) in self._foldable:
-            return self._fold_before_lowering("fold_exported")
-        if refusal.code == "static_weight" and _weight_of(node) in self._constant:
-            return self._fold_before_lowering("fold_weight")
-        return Problem("fold_lowered") if node in self._foldable_once_lowered else None
+            return self._fold_before_lowering(ReasonCode.FOLD_EXPORTED)
+        if refusal.code == ReasonCode.STATIC_WEIGHT and _weight_of(node) in self._constant:
+            return self._fold_before_lowering(ReasonCode.FOLD_WEIGHT)
+        return Problem(ReasonCode.FOLD_LOWERED) if node in self._foldable_once_lowered else None
 
     def fallback(
         self, node: Any, refusals: Sequence[tuple[str, Refusal]]
     ) -> tuple[Fallback, Problem | None]:
         """The record without its hint, and the problem to pick that by."""
-        place, origin = node_place(node), origin_of(node)
-        op, literal = place.op or "", cast_literal(self._program, node)
+        place = node_place(node)
+        origin = origin_of(node)
+        op = place.op or ""
+        literal = cast_literal(self._program, node)
         if literal is not None:
             reason = f"the whole number {literal} is cast to a float in every call"
             refusals = [(name, replace(each, reason=reason)) for name, each in refusals]
@@ -115,7 +120,7 @@ class LoweredMethod:
             constant=(node in self._constant and literal is None) or None,
         )
         if literal is not None:
-            return fallback, Problem("literal", words={"literal": str(literal)})
+            return fallback, Problem(ReasonCode.LITERAL, words={"literal": str(literal)})
         if fallback.custom:
             return fallback, None
         refused = Problem(found.code, backend, found.op or op, origin, found.dtype, found.values)

@@ -12,6 +12,7 @@ from typing import Any
 from passlight import text
 from passlight.events import Mismatch
 from passlight.explain.hints import HINTS, Problem, first_hint, initialize_hint
+from passlight.explain.reason_codes import ReasonCode
 from passlight.numerics.runnables import Runnable
 from passlight.numerics.trails import Series, StateFaults
 
@@ -69,7 +70,7 @@ def wrong_state(
             continue
         hints = {
             "zeroed": initialize_hint(names),
-            "not_shared": first_hint(HINTS, Problem("unshared_state")),
+            "not_shared": first_hint(HINTS, Problem(ReasonCode.UNSHARED_STATE)),
         }
         yield Mismatch(
             source="state",

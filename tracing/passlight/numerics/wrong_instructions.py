@@ -13,6 +13,7 @@ import torch
 from passlight.compat.pytorch import schema_of
 from passlight.events import Mismatch
 from passlight.explain.hints import HINTS, Problem, first_hint
+from passlight.explain.reason_codes import ReasonCode
 from passlight.graphs.ops import is_delegate_call, op_name
 from passlight.graphs.snapshot import Row
 from passlight.numerics.cuts import DelegateSearch, KeepOut, Symptom
@@ -67,7 +68,7 @@ def _kernel_mismatch(row: Row, symptom: Symptom, values: Mapping[Any, Any]) -> M
             for node in (*row.inputs(), row.node)
         }
         if not any(_symptoms([row], contiguous)):
-            hint = first_hint(HINTS, Problem("kernel_layout"))
+            hint = first_hint(HINTS, Problem(ReasonCode.KERNEL_LAYOUT))
             return replace(mismatch, reason=f"{reason}, and right on contiguous input", hint=hint)
     return replace(mismatch, hint="Write this op another way, or delegate it.")
 

@@ -21,7 +21,7 @@ from passlight.profiling.event_layout import (
     fits,
     instructions_run,
 )
-from passlight.profiling.methods import Layout, MethodName, MethodProfile, record_spans
+from passlight.profiling.methods import EventLayout, MethodName, MethodProfile, record_spans
 from passlight.profiling.sampling import Sampler
 from passlight.readers.etdump import Events
 from passlight.readers.pte import Program
@@ -120,7 +120,7 @@ class ETDumpProfile:
         self._known = known
         self._tick_ns = tick_ns
         self._methods: dict[str | None, MethodProfile] = {}
-        self._executions: dict[int, tuple[MethodProfile, Layout]] = {}
+        self._executions: dict[int, tuple[MethodProfile, EventLayout]] = {}
         self.warnings: list[RunWarning] = []
         """What was left out, assumed or derived."""
         known.check_method()

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from passlight.profiling.event_layout import EXECUTE, LOAD, entries_of
-from passlight.profiling.methods import Layout, MethodProfile, Timing, record_spans
+from passlight.profiling.methods import EventLayout, MethodProfile, Timing, record_spans
 from passlight.profiling.sampling import MAX_SHAPES, OTHER_SHAPES, Sampler
 from passlight.profiling.templates import Blocks, Template
 from passlight.readers import etdump
@@ -31,7 +31,7 @@ _MAX_LAYOUTS = 64
 class OpTimes:
     """When each event of one execution began, on the runtime's clock, and how long it took."""
 
-    layout: Layout
+    layout: EventLayout
     starts: Ints
     durations: Ints
 
@@ -50,7 +50,7 @@ class OpTimes:
 class _Tally:
     """The durations of one layout's executions, until they are folded into the statistics."""
 
-    layout: Layout
+    layout: EventLayout
     durations: dict[str, list[Ints]] = field(default_factory=lambda: defaultdict(list))
     """By the shape of the inputs."""
 

@@ -21,7 +21,7 @@ _LONGEST_NS = 10**18
 
 
 @dataclass(frozen=True)
-class Layout:
+class EventLayout:
     """One sequence of events. A method has one, or one for each way through its control flow."""
 
     slots: list[Slot]
@@ -73,7 +73,7 @@ class MethodProfile:
         self._own_ns: dict[str, Ints] = {}
         """For each input shape, the own time of each row."""
 
-    def layout(self, entries: Sequence[Entry]) -> Layout:
+    def layout(self, entries: Sequence[Entry]) -> EventLayout:
         """Works out what these events are, and gives each that counts a row."""
         slots = slots_of(entries, self.code)
         rows = {}
@@ -82,7 +82,7 @@ class MethodProfile:
             key = timed.kind, timed.instruction, timed.position, timed.name, timed.place.op
             rows[slot.event] = self.statistics.row(key, timed)
         inner = {s.event: rows[s.parent] for s in slots if s.counted and s.parent is not None}
-        return Layout(
+        return EventLayout(
             slots,
             _ints(list(rows)),
             _ints(list(rows.values())),
@@ -93,7 +93,7 @@ class MethodProfile:
             [slot.counters for slot in slots if slot.counters],
         )
 
-    def add(self, layout: Layout, durations: Ints) -> None:
+    def add(self, layout: EventLayout, durations: Ints) -> None:
         """`durations` has a line for each execution, and a column for each event of `layout`."""
         self.statistics.add(layout.rows, durations[:, layout.counted])
         self.statistics.add_inner(layout.delegate_rows, durations[:, layout.kernels].sum(axis=0))
@@ -107,7 +107,7 @@ class MethodProfile:
         row = _ints([self._shapes.row(shape, shape)])
         self._shapes.add(row, _ints(durations).reshape(-1, 1))
 
-    def add_shape_ops(self, shape: str, layout: Layout, totals: Ints) -> None:
+    def add_shape_ops(self, shape: str, layout: EventLayout, totals: Ints) -> None:
         """Notes how much of the time of each event of `layout` was spent on inputs of a shape."""
         known = self._own_ns.get(shape, _ints([]))
         own = self._own_ns[shape] = np.pad(known, (0, len(self.statistics) - len(known)))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from passlight.readers import containers, plans, pte, storage
-from passlight.readers.containers import Source
+from passlight.readers.containers import ByteSource
 from passlight.readers.plans import BlobReader, Plan
 from passlight.store.parts import FilePart, WeightName
 
@@ -41,7 +41,7 @@ def _returned(file: containers.Container, plan: Plan) -> list[object]:
 
 
 def dissect(
-    source: Source,
+    source: ByteSource,
     name: str,
     readers: Mapping[str, BlobReader],
     names_for: NamesFor,

@@ -17,7 +17,7 @@ from typing import Any, Protocol
 from passlight import text
 from passlight.errors import InputError, require_file
 from passlight.readers import schemas
-from passlight.readers.flatbuffers import Buffer, Corrupt, Table
+from passlight.readers.flatbuffers import Corrupt, Flatbuffer, FlatTable
 
 MAX_BYTES = 256 << 30
 PROGRAM_MARK, WEIGHTS_MARK = b"ET12", b"FT01"
@@ -37,7 +37,7 @@ _OTHER_FILES = (
 )
 
 
-class Source(Protocol):
+class ByteSource(Protocol):
     """Bytes, or anything that can be sliced like them."""
 
     def __len__(self) -> int: ...
@@ -80,13 +80,13 @@ class Chunks:
 class Container:
     """An opened file. All positions count from the start of `source`."""
 
-    source: Source
-    root: Table
+    source: ByteSource
+    root: FlatTable
     segments: list[tuple[int, int]]
     """The start and the size of each."""
     end: int
     """Where the program ends. In a bundle, that need not be the end of the file."""
-    bundle: Table | None = None
+    bundle: FlatTable | None = None
 
     @property
     def is_program(self) -> bool:
@@ -133,12 +133,12 @@ def _flatbuffer_end(head: bytes, available: int) -> tuple[int, int]:
     return size, base
 
 
-def open_container(source: Source, name: str, allow_weights: bool = False) -> Container:
+def open_container(source: ByteSource, name: str, allow_weights: bool = False) -> Container:
     """Raises InputError, which calls the file `name`."""
     with corruption_in(name):
         start, size, bundle = 0, len(source), None
         if _BUNDLE_MARK.fullmatch(source[4:8]):
-            bundle = Buffer(source, schemas.BUNDLE).root
+            bundle = Flatbuffer(source, schemas.BUNDLE).root
             start, size = bundle.span("program")
         head = source[start : start + 48]
         is_weights = allow_weights and head[4:8] == WEIGHTS_MARK
@@ -147,7 +147,7 @@ def open_container(source: Source, name: str, allow_weights: bool = False) -> Co
         length, base = _flatbuffer_end(head, size)
         data = source[: start + length] if isinstance(source, Chunks) else source
         schema = schemas.FLAT_TENSOR if is_weights else schemas.PROGRAM
-        root = Buffer(data, schema, start, start + length).root
+        root = Flatbuffer(data, schema, start, start + length).root
         segments = [(start + base + each["offset"], each["size"]) for each in root["segments"]]
         needed = max((at + count - start for at, count in segments if count), default=0)
         if needed > size:
@@ -156,7 +156,7 @@ def open_container(source: Source, name: str, allow_weights: bool = False) -> Co
 
 
 @contextlib.contextmanager
-def mapped(path: Path) -> Iterator[Source]:
+def mapped(path: Path) -> Iterator[ByteSource]:
     """A file's bytes, for the length of the block."""
     require_file(path)
     if not 0 < (size := path.stat().st_size) <= MAX_BYTES:

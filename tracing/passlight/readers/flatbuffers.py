@@ -49,7 +49,7 @@ class Schema:
                 slot += 1
 
 
-class Buffer:
+class Flatbuffer:
     """A flatbuffer that lies in `data`, from `start` to `end`."""
 
     def __init__(self, data: Any, schema: Schema, start: int = 0, end: int | None = None) -> None:
@@ -58,9 +58,9 @@ class Buffer:
         self._items_left = min(2 * (self.end - start) + 1024, MAX_ITEMS)
 
     @property
-    def root(self) -> "Table":
+    def root(self) -> "FlatTable":
         """Its outermost table."""
-        return Table(self, self.schema.root, self.start + self.number("uint", self.start))
+        return FlatTable(self, self.schema.root, self.start + self.number("uint", self.start))
 
     def require(self, at: int, size: int) -> None:
         """Raises Corrupt unless these bytes lie in the buffer."""
@@ -80,10 +80,10 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Table:
+class FlatTable:
     """One table. A field that is absent reads as 0, as empty, or as None."""
 
-    buffer: Buffer
+    buffer: Flatbuffer
     kind: str
     at: int
 
@@ -116,7 +116,7 @@ class Table:
         numbers = struct.unpack_from(f"<{count}{_SCALARS.get(item, 'I')}", self.buffer.data, start)
         if item in _SCALARS:
             return numbers
-        return [Table(self.buffer, item, start + 4 * i + to) for i, to in enumerate(numbers)]
+        return [FlatTable(self.buffer, item, start + 4 * i + to) for i, to in enumerate(numbers)]
 
     def __getitem__(self, name: str) -> Any:
         buffer = self.buffer
@@ -135,4 +135,4 @@ class Table:
             number = buffer.number("ubyte", at) if at else 0
             kind = members[number - 1] if 0 < number <= len(members) else ""
         at = self._target(slot)
-        return Table(buffer, kind, at) if at and kind else None
+        return FlatTable(buffer, kind, at) if at and kind else None

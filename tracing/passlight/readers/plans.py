@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from passlight.readers import pte, schemas
 from passlight.readers.containers import Container
-from passlight.readers.flatbuffers import Corrupt, Table
+from passlight.readers.flatbuffers import Corrupt, FlatTable
 from passlight.readers.pte import Tensor
 
 Value = Tensor | int | float | bool | str | tuple[object, ...] | None
@@ -55,7 +55,7 @@ class DelegateBlob:
 
 
 @dataclass(frozen=True)
-class Step:
+class TensorAccess:
     """The tensors, by their index among the values, that one instruction reads and writes."""
 
     reads: tuple[int, ...]
@@ -70,7 +70,7 @@ class Plan:
     values: Sequence[Value]
     inputs: Sequence[int]
     outputs: Sequence[int]
-    steps: Sequence[Step]
+    steps: Sequence[TensorAccess]
     delegates: Sequence[DelegateBlob]
 
     @property
@@ -90,7 +90,7 @@ class Plan:
         }
 
 
-def _value(member: Table | None, members: Sequence[Table | None]) -> Value:
+def _value(member: FlatTable | None, members: Sequence[FlatTable | None]) -> Value:
     if member is None or member.kind == "Null":
         return None
     if member.kind == "Tensor":
@@ -105,7 +105,7 @@ def _value(member: Table | None, members: Sequence[Table | None]) -> Value:
     return tuple(member["items"])
 
 
-def _delegate(file: Container, entry: Table, readers: Mapping[str, BlobReader]) -> DelegateBlob:
+def _delegate(file: Container, entry: FlatTable, readers: Mapping[str, BlobReader]) -> DelegateBlob:
     backend, reference = entry["id"], entry["processed"]
     if reference["location"] == schemas.IN_SEGMENT:
         start, size = file.segments[reference["index"]]
@@ -123,8 +123,8 @@ def _delegate(file: Container, entry: Table, readers: Mapping[str, BlobReader]) 
 
 
 def _step(
-    call: Table | None, members: Sequence[Table | None], delegates: Sequence[DelegateBlob]
-) -> Step:
+    call: FlatTable | None, members: Sequence[FlatTable | None], delegates: Sequence[DelegateBlob]
+) -> TensorAccess:
     def tensors(indexes: Sequence[int]) -> tuple[int, ...]:
         found: list[int] = []
         for index, member in ((index, members[index]) for index in indexes):
@@ -135,15 +135,15 @@ def _step(
         return tuple(dict.fromkeys(found))
 
     if call is not None and call.kind == "MoveCall":
-        return Step(tensors([call["move_from"]]), tensors([call["move_to"]]))
+        return TensorAccess(tensors([call["move_from"]]), tensors([call["move_to"]]))
     if call is None or call.kind not in ("KernelCall", "DelegateCall"):
-        return Step((), ())
+        return TensorAccess((), ())
     # A kernel's last argument is what it returns, which repeats its outputs.
     args, count = call["args"], 1
     if call.kind == "DelegateCall":
         count = delegates[call["delegate_index"]].contents.outputs
     writes = tensors(args[len(args) - count :])
-    return Step(tuple(each for each in tensors(args) if each not in writes), writes)
+    return TensorAccess(tuple(each for each in tensors(args) if each not in writes), writes)
 
 
 def plans_in(file: Container, readers: Mapping[str, BlobReader]) -> list[Plan]:

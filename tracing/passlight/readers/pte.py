@@ -8,8 +8,8 @@ from pathlib import Path
 
 from passlight.graphs.ops import kernel_name
 from passlight.readers import containers, schemas
-from passlight.readers.containers import Container, Source
-from passlight.readers.flatbuffers import Corrupt, Table
+from passlight.readers.containers import ByteSource, Container
+from passlight.readers.flatbuffers import Corrupt, FlatTable
 
 VIEW = "executorch_prim.et_view.default"
 _HASHED_STRUCTURE = 16 << 20
@@ -79,7 +79,7 @@ class Program:
     size: int
 
 
-def tensor_in(value: Table | None) -> Tensor | None:
+def tensor_in(value: FlatTable | None) -> Tensor | None:
     """The tensor that a member of `KernelTypes` is, if it is one."""
     if value is None or value.kind != "Tensor":
         return None
@@ -102,12 +102,12 @@ def tensor_in(value: Table | None) -> Tensor | None:
     )
 
 
-def calls_in(plan: Table) -> list[Table | None]:
+def calls_in(plan: FlatTable) -> list[FlatTable | None]:
     """The arguments of each instruction of an `ExecutionPlan`, whose kind says what it does."""
     return [each["instr_args"] for chain in plan["chains"][:1] for each in chain["instructions"]]
 
 
-def _method(plan: Table) -> Method:
+def _method(plan: FlatTable) -> Method:
     operators = [(each["name"], each["overload"]) for each in plan["operators"]]
     backends = [each["id"] for each in plan["delegates"]]
     instructions = []
@@ -152,7 +152,7 @@ def program_in(file: Container) -> Program:
     return Program({method.name: method for method in methods}, _fingerprint(file), size)
 
 
-def decode(source: Source, name: str = "the program") -> Program:
+def decode(source: ByteSource, name: str = "the program") -> Program:
     """Reads a program, or a bundle's, from its bytes. Raises InputError, which calls it `name`."""
     with containers.corruption_in(name):
         return program_in(containers.open_container(source, name))

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from passlight.readers import schemas
-from passlight.readers.containers import Container, Source
+from passlight.readers.containers import ByteSource, Container
 from passlight.readers.plans import Plan, stored_at
 from passlight.store.parts import FilePart, WeightName, state_key
 
@@ -147,19 +147,19 @@ def external_weights(file: Container, plans: Sequence[Plan]) -> dict[str, int]:
     return found
 
 
-def _sample(source: Source, extent: Extent) -> bytes:
+def _sample(source: ByteSource, extent: Extent) -> bytes:
     starts = (extent.start + (extent.part.bytes - _SAMPLE) * third // 2 for third in range(3))
     return b"".join(source[start : start + _SAMPLE] for start in starts)
 
 
-def _digest(source: Source, extent: Extent) -> bytes:
+def _digest(source: ByteSource, extent: Extent) -> bytes:
     digest, end = hashlib.sha256(), extent.start + extent.part.bytes
     for start in range(extent.start, end, _BLOCK):
         digest.update(source[start : min(end, start + _BLOCK)])
     return digest.digest()
 
 
-def with_duplicates(source: Source, extents: Sequence[Extent]) -> list[FilePart]:
+def with_duplicates(source: ByteSource, extents: Sequence[Extent]) -> list[FilePart]:
     """The parts, where each later copy of a weight names the first.
 
     Only weights whose size and samples agree are read whole. A parameter that a backend has laid

@@ -2,6 +2,7 @@
 
 from passlight.backends.base import ReasonLog, Target
 from passlight.explain.hints import Hint
+from passlight.explain.reason_codes import ReasonCode
 from passlight.explain.refusals import KnownMessage, Wording, unsupported
 
 REASON_LOG = ReasonLog(
@@ -14,11 +15,15 @@ REASON_LOG = ReasonLog(
 WORDING = Wording(
     (
         unsupported("no operator implementation|Op is compatible"),
-        KnownMessage("allowlist", "allowlist", "excluded"),
-        KnownMessage("blocklist", "blocklist", "excluded"),
-        KnownMessage("contains bool tensor|no dynamic shape support", "options", "excluded"),
+        KnownMessage("allowlist", ReasonCode.ALLOWLIST, "excluded"),
+        KnownMessage("blocklist", ReasonCode.BLOCKLIST, "excluded"),
         KnownMessage(
-            "of non compatible linear node|has an unsupported consumer", "neighbour", "neighbour"
+            "contains bool tensor|no dynamic shape support", ReasonCode.OPTIONS, "excluded"
+        ),
+        KnownMessage(
+            "of non compatible linear node|has an unsupported consumer",
+            ReasonCode.NEIGHBOUR,
+            "neighbour",
         ),
     )
 )

@@ -7,6 +7,7 @@ BACKEND = Backend(
     name="xnnpack",
     ids=("XnnpackBackend",),
     wording=xnnpack_wording.WORDING,
+    reason_codes=tuple(xnnpack_wording.XnnpackReason),
     hints=xnnpack_wording.HINTS,
     build_option="EXECUTORCH_BUILD_XNNPACK",
     keep_out=xnnpack_wording.keep_out,

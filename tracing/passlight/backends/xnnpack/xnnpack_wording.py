@@ -2,8 +2,23 @@
 
 import sys
 
+from passlight.events import WarningCode
+from passlight.events.codes import Code
 from passlight.explain.hints import Hint, hint_for_code
+from passlight.explain.reason_codes import ReasonCode
 from passlight.explain.refusals import KnownMessage, Wording
+
+
+class XnnpackReason(Code):
+    """The reason codes that only XNNPACK's partitioner gives."""
+
+    PRECISIONS = "precisions", "The op's precision is not among `config_precisions`"
+    KEEPDIM = "keepdim", "A reduction does not have `keepdim=True`"
+    MEAN_DIMS = "mean_dims", "A mean is not over the last two dimensions of a 4-D tensor"
+    UNSQUEEZE = "unsqueeze", "An unsqueeze is not on the last dimension"
+    SOFTMAX_DIM = "softmax_dim", "A softmax is not over the last dimension"
+    COUNT_INCLUDE_PAD = "count_include_pad", "An average pool counts its padding"
+    POWER = "power", "A power has an exponent other than 2"
 
 
 def _all_configs() -> list[str]:
@@ -11,21 +26,21 @@ def _all_configs() -> list[str]:
     return [config.target_name for config in configs]
 
 
-def _rewrite(key: str, code: str, text: str, *origins: str) -> Hint:
+def _rewrite(key: str, code: Code, text: str, *origins: str) -> Hint:
     """Another way to write one of these functions. It is no use for a piece of a larger one."""
     return Hint(key, text, code, when=lambda problem: problem.origin in origins)
 
 
 WORDING = Wording(
     (
-        KnownMessage("not enabled precision types", "precisions", "excluded"),
-        KnownMessage("weight to be a static param", "static_weight"),
-        KnownMessage("only supports keepdim=True", "keepdim"),
-        KnownMessage("only supports averaging 4D", "mean_dims"),
-        KnownMessage("only supported on the trailing dimension", "unsqueeze"),
-        KnownMessage("dim must be the last dim", "softmax_dim"),
-        KnownMessage("zero-padding in the averaging", "count_include_pad"),
-        KnownMessage("only support (int powers|power == 2)", "power"),
+        KnownMessage("not enabled precision types", XnnpackReason.PRECISIONS, "excluded"),
+        KnownMessage("weight to be a static param", ReasonCode.STATIC_WEIGHT),
+        KnownMessage("only supports keepdim=True", XnnpackReason.KEEPDIM),
+        KnownMessage("only supports averaging 4D", XnnpackReason.MEAN_DIMS),
+        KnownMessage("only supported on the trailing dimension", XnnpackReason.UNSQUEEZE),
+        KnownMessage("dim must be the last dim", XnnpackReason.SOFTMAX_DIM),
+        KnownMessage("zero-padding in the averaging", XnnpackReason.COUNT_INCLUDE_PAD),
+        KnownMessage("only support (int powers|power == 2)", XnnpackReason.POWER),
     ),
     title="XNNPACK",
     all_configs=_all_configs,
@@ -45,66 +60,73 @@ HINTS = (
     Hint(
         "static_weight",
         "Give the parameter itself as the weight: F.linear(x, w) in place of x @ w.t().",
-        "static_weight",
+        ReasonCode.STATIC_WEIGHT,
         when=lambda problem: (
             problem.op.startswith(("aten.mm.", "aten.addmm.")) and problem.origin != "linear"
         ),
     ),
     _rewrite(
         "attention",
-        "unsupported_op",
+        ReasonCode.UNSUPPORTED_OP,
         "XNNPACK takes attention written with torch.bmm and softmax on 3-D tensors.",
         "scaled_dot_product_attention",
     ),
     _rewrite(
         "layer_norm",
-        "unsupported_op",
+        ReasonCode.UNSUPPORTED_OP,
         "It is not supported whole, but its steps are: reshape to (-1, 1, 1, n), and take each "
         "mean with mean((2, 3), True).",
         "layer_norm",
     ),
-    _rewrite("split", "unsupported_op", "Take each part as a slice: x[:, :4].", "split", "chunk"),
-    _rewrite("squeeze", "unsupported_op", "Use reshape in place of squeeze.", "squeeze"),
+    _rewrite(
+        "split", ReasonCode.UNSUPPORTED_OP, "Take each part as a slice: x[:, :4].", "split", "chunk"
+    ),
+    _rewrite("squeeze", ReasonCode.UNSUPPORTED_OP, "Use reshape in place of squeeze.", "squeeze"),
     _rewrite(
         "unsqueeze",
-        "unsqueeze",
+        XnnpackReason.UNSQUEEZE,
         "Use reshape, with -1 for a dynamic size.",
         "unsqueeze",
         "__getitem__",
     ),
     _rewrite(
         "dynamic_view",
-        "dynamic_size",
+        ReasonCode.DYNAMIC_SIZE,
         "If this is its only dynamic size, write -1 for it.",
         "view",
         "reshape",
     ),
     _rewrite(
         "mean_dims",
-        "mean_dims",
+        XnnpackReason.MEAN_DIMS,
         "Reshape to (-1, 1, 1, n) for a mean of the last n values, and take mean((2, 3), True).",
         "mean",
     ),
     hint_for_code(
-        "shared_weight",
+        ReasonCode.SHARED_WEIGHT,
         "A .ptd file holds equal weights once. Before lowering, set node.meta['custom'] = "
         "{'delegate_constant_tag': 'weights'} on exported.graph's placeholders; then pass "
         "ExecutorchBackendConfig(external_constants=lambda _: 'weights') to to_executorch.",
     ),
-    hint_for_code("keepdim", "Pass keepdim=True, then flatten."),
+    hint_for_code(XnnpackReason.KEEPDIM, "Pass keepdim=True, then flatten."),
     hint_for_code(
-        "softmax_dim", "Transpose that dimension to the end, take softmax(-1), and transpose back."
+        XnnpackReason.SOFTMAX_DIM,
+        "Transpose that dimension to the end, take softmax(-1), and transpose back.",
     ),
-    hint_for_code("count_include_pad", "Pad with F.pad first, and pool with padding=0."),
     hint_for_code(
-        "power",
+        XnnpackReason.COUNT_INCLUDE_PAD, "Pad with F.pad first, and pool with padding=0."
+    ),
+    hint_for_code(
+        XnnpackReason.POWER,
         "Write a whole power as a product, such as x * x * x, and a power of 0.5 as x.sqrt().",
     ),
     hint_for_code(
-        "precisions", "Add this op's precision to `config_precisions`, or leave that argument out."
+        XnnpackReason.PRECISIONS,
+        "Add this op's precision to `config_precisions`, or leave that argument out.",
     ),
     hint_for_code(
-        "no_partitioner", "Pass partitioner=[XnnpackPartitioner()] to to_edge_transform_and_lower."
+        WarningCode.NO_PARTITIONER,
+        "Pass partitioner=[XnnpackPartitioner()] to to_edge_transform_and_lower.",
     ),
 )
 

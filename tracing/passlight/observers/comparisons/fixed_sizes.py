@@ -10,6 +10,7 @@ from passlight.compat.torch_types import ExportedProgram
 from passlight.events import Place, RunWarning, WarningCode
 from passlight.explain.guards import portable_guards
 from passlight.explain.hints import Problem, is_recurrent_layer
+from passlight.explain.reason_codes import ReasonCode
 from passlight.graphs.asserts import input_asserts
 from passlight.graphs.dynamic_sizes import FixedSize, symbolic_dims, user_inputs
 from passlight.graphs.tensors import is_symbolic, is_tensor, plain_size
@@ -130,11 +131,13 @@ class DynamicSizes(Observer):
             op = place.op or ""
             # After export, none of the user's Python runs any more.
             by_lowering = method is not None and not is_recurrent_layer(op)
-            problem = Problem("fixed_by_lowering" if by_lowering else "size_fixed", op=op)
+            problem = Problem(
+                ReasonCode.FIXED_BY_LOWERING if by_lowering else ReasonCode.SIZE_FIXED, op=op
+            )
         else:
             place = Place()
             outcome = f"is fixed at {size}, since export fixes every example of 0 or 1"
-            problem = Problem("example_of_one")
+            problem = Problem(ReasonCode.EXAMPLE_OF_ONE)
         warning = RunWarning(
             method=method,
             code=WarningCode.SIZE_FIXED,

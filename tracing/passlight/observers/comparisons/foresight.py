@@ -9,6 +9,7 @@ from passlight.backends.registry import backend_named, hint_for
 from passlight.compat.torch_types import ExportedProgram, Node
 from passlight.events import RunWarning, WarningCode
 from passlight.explain.hints import Problem
+from passlight.explain.reason_codes import ReasonCode
 from passlight.explain.unrolling import MANY_NODES, crowded_lines, recurrent_layers
 from passlight.graphs.dynamic_sizes import SYMBOL, dynamic_sizes, with_names
 from passlight.graphs.ops import node_op
@@ -44,7 +45,7 @@ def _too_many_dimensions(backend_id: str, nodes: list[Node]) -> Iterator[RunWarn
                 code=WarningCode.CANNOT_LOAD,
                 reason=f"{backend_id} took a tensor of {widest.dim()} dimensions, "
                 f"{type_text(widest)}, and can load only {most}",
-                hint=hint_for(Problem("too_many_dimensions", words={"most": str(most)})),
+                hint=hint_for(Problem(ReasonCode.TOO_MANY_DIMENSIONS, words={"most": str(most)})),
                 place=node_place(node),
             )
 
@@ -105,7 +106,7 @@ class Foresight(Observer):
         }
         if bounds:
             reason += f", since {' and '.join(sorted(bounds))}"
-        hint = hint_for(Problem("large_bound")) if behind else None
+        hint = hint_for(Problem(ReasonCode.LARGE_BOUND)) if behind else None
         return RunWarning(
             code=WarningCode.LARGE_ARENA, reason=reason, hint=hint, place=largest.place
         )

@@ -4,6 +4,7 @@ from passlight import text
 from passlight.backends.registry import hint_for
 from passlight.events import RunWarning, WarningCode
 from passlight.explain.hints import Problem
+from passlight.explain.reason_codes import ReasonCode
 from passlight.probes.compile.compile_steps import SerializeStep
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer
@@ -23,7 +24,7 @@ def _warning(anatomy: Anatomy, copy: FilePart, wasted: int) -> RunWarning:
     reason += f"; copies take {text.size(wasted)} of {text.size(anatomy.size)}"
     hint = None
     if (first.backend is None) != (copy.backend is None):
-        hint = hint_for(Problem("shared_weight", first.backend or copy.backend))
+        hint = hint_for(Problem(ReasonCode.SHARED_WEIGHT, first.backend or copy.backend))
     return RunWarning(code=WarningCode.DUPLICATE_WEIGHT, reason=reason, hint=hint, place=copy.place)
 
 

@@ -8,6 +8,7 @@ import weakref
 from typing import Any
 
 from passlight.backends.registry import BLOB_READERS
+from passlight.compat.emitter import EMITTER_MODULE, current_node, instructions_so_far
 from passlight.events import Context, SpanDetails
 from passlight.probes.compile.compile_steps import (
     Delegate,
@@ -52,20 +53,24 @@ class _LoneEmits(SessionState):
 
 
 def _watch_instruction(tracing: Tracing, call: Call) -> Watch:
-    step, emitter, target = tracing.enclosing(EmitStep), call.args[0], call.argument(1)
+    """Notes which node the kernel call or delegate call that was just emitted came from."""
+    step = tracing.enclosing(EmitStep)
     if step is None:
         return
     yield
     if call.error is not None:
         return
-    instruction, source = emitter.chain.instructions[-1], Emitted(emitter.node, op=target)
+    emitter = call.args[0]
+    target = call.argument(1)
+    node = current_node(emitter)
+    instruction = instructions_so_far(emitter)[-1]
     if hasattr(target, "processed_bytes"):
         known = tracing.state(Delegates).of(target.processed_bytes)
-        delegate, index = (
-            known or Delegate(target.backend_id),
-            instruction.instr_args.delegate_index,
-        )
-        source = Emitted(emitter.node, delegate=delegate, delegate_index=index)
+        delegate = known or Delegate(target.backend_id)
+        index = instruction.instr_args.delegate_index
+        source = Emitted(node, delegate=delegate, delegate_index=index)
+    else:
+        source = Emitted(node, op=target)
     step.seen[id(instruction)] = instruction, source
 
 
@@ -73,14 +78,15 @@ def _watch_view(tracing: Tracing, call: Call) -> Watch:
     """Only a view of a dynamic size becomes an instruction."""
     if (step := tracing.enclosing(EmitStep)) is not None:
         emitter = call.args[0]
-        before = len(emitter.chain.instructions)
+        before = len(instructions_so_far(emitter))
         yield
-        for instruction in emitter.chain.instructions[before:]:
-            step.seen[id(instruction)] = instruction, Emitted(emitter.node, op=pte.VIEW)
+        for instruction in instructions_so_far(emitter)[before:]:
+            step.seen[id(instruction)] = instruction, Emitted(current_node(emitter), op=pte.VIEW)
 
 
 def _watch_emit(tracing: Tracing, call: Call) -> Watch:
-    name, given = "emit_program", call.argument(0, "methods")
+    name = "emit_program"
+    given = call.argument(0, "methods")
     if not is_on_the_model(tracing, name):
         with tracing.running(Step(name, "stage", call, internal=True)):
             return (yield)
@@ -103,7 +109,8 @@ def _watch_emit(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_serialize(tracing: Tracing, call: Call) -> Watch:
-    name, outer = "serialize", tracing.step
+    name = "serialize"
+    outer = tracing.step
     if not isinstance(outer, ToExecutorchStep) or outer.emit is None:
         hidden = not is_on_the_model(tracing, name)
         context = Context(stage=None if hidden else name)
@@ -139,9 +146,9 @@ def _serializing(tracing: Tracing, call: Call, emit: EmitStep) -> Watch:
 _EMIT = "executorch.exir.emit"
 PATCHES = (
     Patch("emit", f"{_EMIT}._emit_program", "emit_program", _watch_emit),
-    Patch("source_map", f"{_EMIT}._emitter", "_Emitter._emit_operator", _watch_instruction),
-    Patch("source_map", f"{_EMIT}._emitter", "_Emitter._emit_view", _watch_view),
-    Patch("source_map", f"{_EMIT}._emitter", "_Emitter._emit_delegate", _watch_instruction),
+    Patch("source_map", EMITTER_MODULE, "_Emitter._emit_operator", _watch_instruction),
+    Patch("source_map", EMITTER_MODULE, "_Emitter._emit_view", _watch_view),
+    Patch("source_map", EMITTER_MODULE, "_Emitter._emit_delegate", _watch_instruction),
     Patch(
         "serialize",
         "executorch.exir._serialize._serialize",

@@ -6,10 +6,10 @@ A line that makes node after node is warned of there and then, since export may 
 """
 
 import itertools
-import re
 from dataclasses import replace
 from typing import Any
 
+from passlight.compat.pytorch import without_export_root
 from passlight.events import RunWarning
 from passlight.explain.unrolling import MANY_NODES, unrolled
 from passlight.graphs.places import (
@@ -25,8 +25,6 @@ from passlight.probes.compile.compile_steps import ExportStep
 from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.probes.core.watchers import Patch, Watch
-
-_WRAPPING_MODULE = re.compile(r"^_export_root\.?")
 
 
 class Unrolled(SessionState):
@@ -66,7 +64,7 @@ def _watch_new_node(tracing: Tracing, call: Call) -> Watch:
     if call.error is None and step.stack and (text := call.result.meta.get("stack_trace")):
         call.result.meta["stack_trace"] = StackTrace.of(text, innermost(_model_frames(step.stack)))
         place = line_of(call.result)
-        place = replace(place, module=_WRAPPING_MODULE.sub("", place.module or "") or None)
+        place = replace(place, module=without_export_root(place.module or "") or None)
         step.nodes_by_line[place] += 1
         if step.nodes_by_line[place] == MANY_NODES and place.model_file:
             what = f"a loop is unrolled: this line has become {MANY_NODES} nodes so far"

@@ -8,6 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from passlight.backends.registry import BACKENDS
+from passlight.compat.emitter import (
+    EMITTER_MODULE,
+    current_node,
+    method_name,
+    method_program,
+    stored_tensor,
+)
 from passlight.events import Place
 from passlight.graphs.places import node_place
 from passlight.graphs.weight_names import describe_weight, weight_paths
@@ -41,25 +48,24 @@ def _watch_named_data(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_placeholder(tracing: Tracing, call: Call) -> Watch:
+    """Names a kernel's weight, or a buffer, once emit has given it a place in the program."""
     if (step := tracing.enclosing(EmitStep)) is None:
         return
     yield
     emitter = call.args[0]
-    if call.error is not None or not hasattr(call.result, "id"):
+    if call.error is not None or (tensor := stored_tensor(emitter, call.result)) is None:
         return
     if id(emitter) not in step.weight_paths:
-        step.weight_paths[id(emitter)] = emitter, weight_paths(emitter.exported_program)
-    paths, tensor = (
-        step.weight_paths[id(emitter)][1],
-        emitter.emitter_state.values[call.result.id].val,
-    )
-    if emitter.node.name not in paths or not hasattr(tensor, "data_buffer_idx"):
+        step.weight_paths[id(emitter)] = emitter, weight_paths(method_program(emitter))
+    _, paths = step.weight_paths[id(emitter)]
+    node = current_node(emitter)
+    if node.name not in paths:
         return
-    if (planned := tensor.allocation_info) is not None:
-        key = state_key(emitter.name, (planned.memory_id, planned.memory_offset))
+    if tensor.planned_at is not None:
+        key = state_key(method_name(emitter), tensor.planned_at)
     else:
-        key = f"constant {tensor.data_buffer_idx}"
-    step.weights.setdefault(key, _name(emitter.node, paths, node_place))
+        key = f"constant {tensor.buffer_index}"
+    step.weights.setdefault(key, _name(node, paths, node_place))
 
 
 def _backends_patches() -> Iterator[Patch]:
@@ -77,7 +83,7 @@ PATCHES = (
     ),
     Patch(
         "weights",
-        "executorch.exir.emit._emitter",
+        EMITTER_MODULE,
         "_TopLevelEmitter.placeholder",
         _watch_placeholder,
     ),
