@@ -24,7 +24,8 @@ def _counter(event: str) -> Counter | None:
     if (found := _UNIT.search(event)) is None:
         return None
     # The SDK's own name for it may end in the unit already.
-    name, total = event[: found.start()].removesuffix(found[0]), None
+    name = event[: found.start()].removesuffix(found[0])
+    total = None
     if name in _NESTED_TOTALS:
         total = 1 + _NESTED_TOTALS.index(name)
     elif ":OpId_" not in name and _TOTAL.search(name):

@@ -49,7 +49,8 @@ def keep_out_hint(backend_id: str, op: str) -> str | None:
     """How to keep an op, such as `aten.gelu.default`, out of a backend's delegates."""
     if op.count(".") != 2:
         return None
-    how, advice = backend_named(backend_id).keep_out, f"Keep {op.split('.')[1]} out of the delegate"
+    how = backend_named(backend_id).keep_out
+    advice = f"Keep {op.split('.')[1]} out of the delegate"
     return f"{advice}: {how(op)}" if how else f"{advice}, with the partitioner's options."
 
 

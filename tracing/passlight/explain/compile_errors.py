@@ -71,7 +71,7 @@ class Explanation:
 
 
 def causes_of(error: BaseException) -> list[BaseException]:
-    """The exception, then the one that it was raised from or during, and so on."""
+    """Lists the exception, then the one that it was raised from or during, and so on."""
     chain = [error]
     while (inner := chain[-1].__cause__ or chain[-1].__context__) and len(chain) < _MAX_CHAIN:
         chain.append(inner)
@@ -79,14 +79,14 @@ def causes_of(error: BaseException) -> list[BaseException]:
 
 
 def real_exception(error: BaseException) -> BaseException:
-    """Pass managers wrap a pass's exception in a plain one that says nothing of it."""
+    """Returns a pass's own exception, from inside the plain one that its manager raises."""
     while type(error) is Exception and error.__cause__ and str(error).startswith(_REWRAPPED):
         error = error.__cause__
     return error
 
 
 def traceback_frames(error: BaseException) -> list[tuple[FrameType, int]]:
-    """Outermost first, continuing into the exceptions that it was explicitly raised from."""
+    """Lists the frames, outermost first, and then those of the exception's explicit causes."""
     chain = [error]
     while chain[-1].__cause__ and len(chain) < _MAX_CHAIN:
         chain.append(chain[-1].__cause__)
@@ -133,7 +133,7 @@ def _named_nodes(message: str, graph: Snapshot) -> list[Any]:
         if node_op(row.node) and named & {(packet, overload), (packet, "")}:
             found.append(row.node)
 
-    def on_constants(node: Any) -> bool:
+    def on_constants(node: Node) -> bool:
         names = (
             source.name if source.op == "placeholder" else "" for source in node.all_input_nodes
         )
@@ -142,7 +142,7 @@ def _named_nodes(message: str, graph: Snapshot) -> list[Any]:
     return sorted(found, key=lambda node: (not line_of(node).model_file, on_constants(node)))
 
 
-def _size_source(reason: str, nodes: Iterable[Any]) -> Any:
+def _size_source(reason: str, nodes: Iterable[Node]) -> Any:
     """The first node that has a size of the message's which depends on a tensor's values."""
     symbols = set(_UNBACKED.findall(reason))
     for node in nodes if symbols else ():
@@ -151,19 +151,21 @@ def _size_source(reason: str, nodes: Iterable[Any]) -> Any:
     return None
 
 
-def _read_from_a_tensor(node: Any) -> Any:
+def _read_from_a_tensor(node: Node) -> Any:
     """The nearest node before this one that turns a tensor's values into a size."""
     pending = [node]
-    for each in pending:
-        has_one = _UNBACKED.search(type_text(each.meta.get("val")))
-        fed = [n for n in each.all_input_nodes if _UNBACKED.search(type_text(n.meta.get("val")))]
+    for candidate in pending:
+        has_one = _UNBACKED.search(type_text(candidate.meta.get("val")))
+        fed = [
+            n for n in candidate.all_input_nodes if _UNBACKED.search(type_text(n.meta.get("val")))
+        ]
         if has_one and not fed:
-            return each
+            return candidate
         pending += [n for n in fed if n not in pending]
     return None
 
 
-def _with_size_source(reason: str, problem: Problem, blamed: Any) -> Explanation | None:
+def _with_size_source(reason: str, problem: Problem, blamed: Node) -> Explanation | None:
     """Every retracing renames such a size, so it is followed back through the graph."""
     source = _size_source(reason, blamed.graph.nodes) or _read_from_a_tensor(blamed)
     if source is None or not _UNBACKED.search(reason):
@@ -203,9 +205,11 @@ def _mutation(error: BaseException, reason: str) -> Explanation | None:
 
 def own_frame(error: BaseException) -> Frame | None:
     """The innermost frame of the traceback that is in the user's own code, such as their pass."""
-    frames = (frame_at(*each) for each in reversed(traceback_frames(error)))
-    own = (each for each in frames if not is_framework(each.file) and "-packages/" not in each.file)
-    return next((each for each in own if not each.file.endswith("passlight/checker.py")), None)
+    frames = (frame_at(*frame) for frame in reversed(traceback_frames(error)))
+    own = (
+        frame for frame in frames if not is_framework(frame.file) and "-packages/" not in frame.file
+    )
+    return next((frame for frame in own if not frame.file.endswith("passlight/checker.py")), None)
 
 
 def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation:

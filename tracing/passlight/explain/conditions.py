@@ -21,6 +21,7 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
+from passlight.compat.torch_types import Node
 from passlight.explain.expressions import evaluate, is_op, is_type_test, show, truth
 from passlight.graphs.tensors import is_symbolic
 
@@ -111,7 +112,7 @@ def _tree(file: str) -> ast.Module | None:
         return None
 
 
-def _covers(node: Any, line: int) -> bool:
+def _covers(node: Node, line: int) -> bool:
     return bool(getattr(node, "lineno", line + 1) <= line <= node.end_lineno)
 
 
@@ -124,34 +125,50 @@ def _path_to(node: ast.AST, line: int) -> Iterator[ast.AST]:
             return
 
 
-@functools.lru_cache(maxsize=1024)
-def _site(file: str, function: str, line: int) -> _Site | None:
-    path = list(_path_to(tree, line)) if (tree := _tree(file)) else []
-    if path and function in ("<genexpr>", "<lambda>"):
-        for inner in ast.walk(path[-1]):
-            if (
-                isinstance(inner, ast.GeneratorExp)
-                and function == "<genexpr>"
-                and _covers(inner, line)
-            ):
-                return _Site([(inner.elt, False)], [])
-            if isinstance(inner, ast.Lambda) and function == "<lambda>" and _covers(inner, line):
-                return _Site([(inner.body, False)], [])
-    scopes = [index for index, each in enumerate(path) if isinstance(each, ast.FunctionDef)]
+def _anonymous_site(statement: ast.AST, function: str, line: int) -> _Site | None:
+    """Finds what a generator expression or a lambda in this statement gives."""
+    for inner in ast.walk(statement):
+        if function == "<genexpr>" and isinstance(inner, ast.GeneratorExp) and _covers(inner, line):
+            return _Site([(inner.elt, False)], [])
+        if function == "<lambda>" and isinstance(inner, ast.Lambda) and _covers(inner, line):
+            return _Site([(inner.body, False)], [])
+    return None
+
+
+def _tests_before(scope: ast.FunctionDef, path: list[ast.AST], line: int) -> list[Atom]:
+    """Finds the tests that led to a `return False`, to which `path` leads from the function."""
+    guards = [statement for statement in path if isinstance(statement, ast.If)]
+    if guards:
+        held = any(_covers(statement, line) for statement in guards[-1].body)
+        return [(guards[-1].test, held)]
+    # The `return False` ends the function, so every earlier way to say yes was passed by.
+    branches = [s for s in scope.body if isinstance(s, ast.If) and s.lineno < line]
+    return [(branch.test, False) for branch in branches if not _only_refuses(branch)]
+
+
+def _return_site(path: list[ast.AST], line: int) -> _Site | None:
+    """Finds what decides the `return` statement at the end of `path`."""
+    scopes = [statement for statement in path if isinstance(statement, ast.FunctionDef)]
     if not scopes or not isinstance(path[-1], ast.Return) or path[-1].value is None:
         return None
-    scope: Any = path[scopes[-1]]
+    scope = scopes[-1]
     assignments = [n for n in ast.walk(scope) if isinstance(n, ast.Assign) and n.lineno < line]
-    value = path[-1].value.elts[0] if isinstance(path[-1].value, ast.Tuple) else path[-1].value
+    value = path[-1].value
+    if isinstance(value, ast.Tuple):
+        value = value.elts[0]
     if not isinstance(value, ast.Constant):
         return _Site([(value, False)], assignments)
-    guards = [each for each in path[scopes[-1] :] if isinstance(each, ast.If)]
-    tests = [(each.test, any(_covers(inner, line) for inner in each.body)) for each in guards[-1:]]
-    if not tests:
-        # A last `return False`: every earlier way to say yes was passed by.
-        ifs = [each for each in scope.body if isinstance(each, ast.If) and each.lineno < line]
-        tests = [(each.test, False) for each in ifs if not _only_refuses(each)]
+    tests = _tests_before(scope, path[path.index(scope) :], line)
     return _Site(tests, assignments) if tests else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _site(file: str, function: str, line: int) -> _Site | None:
+    """Finds, in the source, what made the function return False at this line."""
+    tree = _tree(file)
+    if tree is None or not (path := list(_path_to(tree, line))):
+        return None
+    return _anonymous_site(path[-1], function, line) or _return_site(path, line)
 
 
 def _only_refuses(branch: ast.If) -> bool:
@@ -177,26 +194,37 @@ def _assigned(name: ast.Name, site: _Site) -> ast.expr | None:
     return None
 
 
+def _deciding_parts(test: ast.BoolOp, held: bool, names: Mapping[str, Any]) -> list[ast.expr]:
+    """Picks the operands of an `and` or an `or` that decided it. Empty if that cannot be told."""
+    all_were_needed = isinstance(test.op, ast.And) == held
+    if all_were_needed:
+        return [part for part in test.values if not _is_presence_test(part)] or test.values
+    # One part was enough: the first known to have that value, or the only one that may.
+    for part in test.values:
+        if truth(part, names) is held:
+            return [part]
+    possible = [part for part in test.values if truth(part, names) is None]
+    return possible if len(possible) == 1 else []
+
+
+def _says_more_than_its_name(value: ast.expr, held: bool) -> bool:
+    """Says whether to explain a variable by the expression that was assigned to it."""
+    if isinstance(value, ast.Call):
+        return not held
+    if isinstance(value, ast.BoolOp) and isinstance(value.op, ast.And):
+        return not any(map(_is_presence_test, value.values))
+    return isinstance(value, ast.BoolOp | ast.Compare)
+
+
 def _atoms(test: ast.expr, held: bool, site: _Site, names: Mapping[str, Any]) -> list[Atom]:
-    """The parts of `test` that gave it the truth value `held`. What cannot be told stays whole."""
+    """Splits `test` into the parts that gave it the truth value `held`, as far as is certain."""
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         return _atoms(test.operand, not held, site, names)
-    if isinstance(test, ast.BoolOp):
-        parts = test.values
-        if isinstance(test.op, ast.And) == held:
-            parts = [part for part in parts if not _is_presence_test(part)] or parts
-        else:
-            # One part was enough: the first known to have that value, or the only one that may.
-            known = [part for part in parts if truth(part, names) is held]
-            parts = known[:1] or [part for part in parts if truth(part, names) is None]
-            if len(parts) != 1:
-                return [(test, held)]
+    if isinstance(test, ast.BoolOp) and (parts := _deciding_parts(test, held, names)):
         return [atom for part in parts for atom in _atoms(part, held, site, names)]
-    if isinstance(test, ast.Name) and (value := _assigned(test, site)) is not None:
-        is_computed = isinstance(value, ast.BoolOp | ast.Compare)
-        is_guarded = isinstance(value, ast.BoolOp) and isinstance(value.op, ast.And)
-        reads_an_argument = is_guarded and any(map(_is_presence_test, getattr(value, "values", ())))
-        if (is_computed and not reads_an_argument) or (isinstance(value, ast.Call) and not held):
+    if isinstance(test, ast.Name):
+        value = _assigned(test, site)
+        if value is not None and _says_more_than_its_name(value, held):
             return _atoms(value, held, site, names)
     return [(test, held)]
 
@@ -205,7 +233,7 @@ def _refusing_callee(
     at: Return, atoms: list[Atom], returns: Sequence[Return], explained_in: FrameType | None
 ) -> Return | None:
     """Where several helpers had to say no and one of them gave the reason, only it is followed."""
-    called = [each for each in reversed(returns) if each.caller is at.frame]
+    called = [returned for returned in reversed(returns) if returned.caller is at.frame]
     refusing = [
         callee
         for expression, held in atoms
@@ -213,7 +241,7 @@ def _refusing_callee(
         for callee in called
         if _covers(expression, callee.caller_line)
     ]
-    is_explained_below = any(each.frame is explained_in for each in called)
+    is_explained_below = any(returned.frame is explained_in for returned in called)
     for callee in refusing:
         if callee.frame is explained_in:
             return callee
@@ -249,8 +277,10 @@ def _clause(atom: Atom, names: Mapping[str, Any], side: str | None) -> _Clause:
     expression, held = atom
     source = ast.unparse(expression)
     if isinstance(expression, ast.Compare) and len(expression.ops) == 1:
-        left, right = expression.left, expression.comparators[0]
-        subject, actual = ast.unparse(left), show(evaluate(left, names))
+        left = expression.left
+        right = expression.comparators[0]
+        subject = ast.unparse(left)
+        actual = show(evaluate(left, names))
         if actual is not None and not isinstance(left, ast.Constant):
             wanted = show(evaluate(right, names)) or ast.unparse(right)
             demand = _DEMANDS[type(expression.ops[0])][held]
@@ -305,8 +335,9 @@ def deciding_condition(
     check: CodeType, returns: Sequence[Return], explained_in: FrameType | None
 ) -> Condition | None:
     """Follows the refusal down from `check`, through the helpers that said no."""
-    at = next((each for each in reversed(returns) if each.frame.f_code is check), None)
-    found, side = None, None
+    at = next((returned for returned in reversed(returns) if returned.frame.f_code is check), None)
+    condition = None
+    side = None
     while at is not None:
         code = at.frame.f_code
         site = _site(code.co_filename, code.co_name, at.line)
@@ -314,8 +345,8 @@ def deciding_condition(
             break
         side = side or next(iter(re.findall("input|output", code.co_name)), None)
         atoms = [atom for test in site.tests for atom in _atoms(*test, site, at.variables)]
-        found = _condition(at, atoms, side)
+        condition = _condition(at, atoms, side)
         # A frame that gave a reason has the last word, unless it only wraps another check.
-        settled = at.frame is explained_in and bool(found.values or found.is_requirement)
+        settled = at.frame is explained_in and bool(condition.values or condition.is_requirement)
         at = None if settled else _refusing_callee(at, atoms, returns, explained_in)
-    return found
+    return condition

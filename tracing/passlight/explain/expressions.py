@@ -89,25 +89,63 @@ def _is_instance(value: Any, kinds: Any) -> Any:
     return UNKNOWN if any(isinstance(kind, abc.ABCMeta) for kind in listed) else False
 
 
+def _builtin_call(name: str, arguments: list[Any]) -> Any:
+    """Calls a builtin such as `len` or `min`, if that can have no effect on these arguments."""
+    if name == "len" and len(arguments) == 1 and isinstance(arguments[0], _CONTAINERS):
+        return len(arguments[0])
+    if not _is_inert(arguments):
+        return UNKNOWN
+    if name in _FUNCTIONS and len(arguments) == 1:
+        return _FUNCTIONS[name](*arguments)
+    if name in ("min", "max") and len(arguments) > 1:
+        return {"min": min, "max": max}[name](arguments)
+    return UNKNOWN
+
+
+def _method_call(owner: Any, method: str, arguments: list[Any]) -> Any:
+    """Calls one of the few methods of a dict or a tensor that only read it."""
+    if isinstance(owner, dict) and method == "get" and _is_inert(arguments):
+        return dict.get(owner, *arguments)
+    if is_tensor(owner) and method in ("dim", "size") and _is_inert(arguments):
+        return getattr(owner, method)(*arguments)
+    if is_tensor(owner) and method == "numel" and _is_inert(tuple(owner.shape)):
+        return math.prod(owner.shape)
+    return UNKNOWN
+
+
 def _call(call: ast.Call, names: Mapping[str, Any]) -> Any:
     arguments = [evaluate(argument, names) for argument in call.args]
     if is_type_test(call):
         return _is_instance(*arguments)
-    if isinstance(call.func, ast.Name) and call.func.id in _FUNCTIONS and len(arguments) == 1:
-        sized = call.func.id == "len" and isinstance(arguments[0], _CONTAINERS)
-        return _FUNCTIONS[call.func.id](*arguments) if sized or _is_inert(arguments) else UNKNOWN
-    if isinstance(call.func, ast.Name) and call.func.id in ("min", "max") and len(arguments) > 1:
-        return (
-            (min if call.func.id == "min" else max)(arguments) if _is_inert(arguments) else UNKNOWN
-        )
+    if isinstance(call.func, ast.Name):
+        return _builtin_call(call.func.id, arguments)
     if isinstance(call.func, ast.Attribute):
-        owner, method = evaluate(call.func.value, names), call.func.attr
-        if isinstance(owner, dict) and method == "get" and _is_inert(arguments):
-            return dict.get(owner, *arguments)
-        if is_tensor(owner) and method in ("dim", "size") and _is_inert(arguments):
-            return getattr(owner, method)(*arguments)
-        if is_tensor(owner) and method == "numel" and _is_inert(tuple(owner.shape)):
-            return math.prod(owner.shape)
+        return _method_call(evaluate(call.func.value, names), call.func.attr, arguments)
+    return UNKNOWN
+
+
+def _item(container: Any, key: Any) -> Any:
+    """Looks up an item of a dict, a list or a tuple."""
+    if isinstance(container, dict) and isinstance(key, int | str):
+        return dict.get(container, key, UNKNOWN)
+    if isinstance(container, list | tuple) and isinstance(key, int):
+        return container[key]
+    return UNKNOWN
+
+
+def _operation(expression: ast.expr, names: Mapping[str, Any]) -> Any:
+    """Evaluates a negation, arithmetic on numbers, or one comparison."""
+    match expression:
+        case ast.UnaryOp(ast.USub(), operand) if _is_inert(value := evaluate(operand, names)):
+            return -value
+        case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
+            operands = evaluate(left, names), evaluate(right, names)
+            if all(isinstance(number, int | float) for number in operands):
+                return _ARITHMETIC[type(sign)](*operands)
+        case ast.Compare(left, [sign], [right]):
+            operands = evaluate(left, names), evaluate(right, names)
+            if _is_inert(operands):
+                return _COMPARISONS[type(sign)](*operands)
     return UNKNOWN
 
 
@@ -121,26 +159,14 @@ def _evaluate(expression: ast.expr, names: Mapping[str, Any]) -> Any:
             return _attribute(evaluate(owner, names), name)
         case ast.List(items) | ast.Tuple(items) | ast.Set(items):
             values = [evaluate(item, names) for item in items]
-            if all(value is not UNKNOWN for value in values):
-                return tuple(values) if isinstance(expression, ast.Tuple) else values
+            if any(value is UNKNOWN for value in values):
+                return UNKNOWN
+            return tuple(values) if isinstance(expression, ast.Tuple) else values
         case ast.Subscript(owner, index):
-            container, key = evaluate(owner, names), evaluate(index, names)
-            if isinstance(container, dict) and isinstance(key, int | str):
-                return dict.get(container, key, UNKNOWN)
-            if isinstance(container, list | tuple) and isinstance(key, int):
-                return container[key]
-        case ast.UnaryOp(ast.USub(), operand) if _is_inert(value := evaluate(operand, names)):
-            return -value
-        case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
-            pair = evaluate(left, names), evaluate(right, names)
-            are_numbers = all(isinstance(each, int | float) for each in pair)
-            return _ARITHMETIC[type(sign)](*pair) if are_numbers else UNKNOWN
-        case ast.Compare(left, [sign], [right]):
-            pair = evaluate(left, names), evaluate(right, names)
-            return _COMPARISONS[type(sign)](*pair) if _is_inert(pair) else UNKNOWN
+            return _item(evaluate(owner, names), evaluate(index, names))
         case ast.Call():
             return _call(expression, names)
-    return UNKNOWN
+    return _operation(expression, names)
 
 
 def evaluate(expression: ast.expr, names: Mapping[str, Any]) -> Any:

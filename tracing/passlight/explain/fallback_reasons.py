@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from passlight.compat.torch_types import Node
 from passlight.explain.reason_codes import ReasonCode
 from passlight.explain.refusals import Refusal, Wording
 from passlight.graphs.ops import is_custom_op, is_quantize_op, node_op
@@ -17,7 +18,7 @@ EarlyRefusals = Mapping[tuple[str, int], Refusal]
 """Refusals from before decomposition, by `ancestor_key`."""
 
 
-def _config_name(node: Any) -> str:
+def _config_name(node: Node) -> str:
     parts = str(getattr(node.target, "__name__", node.target)).split(".")
     return ".".join(parts[1:] if len(parts) > 2 else parts)
 
@@ -34,7 +35,7 @@ class Evidence:
     """By node. None means that the check accepted it."""
     early: EarlyRefusals
 
-    def why_left(self, node: Any, in_branch: bool) -> Refusal:
+    def why_left(self, node: Node, in_branch: bool) -> Refusal:
         """Why the partitioner did not tag this node."""
         return (
             self._with_neighbour(node, in_branch)
@@ -43,7 +44,7 @@ class Evidence:
             or self._never_refused(node, in_branch)
         )
 
-    def _with_neighbour(self, node: Any, in_branch: bool) -> Refusal | None:
+    def _with_neighbour(self, node: Node, in_branch: bool) -> Refusal | None:
         own = self.checked.get(node)
         # A quantize op that was checked and refused fails for its own reasons.
         if is_quantize_op(node_op(node)) and (own is None or own.cause == "unsupported_op"):
@@ -59,7 +60,7 @@ class Evidence:
                     )
         return None
 
-    def _as_piece(self, node: Any) -> Refusal | None:
+    def _as_piece(self, node: Node) -> Refusal | None:
         key = ancestor_key(node)
         whole = self.early.get(key) if key else None
         if whole is None or whole.op == node_op(node):
@@ -69,9 +70,10 @@ class Evidence:
         reason = f"a piece of {whole.op}, refused whole: {whole.reason}"
         return replace(whole, cause="decomposed", reason=reason)
 
-    def _lacks(self, node: Any) -> str:
+    def _lacks(self, node: Node) -> str:
         """The op is named as the model's code has it, with its overload if another one is taken."""
-        op, title = node_op(node) or "", self.wording.title or self.backend
+        op = node_op(node) or ""
+        title = self.wording.title or self.backend
         if op.count(".") != 2 or is_custom_op(op):
             return f"{title} has no {op.removesuffix('.default').removeprefix('higher_order.')}"
         _, packet, overload = op.split(".")
@@ -80,7 +82,7 @@ class Evidence:
         has_another = any(each.partition(".")[0] == packet for each in configs)
         return f"{title} has no {packet}.{overload}" if has_another else f"{title} has no {name}"
 
-    def _never_refused(self, node: Any, in_branch: bool) -> Refusal:
+    def _never_refused(self, node: Node, in_branch: bool) -> Refusal:
         if node in self.checked:
             if self.wording.at_boundary and is_quantize_op(node_op(node)):
                 return Refusal("constraint", self.wording.at_boundary)

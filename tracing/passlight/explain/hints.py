@@ -90,8 +90,10 @@ HINTS = (
     hint_for_code(
         ReasonCode.CONFIGS, "Add this op's config to `configs`, or leave that argument out."
     ),
-    hint_for_code(ReasonCode.BLOCKLIST, "Take it off the partitioner's list of things to skip."),
-    hint_for_code(ReasonCode.ALLOWLIST, "Add it to the partitioner's allowlist."),
+    hint_for_code(
+        ReasonCode.BLOCKLIST, "Take this op off the partitioner's list of things to skip."
+    ),
+    hint_for_code(ReasonCode.ALLOWLIST, "Add this op to the partitioner's allowlist."),
     hint_for_code(
         ReasonCode.MISSING_QUANTIZED_OUT_VARIANT,
         "Lower to a backend that takes these ops, or register their out variants: import "
@@ -116,7 +118,7 @@ HINTS = (
     ),
     hint_for_code(
         ReasonCode.UNKNOWN_SIZE,
-        "Say what holds of the size before it is used, as in torch._check(size <= x.shape[0]).",
+        "State the size's limit before it is used, as in torch._check(size <= x.shape[0]).",
     ),
     hint_for_code(
         ReasonCode.PLAIN_NUMBER,
@@ -137,7 +139,7 @@ HINTS = (
     ),
     hint_for_code(
         ReasonCode.FIXED_BY_LOWERING,
-        "Lowering this op fixes it. Write the step with other ops: in place of chunk or split, "
+        "Lowering this op fixes the size. Write it with other ops: in place of chunk or split, "
         "which recurrent cells use too, take slices such as x[:, :8].",
     ),
     hint_for_code(
@@ -207,14 +209,14 @@ HINTS = (
     ),
     Hint(
         "quantized_kernels",
-        "Its kernel is one import away: import executorch.kernels.quantized after the runtime. On "
+        "To register its kernel, import executorch.kernels.quantized after the runtime. On "
         "a device, build with -DEXECUTORCH_BUILD_KERNELS_QUANTIZED=ON.",
         WarningCode.MISSING_KERNEL,
         when=lambda problem: problem.op.startswith("quantized_decomposed."),
     ),
     Hint(
         "llm_kernels",
-        "Its kernel is one import away: import executorch.extension.llm.custom_ops.custom_ops. On "
+        "To register its kernel, import executorch.extension.llm.custom_ops.custom_ops. On "
         "a device, build with -DEXECUTORCH_BUILD_KERNELS_LLM=ON.",
         WarningCode.MISSING_KERNEL,
         when=lambda problem: problem.op.startswith("llama."),

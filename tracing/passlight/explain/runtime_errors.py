@@ -167,7 +167,8 @@ def _lacking(call: FailedCall, error: BaseException) -> Explanation | None:
 
 
 def _delegate_name(call: FailedCall) -> str:
-    index, instructions = failed_delegate(call.log), call.method.instructions if call.method else ()
+    index = failed_delegate(call.log)
+    instructions = call.method.instructions if call.method else ()
     if index is None or index >= len(instructions):
         return "a delegate"
     return f"{instructions[index].name} delegate {instructions[index].delegate_index}"
@@ -193,14 +194,16 @@ def _wrong_input(call: FailedCall, error: BaseException) -> Explanation | None:
 
 
 def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None:
-    said, index = logged_reason(call.log), failed_delegate(call.log)
+    said = logged_reason(call.log)
+    index = failed_delegate(call.log)
     if backend := failed_backend(call.log):
         if (foretold := _foretold(call, WarningCode.CANNOT_LOAD)) is not None:
             return foretold
         reason = f"{backend} cannot load a delegate: {said}"
         nodes = [node for each in call.sources if each.name == backend for node in each.nodes]
     elif index is not None and index < len(call.sources):
-        backend, nodes = call.sources[index].name, list(call.sources[index].nodes)
+        backend = call.sources[index].name
+        nodes = list(call.sources[index].nodes)
         lines = dict.fromkeys(filter(None, (text.model_line(node.place) for node in nodes)))
         ops = dict.fromkeys(
             node.place.op.split(".")[1].strip("_") for node in nodes if node.place.op
@@ -220,7 +223,8 @@ def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None
 
 
 def _in_a_kernel(call: FailedCall, error: BaseException) -> Explanation:
-    reason, kernel = logged_reason(call.log) or summary_of(error), failed_kernel(call.log)
+    reason = logged_reason(call.log) or summary_of(error)
+    kernel = failed_kernel(call.log)
     if kernel is not None and kernel[0] < len(call.sources) and call.sources[kernel[0]].inputs:
         reason = f"{reason.rstrip('.')}, on {call.sources[kernel[0]].inputs}"
     problem = Problem(ReasonCode.KERNEL_DIM_ORDER) if "dim order" in reason else None

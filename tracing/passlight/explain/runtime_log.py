@@ -54,7 +54,8 @@ def _joined(lines: list[str]) -> str:
 
 def kernel_checks(log: str) -> list[KernelCheck]:
     """The failed checks, innermost first. One with no message gets the lines just before it."""
-    checks, before = [], list[str]()
+    checks = []
+    before = list[str]()
     for file, line, message in _LINE.findall(log):
         if fatal := _FATAL.match(message.strip()):
             checks.append(KernelCheck(file, int(line), fatal[2], fatal[3] or "", fatal[1]))

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
+from passlight.compat.torch_types import Node
 from passlight.events import Place, RunWarning, WarningCode
 from passlight.explain.hints import HINTS, Problem, first_hint
 from passlight.explain.reason_codes import ReasonCode
@@ -15,7 +15,9 @@ from passlight.graphs.tensors import plain_size
 MANY_NODES = 300
 _MANY_STEPS = 20
 _RECURRENT = ("aten.lstm.input", "aten.gru.input", "aten.rnn_tanh.input", "aten.rnn_relu.input")
-_LAYERS, _BIDIRECTIONAL, _BATCH_FIRST = 4, 7, 8
+_LAYERS = 4
+_BIDIRECTIONAL = 7
+_BATCH_FIRST = 8
 
 
 def unrolled(place: Place, what: str) -> RunWarning:
@@ -25,7 +27,7 @@ def unrolled(place: Place, what: str) -> RunWarning:
     return RunWarning(code=WarningCode.UNROLLED, reason=reason, hint=hint, place=place)
 
 
-def recurrent_layers(nodes: Iterable[Any]) -> Iterator[RunWarning]:
+def recurrent_layers(nodes: Iterable[Node]) -> Iterator[RunWarning]:
     """Those that decomposition is about to unroll. Waiting for it could take minutes."""
     for node in (each for each in nodes if node_op(each) in _RECURRENT):
         steps = plain_size(node.args[0].meta["val"].shape[int(node.args[_BATCH_FIRST])])
@@ -35,7 +37,7 @@ def recurrent_layers(nodes: Iterable[Any]) -> Iterator[RunWarning]:
             yield unrolled(node_place(node), f"unless a backend takes it whole, {what}")
 
 
-def crowded_lines(nodes: Iterable[Any]) -> Iterator[RunWarning]:
+def crowded_lines(nodes: Iterable[Node]) -> Iterator[RunWarning]:
     """The lines that have become many nodes in one module."""
     calls = [(line_of(node), node) for node in nodes if node.op == "call_function"]
     first = dict(reversed(calls))

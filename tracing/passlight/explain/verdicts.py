@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
+from passlight.compat.torch_types import ExportedProgram, Node
 from passlight.events import Cause, Fallback, Verdict
 from passlight.explain.hints import Problem
 from passlight.explain.reason_codes import ReasonCode
@@ -29,7 +30,10 @@ _CLOSENESS: Mapping[Cause, int] = {
 
 
 def closest(refusals: Sequence[tuple[str, Refusal]]) -> tuple[str, Refusal]:
-    """Among equals it is the first backend's last turn, since special partitioners go first."""
+    """Picks the backend and the refusal that came closest to taking the op.
+
+    Among equals, the first backend's last turn wins, because special partitioners go first.
+    """
     backends = [backend for backend, _ in refusals]
     return max(
         reversed(refusals),
@@ -40,26 +44,26 @@ def closest(refusals: Sequence[tuple[str, Refusal]]) -> tuple[str, Refusal]:
     )
 
 
-def _exported_name(node: Any) -> str:
+def _exported_name(node: Node) -> str:
     return str((first_ancestor(node) or node).name)
 
 
-def constant_at_export(program: Any) -> set[str]:
+def constant_at_export(program: ExportedProgram) -> set[str]:
     """The names of an exported program's nodes that can be folded before they are decomposed."""
     return set(map(_exported_name, constant_nodes(program, _is_not_quantizing)))
 
 
-def _is_not_quantizing(node: Any) -> bool:
+def _is_not_quantizing(node: Node) -> bool:
     return not is_quantize_op(node_op(node))
 
 
-def _folds_once_lowered(node: Any) -> bool:
+def _folds_once_lowered(node: Node) -> bool:
     """`constant_prop_pass` then leaves these alone, and so all that reads them."""
     is_skipped = is_delegate_call(node) or node_op(node) == "aten.full.default"
     return not is_skipped and _is_not_quantizing(node)
 
 
-def _weight_of(node: Any) -> Any:
+def _weight_of(node: Node) -> Any:
     """The weight of a convolution or a linear layer, which `weight_norm`, for one, computes."""
     op = node_op(node)
     if op == "aten.convolution.default":
@@ -72,7 +76,9 @@ def _weight_of(node: Any) -> Any:
 class LoweredMethod:
     """One method as the partitioners left it."""
 
-    def __init__(self, name: str, program: Any, foldable: Set[str], ops: Set[str]) -> None:
+    def __init__(
+        self, name: str, program: ExportedProgram, foldable: Set[str], ops: Set[str]
+    ) -> None:
         """`foldable` is from `constant_at_export`, and `ops` has those inside delegates too."""
         self._name = name
         self._program = program
@@ -89,7 +95,7 @@ class LoweredMethod:
         kept = ", ".join(f"torch.ops.{op}" for op in self._quantize_ops)
         return Problem(code, words={"kept": kept and f", {{{kept}}}"})
 
-    def _folding(self, node: Any, refusal: Refusal) -> Problem | None:
+    def _folding(self, node: Node, refusal: Refusal) -> Problem | None:
         if node in self._constant and _exported_name(node) in self._foldable:
             return self._fold_before_lowering(ReasonCode.FOLD_EXPORTED)
         if refusal.code == ReasonCode.STATIC_WEIGHT and _weight_of(node) in self._constant:
@@ -97,7 +103,7 @@ class LoweredMethod:
         return Problem(ReasonCode.FOLD_LOWERED) if node in self._foldable_once_lowered else None
 
     def fallback(
-        self, node: Any, refusals: Sequence[tuple[str, Refusal]]
+        self, node: Node, refusals: Sequence[tuple[str, Refusal]]
     ) -> tuple[Fallback, Problem | None]:
         """The record without its hint, and the problem to pick that by."""
         place = node_place(node)

@@ -7,6 +7,7 @@ op, which fails for a reason that has nothing to do with it.
 from dataclasses import replace
 from typing import Any
 
+from passlight.compat.torch_types import ExportedProgram, Node
 from passlight.graphs.dynamic_sizes import SizeGuard, size_variable, user_inputs, value_variable
 from passlight.graphs.ops import node_op
 from passlight.graphs.places import node_place
@@ -22,7 +23,7 @@ class _Unknown(Exception):
     """The value does not follow from the inputs' sizes and single elements."""
 
 
-def _element(node: Any, inputs: dict[Any, int]) -> str:
+def _element(node: Node, inputs: dict[Any, int]) -> str:
     if node in inputs:
         return value_variable(inputs[node], 0)
     source: Any = node.args[0] if node_op(node) in _PICKS else None
@@ -47,7 +48,7 @@ def _source(value: Any, inputs: dict[Any, int], nested: bool = False) -> str:
     return f"({joined})" if nested else joined
 
 
-def _reader(node: Any) -> Any:
+def _reader(node: Node) -> Any:
     """The node that reads the element which an assert is about, and has the model's line."""
     for source in node.all_input_nodes:
         if found := source if node_op(source) in _READS else _reader(source):
@@ -55,7 +56,7 @@ def _reader(node: Any) -> Any:
     return None
 
 
-def input_asserts(program: Any) -> list[SizeGuard]:
+def input_asserts(program: ExportedProgram) -> list[SizeGuard]:
     """Those that are about an element of an input. Those on sizes alone are watched in export."""
     inputs = {node: index for index, node in enumerate(user_inputs(program))}
     inputs = {node: index for node, index in inputs.items() if is_tensor(node.meta.get("val"))}

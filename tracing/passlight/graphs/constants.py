@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
+from passlight.compat.torch_types import ExportedProgram, Node
 from passlight.graphs.ops import is_delegate_call, node_op
 from passlight.graphs.places import origin_of
 from passlight.graphs.snapshot import attribute_of
@@ -14,7 +15,7 @@ _ARITHMETIC = re.compile(r"_*[ri]?(add|sub|mul|div|truediv)_*")
 _HELD = ("PARAMETER", "BUFFER", "CONSTANT_TENSOR")
 
 
-def _is_repeatable(node: Any) -> bool:
+def _is_repeatable(node: Node) -> bool:
     is_random = any(
         tag.name == "nondeterministic_seeded" for tag in getattr(node.target, "tags", ())
     )
@@ -22,7 +23,9 @@ def _is_repeatable(node: Any) -> bool:
 
 
 def constant_nodes(
-    program: Any, passes: Callable[[Any], bool] = lambda _: True, given: Collection[str] = ()
+    program: ExportedProgram,
+    passes: Callable[[Node], bool] = lambda _: True,
+    given: Collection[str] = (),
 ) -> set[Any]:
     """Those of the main graph. A call for which `passes` is false counts as not constant.
 
@@ -49,7 +52,7 @@ def constant_nodes(
 
 
 def _constant_results(
-    program: Any, call: Any, constant: set[Any], passes: Callable[[Any], bool]
+    program: ExportedProgram, call: Any, constant: set[Any], passes: Callable[[Node], bool]
 ) -> set[Any]:
     """The nodes that pick a delegate's constant results. It may do other work beside them."""
     inner = attribute_of(program.graph_module, call.args[0]).original_module
@@ -62,7 +65,7 @@ def _constant_results(
     return {pick for pick in picks if pick.args[1] in results}
 
 
-def cast_literal(program: Any, node: Any) -> int | None:
+def cast_literal(program: ExportedProgram, node: Node) -> int | None:
     """The whole number in the model's code that this node casts to a float, as in `x * 100`."""
     # A decomposition has numbers of its own, which the model's code cannot change.
     if node_op(node) not in _CASTS or not _ARITHMETIC.fullmatch(origin_of(node) or ""):

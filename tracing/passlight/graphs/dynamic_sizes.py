@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from passlight.compat.pytorch import dim_name_of, expression_of
+from passlight.compat.torch_types import ExportedProgram
 from passlight.events import Place
 from passlight.graphs.tensors import is_symbolic, is_tensor
 
@@ -63,14 +64,14 @@ def value_variable(index: int, position: int) -> str:
     return f"input{index}_at{position}".replace("-", "m")
 
 
-def user_inputs(program: Any) -> list[Any]:
+def user_inputs(program: ExportedProgram) -> list[Any]:
     """The placeholders that a caller fills, in order."""
     specs = program.graph_signature.input_specs
     held = {spec.arg.name for spec in specs if spec.kind.name != "USER_INPUT"}
     return [node for node in program.graph.find_nodes(op="placeholder") if node.name not in held]
 
 
-def symbolic_dims(program: Any) -> Iterator[tuple[int, Any, int, Any]]:
+def symbolic_dims(program: ExportedProgram) -> Iterator[tuple[int, Any, int, Any]]:
     """Each input's index and node, with the index and size of each of its dynamic dimensions."""
     for index, node in enumerate(user_inputs(program)):
         value = node.meta.get("val")
@@ -79,7 +80,7 @@ def symbolic_dims(program: Any) -> Iterator[tuple[int, Any, int, Any]]:
                 yield index, node, dim, size
 
 
-def size_names(program: Any) -> dict[str, str]:
+def size_names(program: ExportedProgram) -> dict[str, str]:
     """By its `Dim` where it has a named one, and otherwise like `x.shape[1]`."""
     names: dict[str, str] = {}
     for _, node, dim, size in symbolic_dims(program):
@@ -98,13 +99,14 @@ def with_names(words: str, names: SizeNames) -> str:
     return SYMBOL.sub(lambda found: names.get(found[0], found[0]), words)
 
 
-def dynamic_sizes(program: Any, names: SizeNames) -> list[DynamicSize]:
+def dynamic_sizes(program: ExportedProgram, names: SizeNames) -> list[DynamicSize]:
     """What an exported program demands of the sizes of its inputs."""
     found = []
     for index, _, dim, size in symbolic_dims(program):
         expression = expression_of(size)
         (symbol,) = expression.free_symbols
-        scale, offset = expression.coeff(symbol), expression.subs(symbol, 0)
+        scale = expression.coeff(symbol)
+        offset = expression.subs(symbol, 0)
         bounds = program.range_constraints.get(symbol)
         if bounds is None or not scale.is_Integer or expression != scale * symbol + offset:
             continue

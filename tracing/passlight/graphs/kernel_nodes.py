@@ -7,6 +7,7 @@ Arithmetic on sizes stays, but works on plain numbers. None of those is an op wo
 from typing import Any
 
 from passlight.compat.pytorch import schema_of
+from passlight.compat.torch_types import Node
 from passlight.graphs.ops import is_wrapper, node_op
 from passlight.graphs.tensors import is_symbolic
 
@@ -17,19 +18,20 @@ def _is_assert(op: str) -> bool:
     return op.startswith(("aten._assert", "aten.sym_constrain_range"))
 
 
-def _gives_a_number(node: Any) -> bool:
+def _gives_a_number(node: Node) -> bool:
     value = node.meta.get("val")
     return is_symbolic(value) or isinstance(value, int | float)
 
 
-def _has_effect(node: Any) -> bool:
+def _has_effect(node: Node) -> bool:
     schema = schema_of(node.target)
     return is_wrapper(node.target) or bool(schema and (schema.is_mutable or not schema.returns))
 
 
 def tensor_ops(module: Any) -> list[Any]:
     """The nodes of one graph whose op works on tensors and outlasts the asserts, in order."""
-    needed, found = set[Any](), []
+    needed = set[Any]()
+    found = []
     for node in reversed(module.graph.nodes):
         op = node_op(node)
         if op is not None and _is_assert(op):
@@ -41,6 +43,6 @@ def tensor_ops(module: Any) -> list[Any]:
     return found[::-1]
 
 
-def becomes_an_alias(node: Any) -> bool:
+def becomes_an_alias(node: Node) -> bool:
     """Whether it is a view that copies nothing. One that is an output is copied after all."""
     return node_op(node) == _VIEW and all(user.op != "output" for user in node.users)

@@ -33,7 +33,8 @@ def _line(row: Row) -> Place:
 
 def _stem(row: Row, inputs: list[str]) -> str:
     """A name that depends on where the node came from, not on how many came before it."""
-    node, operation = row.node, _operation(row)
+    node = row.node
+    operation = _operation(row)
     if node.op == "output":
         return "output"
     if node.op != "call_function":
@@ -121,7 +122,8 @@ def as_json(snapshot: Snapshot) -> dict[str, Any]:
 
 def parse_text(listing: str) -> dict[str, Any]:
     """The part of `as_json` that the text form holds."""
-    nodes, path = [], ""
+    nodes = []
+    path = ""
     for line in listing.splitlines():
         if line.startswith("graph "):
             path = "" if line == "graph main:" else f"{line[6:-1]}."

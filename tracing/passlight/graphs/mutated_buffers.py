@@ -3,17 +3,18 @@
 from dataclasses import replace
 from typing import Any
 
+from passlight.compat.torch_types import ExportedProgram, Node
 from passlight.events import Place
 from passlight.graphs.places import node_place
 
 
-def buffer_values(program: Any) -> dict[str, Any]:
+def buffer_values(program: ExportedProgram) -> dict[str, Any]:
     """Each of an exported program's buffers, by its path in the model."""
     held = {**program.constants, **program.state_dict}
     return {name: held[name] for name in program.graph_signature.buffers if name in held}
 
 
-def writer_place(node: Any) -> Place:
+def writer_place(node: Node) -> Place:
     """Where the model computes the value that this node hands back, past copies with no line."""
     place = node_place(node)
     while place.model_file is None and node.all_input_nodes:
@@ -22,7 +23,7 @@ def writer_place(node: Any) -> Place:
     return place if place.model_file else replace(place, op=None, node=None)
 
 
-def mutated_buffers(program: Any) -> dict[str, Place]:
+def mutated_buffers(program: ExportedProgram) -> dict[str, Place]:
     """The place that changes each buffer. Only a program that has been decomposed lists them."""
     outputs = program.graph.output_node().args[0]
     return {
@@ -32,7 +33,7 @@ def mutated_buffers(program: Any) -> dict[str, Place]:
     }
 
 
-def saved_buffers(program: Any) -> set[str]:
+def saved_buffers(program: ExportedProgram) -> set[str]:
     """The buffers that emit is told to give their initial value, even if they are mutated."""
     buffers = program.graph_signature.inputs_to_buffers
     marked = (n for n in program.graph.find_nodes(op="placeholder") if n.meta.get("et_init_buffer"))

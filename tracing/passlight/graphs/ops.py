@@ -5,6 +5,7 @@ from typing import Any
 
 from passlight.compat.executorch import op_kept_whole
 from passlight.compat.pytorch import packet_name, schema_of
+from passlight.compat.torch_types import Node
 
 DELEGATE_CALL = "executorch_call_delegate"
 _MEMORY_MODULE = "executorch.exir.memory"
@@ -49,7 +50,7 @@ def is_wrapper(target: Any) -> bool:
     return target_name(target).startswith(_WRAPPER)
 
 
-def node_op(node: Any) -> str | None:
+def node_op(node: Node) -> str | None:
     """The op that a node calls. None for inputs, outputs, and whatever `op_name` leaves out."""
     if node.op != "call_function":
         return None
@@ -61,7 +62,7 @@ def is_custom_op(op: str) -> bool:
     return op.count(".") == 2 and op.partition(".")[0] not in _OWN_NAMESPACES
 
 
-def is_delegate_call(node: Any) -> bool:
+def is_delegate_call(node: Node) -> bool:
     """Whether the node hands a partition to a backend."""
     return bool(node.op == "call_function" and target_name(node.target) == DELEGATE_CALL)
 
@@ -88,7 +89,8 @@ def functional_name(target: Any) -> str:
 
     if not hasattr(target, "overloadpacket") or not has_out(target):
         return target_name(target)
-    packet, wanted = target.overloadpacket, inputs(target)
+    packet = target.overloadpacket
+    wanted = inputs(target)
     overloads = [getattr(packet, name) for name in packet.overloads()]
     # A factory's out variant drops dtype, layout and device, so its inputs are a subset.
     fitting = [op for op in overloads if not has_out(op) and set(wanted) <= set(inputs(op))]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Set
 from typing import Any
 
+from passlight.compat.torch_types import Node
 from passlight.graphs.kernel_nodes import becomes_an_alias, tensor_ops
 from passlight.graphs.ops import is_delegate_call
 from passlight.graphs.places import line_of
@@ -31,7 +32,7 @@ class PartitionCost:
             phases[node] = phase
         return (max(phases.values(), default=0) + 1) // 2
 
-    def saved_by(self, nodes: Set[Any]) -> int | None:
+    def saved_by(self, nodes: Set[Node]) -> int | None:
         """None where it cannot be told: nothing is delegated, or a node is in a branch."""
         if not self._delegates or not nodes <= self._ops:
             return None
@@ -49,12 +50,12 @@ class PartitionCost:
         splitting = (views for views in by_line.values() if self._needed(kernels | views) > fewest)
         return {view for views in splitting for view in views if self._joins_delegates(view)}
 
-    def _joins_delegates(self, view: Any) -> bool:
+    def _joins_delegates(self, view: Node) -> bool:
         return self._reaches_a_delegate(view, "users") and self._reaches_a_delegate(
             view, "all_input_nodes"
         )
 
-    def _reaches_a_delegate(self, node: Any, direction: str) -> bool:
+    def _reaches_a_delegate(self, node: Node, direction: str) -> bool:
         for other in getattr(node, direction):
             is_free = other not in self._ops or becomes_an_alias(other)
             if other in self._delegates:

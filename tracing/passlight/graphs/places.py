@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from passlight.compat.torch_types import Node
 from passlight.events import Place
 from passlight.graphs.ops import is_quantize_op, is_wrapper, node_op, target_name
 
@@ -116,7 +117,7 @@ def _place_in_unwatched_trace(text: str) -> Place:
     return place
 
 
-def _own_place(node: Any) -> Place:
+def _own_place(node: Node) -> Place:
     trace = node.meta.get("stack_trace") or ""
     place = trace.place if isinstance(trace, StackTrace) else _place_in_unwatched_trace(trace)
     modules = node.meta.get("nn_module_stack")
@@ -124,7 +125,7 @@ def _own_place(node: Any) -> Place:
     return replace(place, module=module) if module else place
 
 
-def quantized_neighbours(node: Any) -> list[Any]:
+def quantized_neighbours(node: Node) -> list[Any]:
     """The ops that a quantize op serves: its consumers and then its producers, past its kin."""
     found = []
     for direction in ("users", "all_input_nodes"):
@@ -141,7 +142,7 @@ def quantized_neighbours(node: Any) -> list[Any]:
     return found
 
 
-def line_of(node: Any) -> Place:
+def line_of(node: Node) -> Place:
     """A node's model line and module. A quantize op has none, and takes its neighbour's."""
     place = _own_place(node)
     if place.model_file is None and is_quantize_op(node_op(node)):
@@ -151,19 +152,20 @@ def line_of(node: Any) -> Place:
     return place
 
 
-def node_place(node: Any) -> Place:
+def node_place(node: Node) -> Place:
     """What any record about a node carries: its op, its name, its model line and its module."""
     return replace(line_of(node), op=node_op(node), node=node.name)
 
 
-def _only_moves_data(node: Any) -> bool:
+def _only_moves_data(node: Node) -> bool:
     is_call = node.op == "call_function" and node.all_input_nodes
     return bool(is_call and _MOVES_DATA.search(target_name(node.target)))
 
 
-def place_or_inputs(node: Any) -> Place:
+def place_or_inputs(node: Node) -> Place:
     """A view or a copy that a pass has added has no line, and takes that of its input."""
-    own, source = node_place(node), node
+    own = node_place(node)
+    source = node
     while line_of(source).model_file is None and _only_moves_data(source):
         # An out variant's last input is its own output, and `copy_` writes to its first.
         ops = [each for each in source.all_input_nodes if "alloc" not in each.name]
@@ -176,22 +178,23 @@ def place_or_inputs(node: Any) -> Place:
     return replace(fed, op=own.op, node=own.node, line_from="input")
 
 
-def first_ancestor(node: Any) -> Any:
+def first_ancestor(node: Node) -> Any:
     """The `NodeSource` of the exported node that this one descends from, if torch kept it."""
-    source, sources = None, node.meta.get("from_node")
+    source = None
+    sources = node.meta.get("from_node")
     while sources:
         source = sources[-1]
         sources = source.from_node
     return source
 
 
-def ancestor_key(node: Any) -> tuple[str, int] | None:
+def ancestor_key(node: Node) -> tuple[str, int] | None:
     """The same for a node and for every piece that it is decomposed into."""
     ancestor = first_ancestor(node)
     return (ancestor.name, ancestor.graph_id) if ancestor else None
 
 
-def origin_of(node: Any) -> str | None:
+def origin_of(node: Node) -> str | None:
     """The torch function that the node came from, such as `scaled_dot_product_attention`."""
     if (torch_fn := node.meta.get("torch_fn")) and not is_wrapper(node.target):
         # "builtin_function_or_method.linear", or after a second export "OpOverload.linear.default"

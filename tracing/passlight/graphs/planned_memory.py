@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from passlight.compat.executorch import is_view_spec
+from passlight.compat.torch_types import Node
 from passlight.events import MemoryPlanned, PlannedTensor
 from passlight.graphs.ops import is_delegate_call, node_op, target_name
 from passlight.graphs.places import line_of
@@ -16,7 +17,7 @@ MAX_TENSORS = 32
 MAX_SLICES = 400
 
 
-def _specs(node: Any) -> list[Any]:
+def _specs(node: Node) -> list[Any]:
     spec = node.meta.get("spec")
     return list(spec) if isinstance(spec, list | tuple) else [spec]
 
@@ -29,7 +30,7 @@ def _is_planned(spec: Any) -> bool:
 
 
 def _describe(
-    module: Any, buffers: Container[str], node: Any, index: int, spec: Any
+    module: Any, buffers: Container[str], node: Node, index: int, spec: Any
 ) -> PlannedTensor:
     maker = node
     if is_delegate_call(node):
@@ -82,7 +83,8 @@ def memory_plan(
         distinct = {(entry[2].mem_id, entry[2].mem_offset): entry for entry in live}
         totals.append(sum(entry[2].allocated_memory for entry in distinct.values()))
         if totals[-1] > peak:
-            peak, at_peak = totals[-1], list(distinct.values())
+            peak = totals[-1]
+            at_peak = list(distinct.values())
 
     at_peak.sort(key=lambda entry: -entry[2].allocated_memory)
     slices = min(len(totals), MAX_SLICES)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from passlight.compat.torch_types import Node
 from passlight.events import Place
 from passlight.graphs.ops import is_quantize_op, node_op
 from passlight.graphs.places import ancestor_key, line_of, node_place, origin_of
@@ -55,10 +56,10 @@ class Replacements:
         return links
 
     @staticmethod
-    def _key(node: Any) -> Any:
+    def _key(node: Node) -> Any:
         return ancestor_key(node) if node.op == "call_function" else (node.op, str(node.target))
 
-    def _anchors(self, node: Any, direction: str) -> Iterator[list[Any]]:
+    def _anchors(self, node: Node, direction: str) -> Iterator[list[Any]]:
         """The originals of each neighbour on one side, looking past nodes that were inserted."""
         frontier = [node]
         for _ in range(_REACH):
@@ -71,7 +72,9 @@ class Replacements:
         self, start: list[Any], direction: str, surviving: set[Any], op: str
     ) -> set[Place]:
         """The places of the vanished ops beside `start`: the nearest like `op`, or else all."""
-        alike, others, frontier = set[Any](), set[Any](), set(start)
+        alike = set[Any]()
+        others = set[Any]()
+        frontier = set(start)
         for _ in range(_REACH):
             near = {other for each in frontier for other in self._links[direction].get(each, ())}
             near = {n for n in near if n.op == "call_function" and self._key(n) not in surviving}
@@ -80,7 +83,7 @@ class Replacements:
             others |= frontier
         return set(map(line_of, alike or filter(node_op, others)))
 
-    def _place(self, node: Any, op: str) -> Place | None:
+    def _place(self, node: Node, op: str) -> Place | None:
         """The one place that most of the neighbours point to."""
         surviving = set(map(self._key, node.graph.nodes))
         pointed = [
@@ -94,7 +97,7 @@ class Replacements:
         decided = votes and (len(votes) == 1 or votes[0][1] > votes[1][1])
         return votes[0][0] if decided and 2 * votes[0][1] > len(pointed) else None
 
-    def node_place(self, node: Any) -> Place:
+    def node_place(self, node: Node) -> Place:
         """The node's place, with the line of the op that it replaced where that can be told."""
         own = node_place(node)
         if own.op is None or _is_inserted(own.op) or line_of(node) != Place():

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from passlight.compat.torch_types import Node
 from passlight.graphs.ops import is_delegate_call, is_wrapper, op_name, target_name
 from passlight.graphs.tensors import is_symbolic, is_tensor, type_text
 
@@ -57,7 +58,7 @@ def _is_graph_module(value: Any) -> bool:
     return hasattr(type(value), "recompile") and hasattr(type(value), "graph")
 
 
-def attribute_of(module: Any, node: Any) -> Any:
+def attribute_of(module: Any, node: Node) -> Any:
     """What a `get_attr` node fetches."""
     return functools.reduce(
         lambda at, name: getattr(at, name, None), node.target.split("."), module
@@ -107,7 +108,10 @@ def _type_key(value: Any) -> Any:
 
 
 class Snapshot:
-    """Kept as one list a part, which the interpreter can fill and compare in C."""
+    """The nodes of a graph at one moment, with their targets, arguments and values.
+
+    Each of those is kept as one list, which the interpreter can fill and compare in C.
+    """
 
     def __init__(self, *modules: Any) -> None:
         self._nodes = {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from passlight.compat.pytorch import expression_of
+from passlight.compat.torch_types import Node
 from passlight.events.common import JsonObject
 
 Size = int | str
@@ -59,7 +60,8 @@ def _dim_order(sizes: list[Any], strides: list[Any]) -> tuple[int, ...]:
         symbols = getattr(expression, "free_symbols", ())
         return int(expression.subs(dict.fromkeys(symbols, 64)) if symbols else expression)
 
-    extents, steps = [sample(size) for size in sizes], [sample(stride) for stride in strides]
+    extents = [sample(size) for size in sizes]
+    steps = [sample(stride) for stride in strides]
     dims = range(len(sizes))
     # A dimension of size 1 may have any stride, so the usual orders win where they fit.
     for order in (list(dims), [*dims[:1], *dims[2:], *dims[1:2]]):
@@ -98,7 +100,7 @@ def tensors_in(value: Any) -> list[JsonObject]:
     return [dict(vars(tensor_info(each))) for each in dense]
 
 
-def input_tensors(node: Any) -> list[JsonObject]:
+def input_tensors(node: Node) -> list[JsonObject]:
     """The tensors that a node takes, each with the name of the node that made it."""
     return [
         {"node": source.name, **tensor}

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from passlight.compat.pytorch import schema_of
+from passlight.compat.torch_types import ExportedProgram, Node
 from passlight.events import Place
 from passlight.graphs.ops import is_quantize_op, node_op
 
@@ -22,13 +23,13 @@ _PASSES_IT_ON = re.compile(
 _REACH = 6
 
 
-def weight_paths(program: Any) -> dict[str, str]:
+def weight_paths(program: ExportedProgram) -> dict[str, str]:
     """Each of a program's parameters, buffers and constants: its path, by its placeholder."""
     specs = program.graph_signature.input_specs
     return {spec.arg.name: spec.target for spec in specs if spec.target}
 
 
-def _reader(node: Any) -> tuple[Any, str]:
+def _reader(node: Node) -> tuple[Any, str]:
     """The op that does something with this weight, and the name of that argument."""
     role = ""
     for _ in range(_REACH):
@@ -46,13 +47,14 @@ def _reader(node: Any) -> tuple[Any, str]:
 
 
 def describe_weight(
-    node: Any, paths: dict[str, str], place_of: Callable[[Any], Place]
+    node: Node, paths: dict[str, str], place_of: Callable[[Node], Place]
 ) -> tuple[str | None, bool, Place]:
     """Its name, whether that is derived, and the place of its reader. `node` may dequantize it."""
     while node.op == "call_function" and node.all_input_nodes:
         node = node.all_input_nodes[0]
     reader, argument = _reader(node)
-    place, path = place_of(reader), paths.get(node.name)
+    place = place_of(reader)
+    path = paths.get(node.name)
     if path is not None and not _MADE_UP.search(path):
         return _PARAMETRIZED.sub(r"\1", path), False, place
     if place.module is None or not re.match("weight|bias|mat2", argument):

@@ -142,10 +142,12 @@ class ETDumpProfile:
             self.warnings.append(RunWarning(code=code, reason=reason))
 
     def _assign(self, groups: Sequence[_Alike]) -> None:
-        known, wanted = self._known, self._known.method
+        known = self._known
+        wanted = self._known.method
         ways = {frozenset(instructions_run(group.entries)) for group in groups} - {frozenset()}
         constants = [name for name, names in known.instructions.items() if not any(names)]
-        left_out, others = 0, list[str | None]()
+        left_out = 0
+        others = list[str | None]()
         for group in groups:
             # With no instruction anywhere, the runtime may have been set to time methods only.
             is_metadata = not instructions_run(group.entries) and bool(ways or constants)
@@ -207,7 +209,8 @@ class ETDumpProfile:
         """Load and execute spans, placed so that the last one ends now."""
         events = self._events
         host = ~events.from_delegate
-        last, now = int(events.end[host].max()), time.time_ns()
+        last = int(events.end[host].max())
+        now = time.time_ns()
 
         def unix(ticks: int) -> int:
             return max(1, now - round((last - int(ticks)) * self._tick_ns))
@@ -226,8 +229,10 @@ class ETDumpProfile:
         for block, (profile, layout) in sorted(self._executions.items(), key=lambda item: item[0]):
             part = slice(events.bounds[block], events.bounds[block + 1])
             outer = layout.whole or [slot.event for slot in layout.slots if slot.parent is None]
-            starts, ends = events.start[part], events.end[part]
-            began, ended = unix(starts[outer].min()), unix(ends[outer].max())
+            starts = events.start[part]
+            ends = events.end[part]
+            began = unix(starts[outer].min())
+            ended = unix(ends[outer].max())
             sampler = samplers[id(profile)]
             with_span, with_ops = sampler.next()
             outlier = sampler.is_outlier(ended - began)

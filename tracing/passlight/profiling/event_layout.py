@@ -19,7 +19,9 @@ from passlight.store.sourcemap import InstructionSource
 
 EXECUTE = "Method::execute"
 LOAD = "Program::load_method"
-_OPERATOR, _DELEGATE, _NATIVE = "OPERATOR_CALL", "DELEGATE_CALL", "native_call_"
+_OPERATOR = "OPERATOR_CALL"
+_DELEGATE = "DELEGATE_CALL"
+_NATIVE = "native_call_"
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ def entries_of(events: Events, block: int) -> list[Entry]:
     """The events of one block, which is one execution or one load."""
     part = slice(events.bounds[block], events.bounds[block + 1])
     names = [events.names[name] for name in events.name[part].tolist()]
-    instructions, inner = events.instruction[part].tolist(), events.from_delegate[part].tolist()
+    instructions = events.instruction[part].tolist()
+    inner = events.from_delegate[part].tolist()
     holders = set(_holders(inner, events.start[part].tolist(), events.end[part].tolist()))
     return [
         Entry(name, instructions[at], inner[at], at in holders) for at, name in enumerate(names)
@@ -133,7 +136,8 @@ def _counters(inner: Sequence[tuple[int, Entry]], devices: Devices) -> dict[int,
 
 def _counter_slots(call: Slot, counters: Mapping[int, Counter]) -> Iterator[Slot]:
     """A total time is a phase, and a kernel's time or cycles a kernel. No other is a duration."""
-    part, positions = replace(call.timed, place=Place()), itertools.count()
+    part = replace(call.timed, place=Place())
+    positions = itertools.count()
     for index, counter in counters.items():
         timed = replace(part, name=counter.name)
         if counter.total is None and counter.unit != "other":
@@ -175,13 +179,15 @@ def slots_of(entries: Sequence[Entry], code: MethodCode) -> list[Slot]:
     native = None
     for index, entry in enumerate(entries):
         at = entry.instruction
-        instruction, source = code.instruction(at), code.source(at)
+        instruction = code.instruction(at)
+        source = code.source(at)
         if entry.from_delegate:
             inner.append((index, entry))
         elif entry.name.startswith(_NATIVE):
             native = _native_name(entry)
         elif entry.name == _OPERATOR:
-            name, native = instruction.name or native or "unnamed op", None
+            name = instruction.name or native or "unnamed op"
+            native = None
             place = replace(source.place, op=name)
             timed = Timed(name=name, kind="op", instruction=at, place=place, edge_op=source.edge_op)
             slots.append(Slot(index, timed))

@@ -119,7 +119,8 @@ class LiveProfile:
             if len(self._tallies) >= _MAX_LAYOUTS:
                 # Loops of varying length make new layouts without end.
                 self._fold()
-                self._tallies, self._templates = {}, {}
+                self._tallies = {}
+                self._templates = {}
             self._tallies[key] = _Tally(self.profile.layout(entries_of(events, block)))
             self.events_per_execution = len(names)
         tally = self._tallies[key]
@@ -140,7 +141,8 @@ class LiveProfile:
             if fits.any():
                 last = numbers[np.flatnonzero(fits)[-1]]
                 matches.append(_Match(tally, last, *template.times_in(words[fits])))
-                words, numbers = words[~fits], np.compress(~fits, numbers).tolist()
+                words = words[~fits]
+                numbers = np.compress(~fits, numbers).tolist()
         return None
 
     def _fold(self) -> None:
@@ -204,7 +206,8 @@ def count_batch(data: bytes, executions: Sequence[Calls], at_end: bool) -> OpTim
         last = _count_by_templates(blocks, executions)
         if last is not None:
             return last
-    events, last = etdump.decode(data), None
+    events = etdump.decode(data)
+    last = None
     numbers = execution_blocks(events)
     if at_end:
         numbers = numbers[-len(executions) :]

@@ -54,7 +54,8 @@ ONEDNN = LogFormat(
 
 
 def _lines(path: Path, progress: OnProgress) -> Iterator[str]:
-    size, done = path.stat().st_size, 0
+    size = path.stat().st_size
+    done = 0
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
             if len(line) == MAX_LINE:

@@ -155,7 +155,8 @@ def record_spans(
         return recorder.start(timed.name, timed.kind, *details, at=at, parent=under)
 
     for call in inside[None]:
-        began, parts = starts[call.event], inside[call.event]
+        began = starts[call.event]
+        parts = inside[call.event]
         span = begin(call.timed, parent, began)
         # A GPU, or any delegate, may keep its own clock. Such events keep their spacing.
         foreign = {
@@ -170,7 +171,8 @@ def record_spans(
             at = starts[part.event] + (shift if part.event in foreign else 0)
             # Counters have no start: totals begin with the call, and kernels follow one another.
             if part.is_counter and part.counted:
-                at, next_kernel = next_kernel, next_kernel + durations[part.event]
+                at = next_kernel
+                next_kernel = next_kernel + durations[part.event]
             elif part.is_counter:
                 at = began
             begin(part.timed, span, at).end(at + durations[part.event])

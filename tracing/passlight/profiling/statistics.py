@@ -21,7 +21,8 @@ EXACT_CALLS = 32
 """Up to this many calls every duration is kept. Past it, five significant bits of each are."""
 _VALUE_BITS = 42
 _LONGEST = (1 << _VALUE_BITS) - 1
-_BUCKET_BITS, _DROPPED_BITS = 12, 19
+_BUCKET_BITS = 12
+_DROPPED_BITS = 19
 
 
 def _buckets(values: Ints) -> NDArray[np.int32]:
@@ -88,7 +89,8 @@ class Statistics(Generic[L]):
             counts = np.ones(len(fresh), np.int64)
         keys = np.concatenate([self._keys, fresh])
         if was_exact:
-            row, value = keys >> _VALUE_BITS, keys & _LONGEST
+            row = keys >> _VALUE_BITS
+            value = keys & _LONGEST
             keys = np.where(rough[row], row << _VALUE_BITS | _middles(_buckets(value)), keys)
         # Usually two sorted runs, which a stable sort merges in one pass.
         order = np.argsort(keys, kind="stable")
@@ -108,7 +110,8 @@ class Statistics(Generic[L]):
         rows = np.flatnonzero(self._sums[0] != self._written)
         self._written = self._sums[0].copy()
         edges = np.searchsorted(self._keys >> _VALUE_BITS, [rows, rows + 1]).T.tolist()
-        values, counts = (self._keys & _LONGEST).tolist(), self._counts.tolist()
+        values = (self._keys & _LONGEST).tolist()
+        counts = self._counts.tolist()
         for row, (low, high), sums in zip(rows, edges, self._sums[:, rows].T.tolist(), strict=True):
             calls, total, longest, inner = sums
             durations = dict(zip(values[low:high], counts[low:high], strict=True))

@@ -47,7 +47,10 @@ def dissect(
     names_for: NamesFor,
     find_duplicates: bool,
 ) -> Anatomy:
-    """Raises InputError, which calls the file `name`. Only finding duplicates reads weights."""
+    """Reads all that a file says of itself. Raises InputError, which calls the file `name`.
+
+    The weights' bytes are read only to find duplicates.
+    """
     with containers.corruption_in(name):
         file = containers.open_container(source, name, allow_weights=True)
         program = pte.program_in(file) if file.is_program else None

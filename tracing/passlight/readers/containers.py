@@ -20,7 +20,8 @@ from passlight.readers import schemas
 from passlight.readers.flatbuffers import Corrupt, Flatbuffer, FlatTable
 
 MAX_BYTES = 256 << 30
-PROGRAM_MARK, WEIGHTS_MARK = b"ET12", b"FT01"
+PROGRAM_MARK = b"ET12"
+WEIGHTS_MARK = b"FT01"
 _BUNDLE_MARK = re.compile(rb"BP\d\d")
 _OTHER_FILES = (
     (
@@ -64,10 +65,8 @@ class Chunks:
 
     def __getitem__(self, part: slice) -> bytes:
         start, stop, _ = part.indices(self._size)
-        first, last = (
-            bisect.bisect_right(self._starts, start),
-            bisect.bisect_left(self._starts, stop),
-        )
+        first = bisect.bisect_right(self._starts, start)
+        last = bisect.bisect_left(self._starts, stop)
         pieces = zip(
             self._starts[max(0, first - 1) : last],
             self._chunks[max(0, first - 1) : last],
@@ -127,16 +126,19 @@ def _flatbuffer_end(head: bytes, available: int) -> tuple[int, int]:
         offset, length, base = struct.unpack_from("<QQQ", head, 16)
         size = offset + length
     else:
-        size, base = available, 0
+        size = available
+        base = 0
     if size > available:
         raise Corrupt(f"it has {available:,} bytes, and its header says {size:,}")
     return size, base
 
 
 def open_container(source: ByteSource, name: str, allow_weights: bool = False) -> Container:
-    """Raises InputError, which calls the file `name`."""
+    """Opens a program, a bundle or weights. Raises InputError, which calls the file `name`."""
     with corruption_in(name):
-        start, size, bundle = 0, len(source), None
+        start = 0
+        size = len(source)
+        bundle = None
         if _BUNDLE_MARK.fullmatch(source[4:8]):
             bundle = Flatbuffer(source, schemas.BUNDLE).root
             start, size = bundle.span("program")

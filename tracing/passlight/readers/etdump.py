@@ -23,7 +23,12 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 _SHORT_NAME = 128
 _MAX_DISTINCT_NAMES = 1_000_000
 # Slots of the ProfileEvent table.
-_NAME, _INSTRUCTION, _DELEGATE_NUMBER, _DELEGATE_NAME, _START, _END = 0, 2, 3, 4, 6, 7
+_NAME = 0
+_INSTRUCTION = 2
+_DELEGATE_NUMBER = 3
+_DELEGATE_NAME = 4
+_START = 6
+_END = 7
 
 
 @dataclass(frozen=True)
@@ -163,7 +168,8 @@ class _Reader:
         total = int(bounds[-1])
         if 4 * total > len(self.data):
             raise _Corrupt("its lists of events are longer than the file")
-        kept, chunks = np.zeros(count, np.int64), []
+        kept = np.zeros(count, np.int64)
+        chunks = []
         for begin in range(0, max(total, 1), _CHUNK):
             index = np.arange(begin, min(total, begin + _CHUNK))
             block = np.searchsorted(bounds, index, "right") - 1

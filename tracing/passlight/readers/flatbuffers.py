@@ -41,7 +41,8 @@ class Schema:
 
     def __post_init__(self) -> None:
         for table, declared in self.tables.items():
-            slot, fields = 0, self.slots.setdefault(table, {})
+            slot = 0
+            fields = self.slots.setdefault(table, {})
             for name, _, kind in (each.partition(":") for each in declared.split()):
                 # A union takes two slots, of which the first says which member it is.
                 slot += kind in self.unions
@@ -53,7 +54,9 @@ class Flatbuffer:
     """A flatbuffer that lies in `data`, from `start` to `end`."""
 
     def __init__(self, data: Any, schema: Schema, start: int = 0, end: int | None = None) -> None:
-        self.data, self.schema, self.start = data, schema, start
+        self.data = data
+        self.schema = schema
+        self.start = start
         self.end = len(data) if end is None else min(end, len(data))
         self._items_left = min(2 * (self.end - start) + 1024, MAX_ITEMS)
 
@@ -131,7 +134,8 @@ class FlatTable:
         if kind.startswith("["):
             return self._vector(name, kind[1:-1])
         if kind in buffer.schema.unions:
-            members, at = buffer.schema.unions[kind], self._position(slot - 1)
+            members = buffer.schema.unions[kind]
+            at = self._position(slot - 1)
             number = buffer.number("ubyte", at) if at else 0
             kind = members[number - 1] if 0 < number <= len(members) else ""
         at = self._target(slot)

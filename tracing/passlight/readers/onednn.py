@@ -70,7 +70,8 @@ def decode(lines: Iterable[str], name: str) -> Iterator[Execution | CheckFailure
         if lead is None:
             continue
         # A spreadsheet pads each row with commas, up to the widest one.
-        api, rest = lead[1] or "primitive", line[lead.end() :].strip().rstrip(", ")
+        api = lead[1] or "primitive"
+        rest = line[lead.end() :].strip().rstrip(", ")
         operation = rest.partition(",")[0]
         if rest.startswith(("info,template:", "info,prim_template:")):
             templates[api] = rest.partition(":")[2].removeprefix("timestamp,").split(",")

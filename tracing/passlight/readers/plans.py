@@ -106,7 +106,8 @@ def _value(member: FlatTable | None, members: Sequence[FlatTable | None]) -> Val
 
 
 def _delegate(file: Container, entry: FlatTable, readers: Mapping[str, BlobReader]) -> DelegateBlob:
-    backend, reference = entry["id"], entry["processed"]
+    backend = entry["id"]
+    reference = entry["processed"]
     if reference["location"] == schemas.IN_SEGMENT:
         start, size = file.segments[reference["index"]]
     else:
@@ -139,7 +140,8 @@ def _step(
     if call is None or call.kind not in ("KernelCall", "DelegateCall"):
         return TensorAccess((), ())
     # A kernel's last argument is what it returns, which repeats its outputs.
-    args, count = call["args"], 1
+    args = call["args"]
+    count = 1
     if call.kind == "DelegateCall":
         count = delegates[call["delegate_index"]].contents.outputs
     writes = tensors(args[len(args) - count :])
@@ -152,7 +154,8 @@ def plans_in(file: Container, readers: Mapping[str, BlobReader]) -> list[Plan]:
     for plan in file.root["execution_plan"]:
         members = [each["val"] for each in plan["values"]]
         delegates = [_delegate(file, entry, readers) for entry in plan["delegates"]]
-        inputs, outputs = plan["inputs"], plan["outputs"]
+        inputs = plan["inputs"]
+        outputs = plan["outputs"]
         if not all(0 <= index < len(members) for index in (*inputs, *outputs)):
             raise Corrupt("an index leads nowhere")
         steps = [_step(call, members, delegates) for call in pte.calls_in(plan)]
@@ -183,7 +186,8 @@ def stored_at(file: Container, tensor: Tensor) -> int | None:
 
 def small_constant(file: Container, tensor: Tensor) -> list[object] | None:
     """The elements of a stored tensor that has only a few."""
-    code, at = _ELEMENT_CODES.get(tensor.dtype or ""), stored_at(file, tensor)
+    code = _ELEMENT_CODES.get(tensor.dtype or "")
+    at = stored_at(file, tensor)
     if (
         code is None
         or at is None

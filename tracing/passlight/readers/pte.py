@@ -84,7 +84,9 @@ def tensor_in(value: FlatTable | None) -> Tensor | None:
     if value is None or value.kind != "Tensor":
         return None
     dtype, width = schemas.DTYPES.get(value["scalar_type"], (None, 0))
-    sizes, planned, extra = value["sizes"], value["allocation_info"], value["extra_tensor_info"]
+    sizes = value["sizes"]
+    planned = value["allocation_info"]
+    extra = value["extra_tensor_info"]
     if len(sizes) > _MAX_RANK or min(sizes, default=0) < 0 or math.prod(sizes) >= 1 << 60:
         raise Corrupt("a tensor has an impossible shape")
     offset = planned and planned["memory_offset_high"] << 32 | planned["memory_offset_low"]
@@ -129,7 +131,8 @@ def _method(plan: FlatTable) -> Method:
 
 
 def _fingerprint(file: Container) -> str:
-    buffer, source = file.root.buffer, file.source
+    buffer = file.root.buffer
+    source = file.source
     end = min(buffer.end, buffer.start + _HASHED_STRUCTURE)
     structure = hashlib.blake2b(buffer.data[buffer.start : end], digest_size=10)
     # A delegate's graph leads its blob, and is all that tells some programs apart.
@@ -146,7 +149,7 @@ def _fingerprint(file: Container) -> str:
 
 
 def program_in(file: Container) -> Program:
-    """Call it under `corruption_in`."""
+    """Reads the program in an opened file. Call it under `corruption_in`."""
     methods = list(map(_method, file.root["execution_plan"]))
     size = file.end - file.root.buffer.start
     return Program({method.name: method for method in methods}, _fingerprint(file), size)

@@ -17,7 +17,8 @@ from passlight.readers.plans import Plan, stored_at
 from passlight.store.parts import FilePart, WeightName, state_key
 
 _LEAST_DUPLICATE = 1024
-_SAMPLE, _BLOCK = 64, 1 << 22
+_SAMPLE = 64
+_BLOCK = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,11 @@ class _Claims:
         start, end = min(start, self._size), min(start + count, self._size)
         if start >= end:
             return 0
-        low, high = bisect.bisect_left(self._edges, start), bisect.bisect_right(self._edges, end)
+        low = bisect.bisect_left(self._edges, start)
+        high = bisect.bisect_right(self._edges, end)
         # An odd index lies inside a stretch, which then supplies that edge.
-        inside, edges = self._edges[low:high], []
+        inside = self._edges[low:high]
+        edges = []
         if low % 2:
             inside.insert(0, start)
         else:
@@ -105,7 +108,8 @@ def _named_data(file: Container) -> Iterator[Extent]:
 
 
 def _claimants(file: Container, plans: Sequence[Plan]) -> Iterator[Extent]:
-    named, buffer = _named_segments(file), file.root.buffer
+    named = _named_segments(file)
+    buffer = file.root.buffer
     for plan in plans:
         yield from _kernels_weights(file, plan)
     for plan in plans:
@@ -125,7 +129,8 @@ def extents_of(
     file: Container, plans: Sequence[Plan], names: Mapping[str, WeightName]
 ) -> list[Extent]:
     """Every part that has bytes of its own. Call it under `corruption_in`."""
-    claims, found = _Claims(len(file.source)), []
+    claims = _Claims(len(file.source))
+    found = []
     for extent in _claimants(file, plans):
         if own := claims.take(extent.start, extent.part.bytes):
             part = replace(extent.part, bytes=own)
@@ -139,7 +144,8 @@ def extents_of(
 
 def external_weights(file: Container, plans: Sequence[Plan]) -> dict[str, int]:
     """The bytes of each weight that the program leaves to a `.ptd` file, by its key."""
-    named, found = _named_segments(file), dict[str, int]()
+    named = _named_segments(file)
+    found = dict[str, int]()
     for plan in plans:
         found |= {each.name: each.nbytes for each in plan.tensors.values() if each.is_external}
         weights = (weight for each in plan.delegates for weight in each.contents.weights)
@@ -153,7 +159,8 @@ def _sample(source: ByteSource, extent: Extent) -> bytes:
 
 
 def _digest(source: ByteSource, extent: Extent) -> bytes:
-    digest, end = hashlib.sha256(), extent.start + extent.part.bytes
+    digest = hashlib.sha256()
+    end = extent.start + extent.part.bytes
     for start in range(extent.start, end, _BLOCK):
         digest.update(source[start : min(end, start + _BLOCK)])
     return digest.digest()
@@ -173,7 +180,8 @@ def with_duplicates(source: ByteSource, extents: Sequence[Extent]) -> list[FileP
     firsts: dict[object, int] = {}
     compared = {index for indexes in alike.values() if len(indexes) > 1 for index in indexes}
     for index in sorted(index for indexes in alike.values() for index in indexes):
-        part, identities = parts[index], list[object]()
+        part = parts[index]
+        identities = list[object]()
         if index in compared:
             identities.append(_digest(source, extents[index]))
         if part.name and not part.name_from and part.sizes:

@@ -35,7 +35,8 @@ def _tensors(name: str) -> list[JsonObject]:
 
 def decode(name: str) -> Kernel | None:
     """None if `name` is not in the runtime's JSON form, with or without its outer braces."""
-    kernel, operator = _KERNEL.search(name), _OPERATOR.search(name)
+    kernel = _KERNEL.search(name)
+    operator = _OPERATOR.search(name)
     if kernel is None:
         return None
     if operator is None or _COPY.search(kernel[1]):

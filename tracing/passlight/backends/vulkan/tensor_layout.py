@@ -14,7 +14,10 @@ _MAX_RANK = 8
 
 @dataclass(frozen=True)
 class VulkanTensorInfo:
-    """All of it is derived: the runtime may choose another layout when it loads a program."""
+    """The layout that the Vulkan runtime is expected to give a tensor.
+
+    All of it is derived: the runtime may choose another layout when it loads a program.
+    """
 
     sizes: tuple[Size, ...]
     strides: tuple[Size, ...]
@@ -64,11 +67,13 @@ def vulkan_tensor_info(
     `storage` and `layout` are names, or members of the serialization schema's enums. Raises
     ValueError for one that cannot be derived, such as int8 blocks.
     """
-    storage, layout = _choice(storage, _BLOCKS, "storage"), _choice(layout, _PACKED_DIMS, "layout")
+    storage = _choice(storage, _BLOCKS, "storage")
+    layout = _choice(layout, _PACKED_DIMS, "layout")
     shape = tuple(plain_size(size) for size in sizes)
     if len(shape) > _MAX_RANK or any(isinstance(size, int) and size < 0 for size in shape):
         raise ValueError(f"sizes must be at most {_MAX_RANK} non-negative numbers, not {shape}")
-    block, packed = _BLOCKS[storage], _PACKED_DIMS[layout]
+    block = _BLOCKS[storage]
+    packed = _PACKED_DIMS[layout]
     outer = 1 if packed == 0 else 0
     rank = max(len(shape), 1)
 

@@ -25,7 +25,8 @@ _PACKAGE = "executorch.backends.vulkan.serialization"
 def _added_nodes(
     call: Arguments, known: int, place_of: Callable[[Any], Place]
 ) -> list[DelegateNode]:
-    builder, node = call.argument(0), call.argument(1, "node")
+    builder = call.argument(0)
+    node = call.argument(1, "node")
     return [
         DelegateNode(each.name, place_of(node), [f"id:{each.node_id}", f"output:{each.args[-1]}"])
         for each in builder.chain[known:]

@@ -72,13 +72,15 @@ def _best_scores(scores: NDArray[np.int8]) -> NDArray[np.int32]:
 
 def align(nodes: Sequence[DelegateNode], kernels: Sequence[str]) -> list[DelegateNode | None]:
     """For each kernel its node, where every best alignment of the two sequences agrees on it."""
-    slots, families = _slots(nodes), [_family(kernel) for kernel in kernels]
+    slots = _slots(nodes)
+    families = [_family(kernel) for kernel in kernels]
     if not slots or len(slots) * len(kernels) > MAX_CELLS:
         return [None] * len(kernels)
     weights = np.array([8 if family in _ANCHORS else 1 for family in families], np.int8)
     rows = {key: weights * np.isin(families, key) for key in {key for _, key in slots}}
     scores = np.array([rows[key] for _, key in slots], np.int8)
-    before, after = _best_scores(scores), _best_scores(scores[::-1, ::-1])[::-1, ::-1]
+    before = _best_scores(scores)
+    after = _best_scores(scores[::-1, ::-1])[::-1, ::-1]
     best = before[-1, -1]
 
     matches: list[DelegateNode | None] = []

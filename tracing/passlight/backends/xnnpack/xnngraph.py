@@ -23,7 +23,8 @@ _INPUTS = ("input", "filter", "bias", "query", "key", "value", "scale", "mask")
 
 
 def _delegate_node(xnode: Any, place: Place) -> DelegateNode:
-    operator, traits = xnode.xnode_union, [f"handle:{xnode.debug_handle}"]
+    operator = xnode.xnode_union
+    traits = [f"handle:{xnode.debug_handle}"]
     if hasattr(operator, "output_id"):
         traits.append(f"output:{operator.output_id}")
     if xnode.output_min_max:
@@ -44,7 +45,8 @@ def logged_trait(log: str) -> str | None:
 def _added_nodes(
     call: Arguments, known: int, place_of: Callable[[Any], Place]
 ) -> list[DelegateNode]:
-    node, graph = call.argument(1, "node"), call.argument(2, "xnn_graph")
+    node = call.argument(1, "node")
+    graph = call.argument(2, "xnn_graph")
     return [_delegate_node(xnode, place_of(node)) for xnode in graph.xnodes[known:]]
 
 

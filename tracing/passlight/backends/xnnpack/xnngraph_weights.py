@@ -46,7 +46,8 @@ def read_blob(read: Callable[[int, int], bytes]) -> Blob:
     ]
     for value in (each["xvalue_union"] for each in graph["xvalues"]):
         if value is not None and value.kind == "XNNQuantizedTensorValue":
-            scales, value = value["quant_params"], value["tensor_value"]
+            scales = value["quant_params"]
+            value = value["tensor_value"]
             if scales and scales.kind in _SCALE_DTYPES and (index := scales["scale_buffer_idx"]):
                 weights[index] = replace(weights[index], dtype=_SCALE_DTYPES[scales.kind])
         if value is not None and (index := value["constant_buffer_idx"]):

@@ -74,8 +74,8 @@ HINTS = (
     _rewrite(
         "layer_norm",
         ReasonCode.UNSUPPORTED_OP,
-        "It is not supported whole, but its steps are: reshape to (-1, 1, 1, n), and take each "
-        "mean with mean((2, 3), True).",
+        "XNNPACK can run layer_norm as separate ops. Write it out: reshape to (-1, 1, 1, n), and "
+        "take each mean with mean((2, 3), True).",
         "layer_norm",
     ),
     _rewrite(
@@ -92,7 +92,7 @@ HINTS = (
     _rewrite(
         "dynamic_view",
         ReasonCode.DYNAMIC_SIZE,
-        "If this is its only dynamic size, write -1 for it.",
+        "If the new shape has only one dynamic size, write -1 for that size.",
         "view",
         "reshape",
     ),

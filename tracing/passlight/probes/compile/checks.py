@@ -14,6 +14,7 @@ from typing import Any
 from passlight.backends.base import ReadReason, node_and_reason
 from passlight.backends.registry import BACKENDS
 from passlight.compat.executorch import PROGRAM_MODULE
+from passlight.compat.torch_types import Node
 from passlight.events import CheckFailure, Context
 from passlight.explain.conditions import Condition, deciding_condition
 from passlight.explain.expressions import is_node
@@ -40,11 +41,11 @@ def running_checks(tracing: Tracing) -> CheckLog | None:
     return None
 
 
-def _is_op(node: Any) -> bool:
+def _is_op(node: Node) -> bool:
     return is_node(node) and node_op(node) is not None
 
 
-def _refuse(tracing: Tracing, log: CheckLog, node: Any, condition: Condition | None) -> None:
+def _refuse(tracing: Tracing, log: CheckLog, node: Node, condition: Condition | None) -> None:
     logged = log.logged.pop(node, None)
     found = refusal(node_op(node), logged.message if logged else None, condition, log.wording)
     found = log.checked[node] = found.with_names(tracing.state(KnownSizes).names)
@@ -69,7 +70,7 @@ def close_log(tracing: Tracing, log: CheckLog) -> None:
             _refuse(tracing, log, node, None)
 
 
-def _watch_check(tracing: Tracing, call: Call, log: CheckLog, node: Any) -> Watch:
+def _watch_check(tracing: Tracing, call: Call, log: CheckLog, node: Node) -> Watch:
     if log.checking is not None or not _is_op(node):
         return
     log.checking = node
@@ -138,7 +139,8 @@ def _reason_watcher(read: ReadReason) -> Watcher:
 
 def _watch_early_checks(tracing: Tracing, call: Call) -> Watch:
     """Before decomposition, a partitioner picks the ops to keep whole with the same checks."""
-    step, method = tracing.enclosing(LoweringStep), call.argument(0, "name")
+    step = tracing.enclosing(LoweringStep)
+    method = call.argument(0, "name")
     partitioners = call.argument(2, "partitioner").get(method)
     if step is None or not partitioners:
         return

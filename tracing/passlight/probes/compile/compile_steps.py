@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from passlight.compat.torch_types import Node
 from passlight.events import Place
 from passlight.graphs.places import node_place
 from passlight.graphs.snapshot import Snapshot
@@ -156,7 +157,7 @@ class PreprocessStep(BackendStep):
     """A backend turns one partition into a blob."""
 
     delegate: Delegate
-    place_of: Callable[[Any], Place] = node_place
+    place_of: Callable[[Node], Place] = node_place
     """Gives the op and the model line of a node of the backend's finished fx graph."""
     backend_graph: Any = None
     """The backend's own graph, once it has been serialized."""

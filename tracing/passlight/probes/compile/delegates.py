@@ -52,7 +52,8 @@ def _backend_id(call: Call) -> str:
 
 
 def _watch_preprocess(tracing: Tracing, call: Call) -> Watch:
-    backend, outer = _backend_id(call), tracing.step
+    backend = _backend_id(call)
+    outer = tracing.step
     given = [*call.args, *call.kwargs.values()]
     program, specs = given[1:3] if isinstance(given[0], type) else given[:2]
     batch = tracing.enclosing(MultimethodStep)
@@ -66,10 +67,8 @@ def _watch_preprocess(tracing: Tracing, call: Call) -> Watch:
     )
     step.graph = step.snapshot(program)
     if step.graph is not None:
-        step.place_of, step.weight_paths = (
-            Replacements(step.graph).node_place,
-            weight_paths(program),
-        )
+        step.place_of = Replacements(step.graph).node_place
+        step.weight_paths = weight_paths(program)
     with tracing.running(step):
         yield
         blob = getattr(call.result, "processed_bytes", None)
@@ -80,7 +79,8 @@ def _watch_preprocess(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_multimethod(tracing: Tracing, call: Call) -> Watch:
-    backend, (programs, specs) = _backend_id(call), [*call.args, *call.kwargs.values()][-2:]
+    backend = _backend_id(call)
+    programs, specs = [*call.args, *call.kwargs.values()][-2:]
     step = MultimethodStep(
         f"{backend}.{call.name}",
         "preprocess",
@@ -120,7 +120,8 @@ def _watch_serializer(tracing: Tracing, call: Call) -> Watch:
 def _backends_patches() -> Iterator[Patch]:
     for backend in BACKENDS:
         if backend.node_builder is not None:
-            at, watch = backend.node_builder.target, _node_watcher(backend.node_builder)
+            at = backend.node_builder.target
+            watch = _node_watcher(backend.node_builder)
             yield Patch(backend.name, at.module, at.name, watch, at.subclasses)
         if backend.dump is not None:
             at = backend.dump.serializer

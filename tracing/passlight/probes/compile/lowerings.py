@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from passlight.compat.torch_types import Node
 from passlight.explain.fallback_reasons import EarlyRefusals
 from passlight.explain.refusals import Refusal
 from passlight.graphs.ops import node_op
@@ -20,7 +21,7 @@ from passlight.probes.core.tracing import SessionState, Tracing
 NodeKey = tuple[object, ...]
 
 
-def node_keys(path: str, node: Any) -> tuple[NodeKey, NodeKey]:
+def node_keys(path: str, node: Node) -> tuple[NodeKey, NodeKey]:
     """Partitioners see copies of the nodes. The second key also outlasts a pass's renaming."""
     descent = path, node_op(node), ancestor_key(node) or node.name
     return (*descent, node.name), descent
@@ -33,7 +34,7 @@ class Round:
     backend: str
     left: Mapping[NodeKey, Refusal]
 
-    def why_left(self, path: str, node: Any) -> Refusal:
+    def why_left(self, path: str, node: Node) -> Refusal:
         """Its reason for a node of the lowered graph, in the branch at `path`."""
         for key in node_keys(path, node):
             if key in self.left:

@@ -1,7 +1,6 @@
 """Watches a partitioner take its turn at one method."""
 
-from typing import Any
-
+from passlight.compat.torch_types import ExportedProgram
 from passlight.events import Context, SpanDetails
 from passlight.explain.fallback_reasons import Evidence
 from passlight.explain.refusals import Refusal
@@ -16,7 +15,7 @@ from passlight.probes.core.tracing import Tracing
 from passlight.probes.core.watchers import Patch, Watch
 
 
-def _round(backend: str, evidence: Evidence, program: Any) -> Round:
+def _round(backend: str, evidence: Evidence, program: ExportedProgram) -> Round:
     left: dict[NodeKey, Refusal] = {}
     for path, module in graphs_in(program.graph_module):
         for node in filter(node_op, module.graph.nodes):
@@ -27,12 +26,14 @@ def _round(backend: str, evidence: Evidence, program: Any) -> Round:
 
 
 def _watch_partition(tracing: Tracing, call: Call) -> Watch:
-    partitioner, outer = call.args[0], tracing.step
+    partitioner = call.args[0]
+    outer = tracing.step
     if outer and outer.subject is partitioner:
         return
     # Only the outermost partitioner has a method: one that is made of others answers for them all.
     method = outer.waiting.pop(0) if isinstance(outer, ToBackendStep) and outer.waiting else None
-    log, name = CheckLog.of(partitioner), type(partitioner).__name__
+    log = CheckLog.of(partitioner)
+    name = type(partitioner).__name__
     step = CheckingStep(
         name,
         "partition",
@@ -51,7 +52,8 @@ def _watch_partition(tracing: Tracing, call: Call) -> Watch:
         if tags is None:
             return
         tracing.span_for(step).add(SpanDetails(partitions=len(tags)))
-        declared, tagged_for = log.backend, {spec.backend_id for spec in tags.values()}
+        declared = log.backend
+        tagged_for = {spec.backend_id for spec in tags.values()}
         if declared == name and len(tagged_for) == 1:
             log.backend = tagged_for.pop()
         close_log(tracing, log)

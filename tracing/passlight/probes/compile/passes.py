@@ -53,7 +53,8 @@ def _run_pass(tracing: Tracing, call: Call, name: str, subject: Any, given: Any)
 
 def _is_same_model(outer: Snapshot, inner: Snapshot) -> bool:
     """Whether most of their inputs have the same names."""
-    known, inputs = set(outer.inputs), inner.inputs
+    known = set(outer.inputs)
+    inputs = inner.inputs
     return not known or 2 * len(known.intersection(inputs)) > min(len(known), len(inputs))
 
 
@@ -64,7 +65,8 @@ def _adapted_by(instance: Any) -> Any:
 
 
 def _watch_method(tracing: Tracing, call: Call) -> Watch:
-    instance, outer = call.args[0] if call.args else None, tracing.step
+    instance = call.args[0] if call.args else None
+    outer = tracing.step
     if (outer and outer.subject is instance) or not _inherits(instance, _BASES):
         return
     adapted = _adapted_by(instance)

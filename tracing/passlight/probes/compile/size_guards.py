@@ -85,7 +85,8 @@ def _watch_guard(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_replacement(tracing: Tracing, call: Call) -> Watch:
-    symbol, value = call.argument(1, "a"), call.argument(2, "tgt")
+    symbol = call.argument(1, "a")
+    value = call.argument(2, "tgt")
     if getattr(value, "is_Integer", False) and (known := _known_sizes(tracing)) is not None:
         _note(known, call.args[0], f"{symbol} == {value}", [symbol], int(value))
         yield

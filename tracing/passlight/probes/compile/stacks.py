@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from passlight.compat.pytorch import without_export_root
+from passlight.compat.torch_types import ExportedProgram
 from passlight.events import RunWarning
 from passlight.explain.unrolling import MANY_NODES, unrolled
 from passlight.graphs.places import (
@@ -71,7 +72,7 @@ def _watch_new_node(tracing: Tracing, call: Call) -> Watch:
             tracing.state(Unrolled).warn(unrolled(place, what))
 
 
-def mark_as_whole(program: Any) -> None:
+def mark_as_whole(program: ExportedProgram) -> None:
     """Notes that the traces of a strict export lack no frame."""
     for _, module in graphs_in(program.graph_module):
         for node in module.graph.nodes:

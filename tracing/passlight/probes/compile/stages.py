@@ -77,7 +77,8 @@ def _explain_export(
     marked: Sequence[tuple[Any, int, Any]], known: KnownSizes, error: BaseException
 ) -> Explanation:
     dims = {marker.__name__: marker for _, _, marker in marked if hasattr(marker, "__name__")}
-    message, found = message_of(error), None
+    message = message_of(error)
+    found = None
     if _VIOLATION.search(message):
         found = explain_violation(message, list(known.guards.values()), dims)
     return found or with_size_source(explain_export(error), known.made_at)
@@ -169,7 +170,8 @@ def _watch_edge_half(tracing: Tracing, call: Call) -> Watch:
 @_unless_hidden
 def _watch_transform(tracing: Tracing, call: Call) -> Watch:
     manager = call.args[0]
-    state, programs = tracing.state(Lowerings).resume(manager), _programs_in(manager)
+    state = tracing.state(Lowerings).resume(manager)
+    programs = _programs_in(manager)
     step = LoweringStep(call.name, "stage", call, state=state, programs=programs, gives="transform")
     with _lowering(tracing, step):
         yield
@@ -184,8 +186,10 @@ def _watch_to_backend(tracing: Tracing, call: Call) -> Watch:
 
 @_unless_hidden
 def _watch_partitioners_turn(tracing: Tracing, call: Call) -> Watch:
-    holder, partitioner = call.argument(0), call.argument(1)
-    state, programs = tracing.state(Lowerings).resume(holder), _programs_in(holder)
+    holder = call.argument(0)
+    partitioner = call.argument(1)
+    state = tracing.state(Lowerings).resume(holder)
+    programs = _programs_in(holder)
     step = ToBackendStep(call.name, "stage", call, state=state, programs=programs, gives="lowered")
     step.waiting = list(partitioner if isinstance(partitioner, dict) else programs)
     with _lowering(tracing, step):
@@ -194,7 +198,8 @@ def _watch_partitioners_turn(tracing: Tracing, call: Call) -> Watch:
 
 @_unless_hidden
 def _watch_to_executorch(tracing: Tracing, call: Call) -> Watch:
-    manager, lowerings = call.args[0], tracing.state(Lowerings)
+    manager = call.args[0]
+    lowerings = tracing.state(Lowerings)
     state = lowerings.resume(manager)
     lowerings.advance(state, manager)
     state.lowering.finished = True

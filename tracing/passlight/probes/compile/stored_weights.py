@@ -5,7 +5,6 @@ The `.pte` knows a delegate's weight only by the hash of its bytes, and a kernel
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 from passlight.backends.registry import BACKENDS
 from passlight.compat.emitter import (
@@ -15,6 +14,7 @@ from passlight.compat.emitter import (
     method_program,
     stored_tensor,
 )
+from passlight.compat.torch_types import Node
 from passlight.events import Place
 from passlight.graphs.places import node_place
 from passlight.graphs.weight_names import describe_weight, weight_paths
@@ -25,7 +25,7 @@ from passlight.probes.core.watchers import Patch, Watch
 from passlight.store.parts import WeightName, state_key
 
 
-def _name(node: Any, paths: dict[str, str], place_of: Callable[[Any], Place]) -> WeightName:
+def _name(node: Node, paths: dict[str, str], place_of: Callable[[Node], Place]) -> WeightName:
     name, is_derived, place = describe_weight(node, paths, place_of)
     return WeightName(
         name=name, name_from="module" if is_derived else None, place=replace(place, node=None)

@@ -149,7 +149,10 @@ class EtdumpBuffer:
     def take_batch(self) -> Batch:
         """Empties the list, as whoever writes the ETDump has emptied the buffer."""
         taken = self._executions, self._parents, self._after_strays
-        self._executions, self._parents, self._events, self._after_strays = [], {}, 0, False
+        self._executions = []
+        self._parents = {}
+        self._events = 0
+        self._after_strays = False
         self.drains += 1
         batch = Batch(*taken)
         # The first batches have no templates yet and are decoded, which is slow, so they are short.
@@ -174,7 +177,8 @@ class EtdumpBuffer:
     def after_fork(self) -> None:
         """Leaves the listed executions for the parent to count."""
         # Another thread may have held the lock.
-        self.lock, self.running = threading.RLock(), None
+        self.lock = threading.RLock()
+        self.running = None
         inherited = self.take_batch().executions
         if self.enabled_by is EnabledBy.SCRIPT:
             self._executions = [None for _ in inherited]

@@ -29,7 +29,8 @@ def collect_statistics(recorder: Recorder, pids: Iterable[int]) -> None:
 
 
 def _watch_kill(tracing: Tracing, call: Call) -> Watch:
-    pid, number = call.argument(0), call.argument(1)
+    pid = call.argument(0)
+    number = call.argument(1)
     if number in _FATAL and isinstance(pid, int) and pid != os.getpid():
         collect_statistics(tracing.recorder, [pid])
     yield

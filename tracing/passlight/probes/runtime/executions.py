@@ -84,7 +84,8 @@ class _Targets(SessionState):
             self._watched.pop(key, None)
 
         method = _method_called(self.tracing, call)
-        program, buffer = method.program, method.program.buffer
+        program = method.program
+        buffer = method.program.buffer
         with buffer.lock:
             target = _Target(method.name, program, buffer, self.timings.profile_of(method))
         self._watched[key] = weakref.ref(call.args[0], forget)
@@ -147,14 +148,21 @@ class _ExecuteSpan:
         """`began` is given for an execution that has already run."""
         step.details.append(details)
         step.has_run = began is not None
-        self._tracing, self._step, self._stack = tracing, step, contextlib.ExitStack()
+        self._tracing = tracing
+        self._step = step
+        self._stack = contextlib.ExitStack()
         self._stack.enter_context(tracing.running(step, recorded=began is None))
         if began is not None:
             step.began = began
 
-    def parent_of_ops(self, began: int, duration: int, as_outlier: bool) -> OpSpanParent:
+    def parent_of_ops(
+        self, began: int, duration: int, is_sampled: bool, is_outlier: bool
+    ) -> OpSpanParent | None:
+        """Returns the parent for this execution's op spans, or None if its ops get no spans."""
+        if not is_sampled and not is_outlier:
+            return None
         span = self._tracing.span_for(self._step)
-        if as_outlier:
+        if not is_sampled:
             span.add(SpanDetails(outlier=True))
         return OpSpanParent(span, began, began + duration)
 
@@ -178,6 +186,7 @@ def _watch_failures(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_execute(tracing: Tracing, call: Call) -> Watch:
+    """Numbers, times and counts one execution, and gives it a span if it needs one."""
     targets = tracing.state(_Targets)
     key = id(call.args[0]), str(call.argument(1, "method_name")) if call.name in _BY_NAME else None
     target = targets.known.get(key)
@@ -185,19 +194,25 @@ def _watch_execute(tracing: Tracing, call: Call) -> Watch:
         if not tracing.wants("latency"):
             return (yield from _watch_failures(tracing, call))
         target = targets.add(key, call)
-    timings, buffer, profile = targets.timings, target.buffer, target.profile
-    host, log, span = tracing.recorder.host, NativeLog(targets.on_fatal_check, call), None
+    timings = targets.timings
+    buffer = target.buffer
+    profile = target.profile
+    host = tracing.recorder.host
+    log = NativeLog(targets.on_fatal_check, call)
+    span = None
     with buffer.lock:
         interrupted = buffer.running
         if interrupted is not None and interrupted is not profile:
             # A signal handler's call. The block of the call that it interrupted is not yet listed.
             timings.drain_before_strays(buffer)
-        inputs, is_new = _inputs(call), False
+        inputs = _inputs(call)
+        is_new = False
         calls = target.seen.get(signature := _signature(inputs))
         if calls is None:
             calls, is_new = target.meet(signature, inputs)
         with_span, with_ops = profile.sampler.next()
-        number, drains = profile.sampler.executions, buffer.drains
+        number = profile.sampler.executions
+        drains = buffer.drains
         try:
             buffer.switch_to(profile)
             if with_span or is_new or (host and host.context() and host.is_recording()):
@@ -205,11 +220,13 @@ def _watch_execute(tracing: Tracing, call: Call) -> Watch:
                 step.is_new_input = is_new
                 span = _ExecuteSpan(tracing, step, SpanDetails(execution=number, shape=calls.shape))
             with log:
-                began, started = time_ns(), perf_counter_ns()
+                began = time_ns()
+                started = perf_counter_ns()
                 yield
                 duration = perf_counter_ns() - started
 
-            failed, held_up = call.error is not None, began <= timings.last_write_ended
+            failed = call.error is not None
+            held_up = began <= timings.last_write_ended
             is_ordinary = failed or held_up or calls.shape == OTHER_SHAPES
             is_outlier = not is_ordinary and profile.sampler.is_outlier(duration, calls.shape)
             if span is None and (failed or is_outlier):
@@ -221,9 +238,7 @@ def _watch_execute(tracing: Tracing, call: Call) -> Watch:
             elif span is None:
                 timings.count(buffer, calls, duration, None, drains)
             else:
-                parent = None
-                if with_ops or is_outlier:
-                    parent = span.parent_of_ops(began, duration, as_outlier=not with_ops)
+                parent = span.parent_of_ops(began, duration, with_ops, is_outlier)
                 timings.count(buffer, calls, duration, parent, drains)
                 span.end(began + duration)
         finally:

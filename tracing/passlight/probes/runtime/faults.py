@@ -39,7 +39,8 @@ def release(remove: bool = True) -> None:
     global _ours
     if _ours is None:
         return
-    (descriptor, path, opened), _ours = _ours, None
+    descriptor, path, opened = _ours
+    _ours = None
     original(faulthandler.disable)()
     with contextlib.suppress(OSError):
         if os.path.samestat(os.fstat(descriptor), opened):

@@ -82,7 +82,9 @@ class _StatsCallback:
     """Copies the runner's figures, and then calls the script's callback, which may reset them."""
 
     def __init__(self, tracing: Tracing, scripts_own: Any, has_prompt: bool) -> None:
-        self._tracing, self._scripts_own, self._has_prompt = tracing, scripts_own, has_prompt
+        self._tracing = tracing
+        self._scripts_own = scripts_own
+        self._has_prompt = has_prompt
         self.generation: Generation | None = None
 
     def _read(self, stats: Any) -> Generation:
@@ -157,12 +159,14 @@ def _load_watcher(kind: _RunnerClass) -> Watcher:
 
 def _call_watcher(kind: _RunnerClass) -> Watcher:
     def watch(tracing: Tracing, call: Call) -> Watch:
-        runner, callback = _Runner(kind.name), None
+        runner = _Runner(kind.name)
+        callback = None
         is_timed = tracing.wants("latency")
         if _is_called_on_a_runner(call, kind):
             runner = _runners.setdefault(call.args[0], runner)
             callback = _listen(tracing, call, kind) if is_timed else None
-        may_load, runner.has_run = not runner.has_run, True
+        may_load = not runner.has_run
+        runner.has_run = True
         is_warmup = callback is not None and call.argument(2, "config").warming
         step = Step(call.name, "execute", call, context=Context(method=kind.method))
         step.details.append(SpanDetails(fingerprint=runner.fingerprint, warmup=is_warmup or None))

@@ -83,7 +83,8 @@ def explainer(
     """
 
     def explain(error: BaseException) -> Explanation:
-        heard, sources = log.text or str(error), contents.sources(name)
+        heard = log.text or str(error)
+        sources = contents.sources(name)
         for check in kernel_checks(heard):
             failed = CheckFailure(
                 component="runtime",
@@ -166,7 +167,8 @@ def _watch_load_bundle(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_load_method(tracing: Tracing, call: Call) -> Watch:
-    handle, name = call.args[0], str(call.argument(1))
+    handle = call.args[0]
+    name = str(call.argument(1))
     program = loaded_programs.program_of(tracing, handle)
     log = NativeLog(functools.partial(record_abort, tracing, program.contents, name), call)
     step = Step("load_method", "load", call, context=Context(method=name))
@@ -190,7 +192,8 @@ def _read_back(path: Any) -> bytes:
 
 
 def _watch_write(tracing: Tracing, call: Call) -> Watch:
-    buffer, path = loaded_programs.buffer_of(call.args[0]), call.argument(1, "path")
+    buffer = loaded_programs.buffer_of(call.args[0])
+    path = call.argument(1, "path")
     if buffer is None or buffer.enabled_by is EnabledBy.NOBODY:
         return
     if buffer.enabled_by is EnabledBy.PASSLIGHT:

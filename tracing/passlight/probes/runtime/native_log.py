@@ -47,21 +47,25 @@ class NativeLog:
         self, on_fatal_check: Callable[[Call, str], None] | None = None, call: Call | None = None
     ) -> None:
         """`on_fatal_check` gets the call and the text, just before the runtime aborts."""
-        self._on_fatal_check, self._call = on_fatal_check, call
+        self._on_fatal_check = on_fatal_check
+        self._call = call
 
     def report_fatal_check(self) -> None:
         """Tells the listener once, since what that prints comes here too."""
-        listener, self._on_fatal_check = self._on_fatal_check, None
+        listener = self._on_fatal_check
+        self._on_fatal_check = None
         if listener is not None and self._call is not None:
             listener(self._call, self.text)
 
     def __enter__(self) -> None:
-        self.thread, tee = threading.get_ident(), _Tee()
+        self.thread = threading.get_ident()
+        tee = _Tee()
         stream: Any = sys.stderr
         if stream.__class__ is _Tee:
             tee = stream
         else:
-            tee._stream, tee._logs = stream, []
+            tee._stream = stream
+            tee._logs = []
             if stream is not None:
                 sys.stderr = tee
         self._tee = tee

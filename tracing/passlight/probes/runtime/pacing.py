@@ -52,7 +52,8 @@ class Pacer:
 
     def is_due(self, executions: int, rows: int) -> bool:
         """For `on_timer` to ask. A busy program waits until it can afford a write."""
-        busy, self._executions = executions != self._executions, executions
+        busy = executions != self._executions
+        self._executions = executions
         left = self._since + min(self._longest, rows * _BUSY_SECONDS_A_ROW) - self._clock()
         self.is_set = False
         if busy and left > 0:

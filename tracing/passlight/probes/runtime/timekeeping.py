@@ -68,7 +68,8 @@ class Timings(SessionState):
 
         # The program may have run between two sessions, where nothing listed its executions.
         self.drain_before_strays(method.program.buffer)
-        contents, name = method.program.contents, method.name
+        contents = method.program.contents
+        name = method.name
         number = contents.source_map.program if contents.source_map else None
         code = MethodCode(DEVICES, contents.method(name), contents.sources(name))
         profile = MethodProfile(MethodName(name, fingerprint, number), code)
@@ -145,7 +146,8 @@ class Timings(SessionState):
             self._undrained.pop(buffer, None)
 
     def _record_ops(self, batch: Batch, position: int, times: "OpTimes") -> None:
-        parent, calls = batch.parents.get(position), batch.executions[position]
+        parent = batch.parents.get(position)
+        calls = batch.executions[position]
         if parent is not None and calls is not None:
             with self.recorder.inside(context=Context(method=calls.method.profile.name.method)):
                 times.record(self.recorder, parent.span, parent.began, parent.ended)
@@ -208,7 +210,8 @@ class Timings(SessionState):
             rows = sum(len(live.profile.statistics) for live in profiles)
             if self._closed or not self._pacer.is_due(executions, rows):
                 return
-            self.last_write_ended, began = math.inf, time.thread_time_ns()
+            self.last_write_ended = math.inf
+            began = time.thread_time_ns()
             try:
                 self._write()
             finally:
