@@ -112,7 +112,7 @@ def _tree(file: str) -> ast.Module | None:
         return None
 
 
-def _covers(node: Node, line: int) -> bool:
+def _covers(node: Any, line: int) -> bool:
     return bool(getattr(node, "lineno", line + 1) <= line <= node.end_lineno)
 
 

@@ -20,7 +20,7 @@ def record_abort(
     log: str,
     inputs: Sequence[Any] | None = None,
 ) -> None:
-    """Records each fatal check in the log as a failure. It needs no span, so any execution gets it."""
+    """Records each fatal check in the log as a failure, even for a call that has no span."""
     with tracing.recorder.guard("aborts"):
         for check in (each for each in kernel_checks(log) if each.function is not None):
             found = explain_abort(check, contents.sources(method or ""))
