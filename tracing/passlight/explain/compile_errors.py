@@ -10,7 +10,7 @@ from typing import Any
 
 from passlight import text
 from passlight.compat.pytorch import dispatched_in, locals_with_nodes_first
-from passlight.compat.torch_types import Node
+from passlight.compat.torch_types import ExportedProgram, Node
 from passlight.events import Place
 from passlight.events.common import NOWHERE
 from passlight.explain.expressions import is_node, is_op
@@ -178,14 +178,31 @@ def _with_size_source(reason: str, problem: Problem, blamed: Node) -> Explanatio
     return Explanation(reason, node_place(source), Problem(ReasonCode.UNKNOWN_SIZE))
 
 
+def _program_in_hand(error: BaseException) -> Any:
+    """Finds the innermost `ExportedProgram` among the raising code's variables, if any."""
+    for frame, _ in reversed(traceback_frames(error)):
+        for value in frame.f_locals.values():
+            if type(value).__name__ == "ExportedProgram":
+                return value
+    return None
+
+
+def _mutation_place(program: ExportedProgram, spec: Any) -> Place:
+    """Finds where the model changes the buffer or the input that this output spec is for."""
+    nodes = {node.name: node for node in program.graph.nodes}
+    holders = {target: name for name, target in program.graph_signature.inputs_to_buffers.items()}
+    readers = getattr(nodes.get(holders.get(spec.target, spec.target)), "users", ())
+    writer = nodes.get(spec.arg.name) or next(iter(readers), None)
+    if writer is None:
+        return NOWHERE
+    return writer_place(writer)
+
+
 def _mutation(error: BaseException, reason: str) -> Explanation | None:
-    """For a complaint about a program's outputs, the buffers whose new values are among them."""
+    """Explains a complaint about a program's outputs by the buffers that the model changes."""
     if not re.search(r"mutat|output", reason, re.I) or type(error).__name__ != "SpecViolationError":
         return None
-    held = (
-        value for frame, _ in reversed(traceback_frames(error)) for value in frame.f_locals.values()
-    )
-    program = next((each for each in held if type(each).__name__ == "ExportedProgram"), None)
+    program = _program_in_hand(error)
     if program is None:
         return None
     words = set(re.findall(r"[\w.]*\w", reason))
@@ -194,12 +211,8 @@ def _mutation(error: BaseException, reason: str) -> Explanation | None:
     specs = [spec for spec in specs if words & {spec.target, spec.arg.name}] or specs
     if not specs:
         return None
-    nodes = {node.name: node for node in program.graph.nodes}
-    holders = {target: name for name, target in program.graph_signature.inputs_to_buffers.items()}
-    readers = getattr(nodes.get(holders.get(specs[0].target, specs[0].target)), "users", ())
-    writer = nodes.get(specs[0].arg.name) or next(iter(readers), None)
     changed = text.some((str(spec.target) for spec in specs), 3)
-    place = writer_place(writer) if writer is not None else NOWHERE
+    place = _mutation_place(program, specs[0])
     return Explanation(f"{reason.rstrip('.')}; the model changes {changed}", place)
 
 

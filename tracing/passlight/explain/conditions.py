@@ -21,7 +21,6 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
-from passlight.compat.torch_types import Node
 from passlight.explain.expressions import evaluate, is_op, is_type_test, show, truth
 from passlight.graphs.tensors import is_symbolic
 

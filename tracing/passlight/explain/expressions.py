@@ -5,10 +5,11 @@ import ast
 import inspect
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeGuard
 
 from passlight import text
+from passlight.compat.torch_types import Node
 from passlight.graphs.ops import node_op, target_name
 from passlight.graphs.tensors import dtype_name, is_symbolic, is_tensor, type_text
 
@@ -186,11 +187,24 @@ def truth(expression: ast.expr, names: Mapping[str, Any]) -> bool | None:
     return bool(value) if _is_inert(value) else None
 
 
+def _show_node(node: Node) -> str:
+    shown = type_text(node.meta.get("val")) or node.name
+    if op := node_op(node):
+        return f"{shown} from {op}"
+    return shown
+
+
+def _show_items(container: Iterable[Any]) -> str:
+    items = [str(item) if is_symbolic(item) else show(item) or "…" for item in container]
+    if not isinstance(container, list | tuple):
+        items.sort()
+    return f"[{text.some(items, 8)}]"
+
+
 def show(value: Any) -> str | None:
-    """A value as a person would say it; None for one that would tell them nothing."""
+    """Words a value as a person would say it. Returns None if that would tell them nothing."""
     if is_node(value):
-        made_by = f" from {op}" if (op := node_op(value)) else ""
-        return f"{type_text(value.meta.get('val')) or value.name}{made_by}"
+        return _show_node(value)
     if is_tensor(value):
         return type_text(value)
     if is_symbolic(value):
@@ -200,6 +214,7 @@ def show(value: Any) -> str | None:
     if type(value).__name__ == "dtype":
         return dtype_name(value)
     if isinstance(value, _CONTAINERS):
-        items = [str(each) if is_symbolic(each) else show(each) or "…" for each in value]
-        return f"[{text.some(items if isinstance(value, list | tuple) else sorted(items), 8)}]"
-    return repr(value) if value is None or isinstance(value, int | float | str) else None
+        return _show_items(value)
+    if value is None or isinstance(value, int | float | str):
+        return repr(value)
+    return None

@@ -139,38 +139,49 @@ def _check_code(cause: Cause, upstream_text: str) -> str:
     return cause
 
 
+def _from_message(op: str | None, message: Message | None, wording: Wording) -> Refusal:
+    """Makes the refusal that the check's message alone gives."""
+    said = wording.tidy(message.text) if message else ""
+    known = wording.recognize(said) or KnownMessage("", ReasonCode.OTHER)
+    reason = said or "the backend's check said no, and gave no reason"
+    refused = Refusal(known.cause, reason, known.code, op, _check_code(known.cause, said))
+    if message is None:
+        return refused
+    return replace(refused, file=message.file, line=message.line)
+
+
+def _with_constraint(
+    refused: Refusal, said: str | None, condition: Condition, wording: Wording
+) -> Refusal:
+    """Rewords the refusal for a failed constraint, now that the deciding condition is known."""
+    if condition.about_op:
+        reason = said or "the backend does not support this op"
+        return replace(refused, cause="unsupported_op", reason=reason, check="unsupported_op")
+    reason = _with_condition(said, condition, wording)
+    if condition.dynamic_size:
+        return replace(refused, reason=reason, code=ReasonCode.DYNAMIC_SIZE, check="invalid_shape")
+    if reason == said:
+        return refused
+    upstream_text = condition.source
+    if said and said in reason:
+        upstream_text = f"{said} {upstream_text}"
+    return replace(refused, reason=reason, check=_check_code("constraint", upstream_text))
+
+
 def refusal(
     op: str | None, message: Message | None, condition: Condition | None, wording: Wording
 ) -> Refusal:
     """Joins what a check said, if anything, with the condition that decided it."""
-    said = wording.tidy(message.text) if message else None
-    if said is not None and not wording.needs_conditions:
-        condition = None
-    known = wording.recognize(said or "")
-    cause = known.cause if known else "constraint"
-    reason = said or "the backend's check said no, and gave no reason"
-    upstream_text = said or ""
-    if condition is not None and cause == "constraint":
-        if condition.about_op:
-            cause = "unsupported_op"
-            reason = said or "the backend does not support this op"
-        else:
-            reason = _with_condition(said, condition, wording)
-            if reason != said:
-                upstream_text = f"{said if said and said in reason else ''} {condition.source}"
-    code = known.code if known else ReasonCode.OTHER
-    if cause == "constraint" and condition is not None and condition.dynamic_size:
-        code = ReasonCode.DYNAMIC_SIZE
-        upstream_text = "shape"
-    source = condition or message
-    return Refusal(
-        cause,
-        reason,
-        code=code,
-        op=op,
-        check=_check_code(cause, upstream_text),
-        dtype=condition.dtype if condition else None,
-        values=condition.values if condition else {},
-        file=source.file if source else None,
-        line=source.line if source else None,
+    refused = _from_message(op, message, wording)
+    if condition is None or (message is not None and not wording.needs_conditions):
+        return refused
+    if refused.cause == "constraint":
+        said = wording.tidy(message.text) if message else None
+        refused = _with_constraint(refused, said, condition, wording)
+    return replace(
+        refused,
+        dtype=condition.dtype,
+        values=condition.values,
+        file=condition.file,
+        line=condition.line,
     )

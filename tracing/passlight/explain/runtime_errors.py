@@ -182,15 +182,30 @@ def _wrong_input(call: FailedCall, error: BaseException) -> Explanation | None:
     )
     ran_in = failed_place(call.log, call.sources)
     refused = refused_problem(call.specs, call.inputs)
-    for found in [refused] if refused else unnoticed_problems(call.specs, call.inputs):
+    for problem in [refused] if refused else unnoticed_problems(call.specs, call.inputs):
         # A layout that the runtime misreads gives wrong numbers, and is seldom why it failed.
-        if not found.is_layout or not has_run(call.log) or "dim order" in logged_reason(call.log):
-            place = found.place if found.place.model_file else ran_in
-            return Explanation(found.reason + inside, place, Problem(found.code, op=place.op or ""))
+        if not problem.is_layout or not has_run(call.log) or "dim order" in logged_reason(call.log):
+            place = problem.place if problem.place.model_file else ran_in
+            return Explanation(
+                problem.reason + inside, place, Problem(problem.code, op=place.op or "")
+            )
     guards = call.specs.demands.guards if call.specs.demands else ()
     if has_run(call.log) and (broken := broken_guard(guards, call.inputs)):
         return Explanation(broken[0] + inside, broken[1], Problem(ReasonCode.BROKEN_GUARD))
     return None
+
+
+def _delegate_contents(source: InstructionSource) -> str:
+    """Names a delegate's ops, lines and inputs, in brackets. Empty if its ops are not known."""
+    places = [node.place for node in source.nodes]
+    ops = dict.fromkeys(place.op.split(".")[1].strip("_") for place in places if place.op)
+    if not ops:
+        return ""
+    lines = dict.fromkeys(filter(None, map(text.model_line, places)))
+    contents = text.some(ops, 3)
+    if len(lines) > 1:
+        contents += f" at {text.some(lines, 3)}"
+    return f" ({contents}, on {source.inputs})"
 
 
 def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None:
@@ -200,16 +215,11 @@ def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None
         if (foretold := _foretold(call, WarningCode.CANNOT_LOAD)) is not None:
             return foretold
         reason = f"{backend} cannot load a delegate: {said}"
-        nodes = [node for each in call.sources if each.name == backend for node in each.nodes]
+        nodes = [node for source in call.sources if source.name == backend for node in source.nodes]
     elif index is not None and index < len(call.sources):
         backend = call.sources[index].name
         nodes = list(call.sources[index].nodes)
-        lines = dict.fromkeys(filter(None, (text.model_line(node.place) for node in nodes)))
-        ops = dict.fromkeys(
-            node.place.op.split(".")[1].strip("_") for node in nodes if node.place.op
-        )
-        at = f" at {text.some(lines, 3)}" if len(lines) > 1 else ""
-        holds = f" ({text.some(ops, 3)}{at}, on {call.sources[index].inputs})" if ops else ""
+        holds = _delegate_contents(call.sources[index])
         reason = f"{_delegate_name(call)}{holds} failed: {said}"
     else:
         return Explanation(f"{_delegate_name(call)} failed: {said}") if index is not None else None
@@ -234,11 +244,13 @@ def _in_a_kernel(call: FailedCall, error: BaseException) -> Explanation:
 def explain_runtime(error: BaseException, call: FailedCall) -> Explanation:
     """Tries each kind of cause in turn, the surest first, and names the error code."""
     causes = (cause(call, error) for cause in (_bad_file, _lacking, _wrong_input, _in_a_delegate))
-    found = next(filter(None, causes), None) or _in_a_kernel(call, error)
+    explanation = next(filter(None, causes), None) or _in_a_kernel(call, error)
     number = _CODE.search(str(error))
     if number is None or (code := CODES.get(int(number[1], 16))) is None:
-        return found
-    return replace(found, reason=f"{code} (0x{number[1]}): {found.reason}", error_code=code)
+        return explanation
+    return replace(
+        explanation, reason=f"{code} (0x{number[1]}): {explanation.reason}", error_code=code
+    )
 
 
 def explain_abort(check: KernelCheck, sources: Sequence[InstructionSource]) -> Explanation:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from passlight.compat.pytorch import dim_name_of, expression_of
-from passlight.compat.torch_types import ExportedProgram
+from passlight.compat.torch_types import ExportedProgram, Tensor
 from passlight.events import Place
 from passlight.graphs.tensors import is_symbolic, is_tensor
 
@@ -117,6 +117,15 @@ def dynamic_sizes(program: ExportedProgram, names: SizeNames) -> list[DynamicSiz
     return found
 
 
+def _dynamic_markers(tensor: Tensor, spec: Any) -> Iterator[tuple[Any, int, Any]]:
+    """Yields the dimensions that one tensor's entry in `dynamic_shapes` marks as dynamic."""
+    markers = spec.items() if isinstance(spec, dict) else enumerate(spec)
+    for dim, marker in markers:
+        kind = getattr(getattr(marker, "type", None), "name", None)
+        if marker is not None and not isinstance(marker, int) and kind != "STATIC":
+            yield tensor, dim % tensor.dim(), marker
+
+
 def _marked_dims(value: Any, spec: Any) -> Iterator[tuple[Any, int, Any]]:
     if isinstance(spec, dict) and isinstance(value, dict):
         for key in spec.keys() & value.keys():
@@ -126,10 +135,7 @@ def _marked_dims(value: Any, spec: Any) -> Iterator[tuple[Any, int, Any]]:
         for item, own in zip(items, spec, strict=False):
             yield from _marked_dims(item, own)
     elif isinstance(spec, dict | list | tuple) and is_tensor(value):
-        for dim, marker in spec.items() if isinstance(spec, dict) else enumerate(spec):
-            kind = getattr(getattr(marker, "type", None), "name", None)
-            if marker is not None and not isinstance(marker, int) and kind != "STATIC":
-                yield value, dim % value.dim(), marker
+        yield from _dynamic_markers(value, spec)
 
 
 def marked_dims(module: Any, args: Any, kwargs: Any, shapes: Any) -> list[tuple[Any, int, Any]]:

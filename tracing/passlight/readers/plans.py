@@ -123,29 +123,35 @@ def _delegate(file: Container, entry: FlatTable, readers: Mapping[str, BlobReade
     )
 
 
+def _tensors_among(indexes: Sequence[int], members: Sequence[FlatTable | None]) -> tuple[int, ...]:
+    """Picks the values that are tensors, and the tensors in those that are lists."""
+    tensors: list[int] = []
+    for index in indexes:
+        member = members[index]
+        if member is not None and member.kind in _TENSOR_LISTS:
+            tensors += [item for item in member["items"] if 0 <= item < len(members)]
+        elif member is not None and member.kind == "Tensor":
+            tensors.append(index)
+    return tuple(dict.fromkeys(tensors))
+
+
 def _step(
     call: FlatTable | None, members: Sequence[FlatTable | None], delegates: Sequence[DelegateBlob]
 ) -> TensorAccess:
-    def tensors(indexes: Sequence[int]) -> tuple[int, ...]:
-        found: list[int] = []
-        for index, member in ((index, members[index]) for index in indexes):
-            if member is not None and member.kind in _TENSOR_LISTS:
-                found += [item for item in member["items"] if 0 <= item < len(members)]
-            elif member is not None and member.kind == "Tensor":
-                found.append(index)
-        return tuple(dict.fromkeys(found))
-
+    """Finds the tensors that one instruction reads and writes."""
     if call is not None and call.kind == "MoveCall":
-        return TensorAccess(tensors([call["move_from"]]), tensors([call["move_to"]]))
+        reads = _tensors_among([call["move_from"]], members)
+        return TensorAccess(reads, _tensors_among([call["move_to"]], members))
     if call is None or call.kind not in ("KernelCall", "DelegateCall"):
         return TensorAccess((), ())
     # A kernel's last argument is what it returns, which repeats its outputs.
     args = call["args"]
-    count = 1
+    outputs = 1
     if call.kind == "DelegateCall":
-        count = delegates[call["delegate_index"]].contents.outputs
-    writes = tensors(args[len(args) - count :])
-    return TensorAccess(tuple(each for each in tensors(args) if each not in writes), writes)
+        outputs = delegates[call["delegate_index"]].contents.outputs
+    writes = _tensors_among(args[len(args) - outputs :], members)
+    reads = tuple(index for index in _tensors_among(args, members) if index not in writes)
+    return TensorAccess(reads, writes)
 
 
 def plans_in(file: Container, readers: Mapping[str, BlobReader]) -> list[Plan]:
