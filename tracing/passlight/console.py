@@ -33,6 +33,7 @@ from passlight_exporters.lines import Line
 
 _LEAD = "passlight: "
 _SLOW_NS = 10**9
+"""A step that takes this long gets a line on the console."""
 _LIMITS = {"progress": 60, "failure": 5, "warning": 12, "check": 20, "event": 20, "pass": 200}
 _LIMITS["mismatch"] = 5
 _PROBLEMS = (Failure, Mismatch, RunWarning, ProbeUnavailable, CheckFailure)

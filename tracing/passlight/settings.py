@@ -165,7 +165,7 @@ class Setting:
 
     @property
     def variable(self) -> str:
-        """Its environment variable."""
+        """The setting's environment variable."""
         return f"PASSLIGHT_{self.key.upper()}"
 
 

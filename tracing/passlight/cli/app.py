@@ -40,7 +40,9 @@ COMMANDS = (
     launching.doctor,
 )
 _INTERRUPTED = 130
+"""The exit status that shells give a command which Ctrl-C ended."""
 _ALLOCATIONS_A_COLLECTION = 50_000
+"""How many objects Python may allocate between two runs of its cycle collector."""
 
 
 class _InOrder(click.Group):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from passlight.delivery.destinations import Route
 
 _SEND_PATIENCE = 10.0
+"""The seconds that `send` waits for a collector that accepts nothing."""
 
 
 def _routes(folder: Path, loaded: settings.Settings) -> "list[Route]":

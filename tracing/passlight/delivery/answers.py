@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import requests
 
 _LONGEST_WAIT = 300.0
+"""The most seconds that a collector's request to wait is obeyed for."""
 _RETRY_INFO = "google.rpc.retryinfo-bin"
 _STATUS_DETAILS = "grpc-status-details-bin"
 

@@ -18,6 +18,7 @@ from opentelemetry.sdk.metrics.export import (
 
 _BOUNDS = tuple(base * 10.0**power for power in range(-5, 3) for base in (1, 2.5, 5))
 _FINEST_SCALE = 5
+"""The finest scale of an exponential histogram: 32 buckets for each doubling."""
 _MOST_BUCKETS = 160
 
 

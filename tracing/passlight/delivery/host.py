@@ -64,7 +64,7 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         self._sampled: dict[int, bool] = {}
         """For each of our open spans, whether the host gets it."""
         self._states: dict[int, trace.TraceState | None] = {}
-        """For each of those that it gets, the state of the trace that it is part of."""
+        """The trace state of each open span that the host gets."""
         self._root_wanted = False
         self.context = otel.context_getter()
 

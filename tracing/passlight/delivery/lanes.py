@@ -24,9 +24,12 @@ from passlight.store.records import count_records
 _BATCH_LINES = 1024
 _BATCH_BYTES = 1 << 20
 _POLL = 0.5
+"""The seconds between two looks for new records."""
 _FIRST_BACKOFF = 0.1
 _LAST_BACKOFF = 5.0
+"""The wait between retries doubles from the first backoff up to this many seconds."""
 _CLOSING_BACKOFF = 0.3
+"""The longest wait between retries while the script is waiting to exit."""
 
 
 class _Lane(threading.Thread):

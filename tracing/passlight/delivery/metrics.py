@@ -17,6 +17,7 @@ from passlight.store.records import Record
 from passlight_exporters.lines import parse_time, to_attributes
 
 _EVERY = 60.0
+"""The seconds between two exports of the metrics."""
 _DELTA = export.AggregationTemporality.DELTA
 _CUMULATIVE = export.AggregationTemporality.CUMULATIVE
 

@@ -23,6 +23,7 @@ _CLOSING_COST = 0.5
 """The seconds of the exit timeout that are kept back for counting and for exit itself."""
 _POLL = 0.025
 _POLLS_A_CHECK = 20
+"""After this many looks for the order to finish, the courier checks on the run's processes."""
 
 
 def _wait_for_the_end(folder: Path, owner: int, owner_start: float) -> float:

@@ -25,7 +25,7 @@ class Field:
     key: str
     attribute: str
     type: Any
-    """Its annotation without `None`, such as `int` or `Mapping[str, int]`."""
+    """The field's annotation without `None`, such as `int` or `Mapping[str, int]`."""
     meaning: str
     required: bool
     in_place: bool = False

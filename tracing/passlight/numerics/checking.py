@@ -32,6 +32,7 @@ from passlight.readers import pte
 
 PTE = ".pte"
 _LEAST_PATIENCE = 20.0
+"""The runtime gets at least this many seconds before it is taken to hang."""
 _TIMES_THE_REFERENCE = 2000
 """Portable kernels can be a thousand times slower than PyTorch's, and that is no hang."""
 
@@ -48,7 +49,7 @@ class Compiled:
 
 def _runtime_source(trail: Trail) -> Source:
     """What a gap on the runtime is put down to until its cause is known: a delegate or a kernel."""
-    targets = (row.target for row in trail.stages[-1].graph.rows)
+    targets = (row.target for row in trail.checkpoints[-1].graph.rows)
     return "delegate" if DELEGATE_CALL in map(target_name, targets) else "kernel"
 
 
@@ -105,13 +106,13 @@ class _Check:
     def _boundaries(self, judge: Judge, pte_is_right: bool) -> Iterator[Finding]:
         """Compares the graph at each boundary, such as `edge`, with the reference."""
         for method in self._series.methods:
-            for stage in self._series.trails[method].stages:
-                if not stage.is_boundary:
+            for checkpoint in self._series.trails[method].checkpoints:
+                if not checkpoint.is_boundary:
                     continue
-                work = Progress(method, "pass", stage.graph.name, "stage")
+                work = Progress(method, "pass", checkpoint.graph.name, "stage")
                 yield work
                 try:
-                    judgement = judge.judge(self._series.run({method: stage.graph}))
+                    judgement = judge.judge(self._series.run({method: checkpoint.graph}))
                 except Exception as error:
                     yield work.skipped(f"PyTorch cannot run this graph: {summary_of(error)}")
                     continue
@@ -124,14 +125,14 @@ class _Check:
         """Each method's graph as it went into `to_executorch`."""
         trails = self._series.trails
         return {
-            name: trails[name].lowered or trails[name].stages[-1].graph
+            name: trails[name].lowered or trails[name].checkpoints[-1].graph
             for name in self._series.methods
         }
 
     def _wrong_passes(self) -> Iterator[Finding]:
         for method in self._series.methods:
             yield Progress(method, "pass", "the search among the passes")
-            graphs = [stage.graph for stage in self._series.trails[method].stages]
+            graphs = [checkpoint.graph for checkpoint in self._series.trails[method].checkpoints]
             yield from wrong_passes(self._series, method, graphs)
 
     def _wrong_instructions(self, failed: bool) -> Iterator[Finding]:
@@ -148,7 +149,9 @@ class _Check:
 
     def _last_runnable(self) -> tuple[dict[str, Runnable], Judge]:
         """Each method's last graph that PyTorch can run, and a judge with those as reference."""
-        graphs = {name: self._series.trails[name].stages[-1].graph for name in self._series.methods}
+        graphs = {
+            name: self._series.trails[name].checkpoints[-1].graph for name in self._series.methods
+        }
         try:
             return graphs, self._series.judge(graphs)
         except Exception:

@@ -38,6 +38,7 @@ KeepOut = Callable[[str, str], str | None]
 
 _DEPTHS = (0, 1, 2, 3, 5, 8)
 _MOST_REFUSED = 8
+"""The search gives up if the backend refuses this many cuts before it takes one."""
 _RESHAPES = ("view_copy", "permute_copy", "expand_copy", "squeeze_copy", "unsqueeze_copy")
 
 

@@ -11,6 +11,7 @@ from passlight.numerics.trails import MethodCall, Series, Trail
 EXAMPLES = "export's examples"
 RANDOM_INPUT = "a seeded random input"
 _STATEFUL_ROUNDS = 4
+"""How often a method with state is called. A lost write shows only in a later call."""
 
 
 def _is_float(value: object) -> bool:

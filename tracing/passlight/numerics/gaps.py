@@ -9,6 +9,7 @@ import torch
 from passlight import text
 
 EXACT_DB = 200.0
+"""The SQNR that stands for no error at all."""
 
 
 @dataclass(frozen=True)

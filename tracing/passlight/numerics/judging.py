@@ -21,12 +21,15 @@ from passlight.numerics.runnables import Visit, flat
 
 _FLOORS_DB = {torch.float16: 40.0, torch.bfloat16: 25.0}
 _FLOAT32_FLOOR_DB = 90.0
+"""An SQNR above the floor of the graph's least precise dtype is never a fault."""
 _MARGIN_DB = 8.0
 """A fault is at least this much worse than what rounding errors do to the reference."""
 _TIES_DB = 2.0
 """The further margin for quantized values that are at most one step off."""
 _ONE_STEP_FLOOR_DB = 40.0
+"""The floor for quantized values that are at most one integer off."""
 _TRIALS = 3
+"""How often the reference is run with added rounding errors."""
 _STEPS_OFF = 0.08
 """The share of quantized values that is moved, which is as much noise as quantizing itself adds."""
 

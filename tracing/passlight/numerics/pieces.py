@@ -59,7 +59,7 @@ class Piece:
         return Judge(lambda visit: graph.run(self.inputs, {}, visit), graph.all_rows())
 
     def run(self) -> list[Any]:
-        """Its outputs on the runtime, with its delegates as they are. Raises RuntimeFailed."""
+        """Runs the piece on the runtime, and gives its outputs. Raises RuntimeFailed."""
         binary = Binary(*serialized(unchecked_manager(self.program).to_executorch()))
         return run_binary(binary, [MethodCall("forward", self.inputs)], _SECONDS_A_RUN)[0]
 

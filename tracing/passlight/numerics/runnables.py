@@ -54,7 +54,7 @@ class Runnable:
     name: str
     graph: Snapshot
     constants: Mapping[str, Any]
-    """By the target of a placeholder, a `get_attr` or a `call_module`."""
+    """The weights and submodules, by the target of the node that reads each."""
     buffers: Mapping[str, str] = field(default_factory=dict)
     """The path in the model of each constant that is a buffer."""
     outputs: Sequence[tuple[str, str | None]] = ()

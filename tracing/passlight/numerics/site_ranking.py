@@ -26,15 +26,20 @@ from passlight.numerics.trails import Series
 RUINED_DB = 6.0
 """An output that is no closer than this to the float model's is useless."""
 _MISCALIBRATED_DB = 3.0
+"""Below this on real inputs, calibration is suspected of having seen other values."""
 _POOR_DB = 20.0
 """Below this, ordinary noise is large enough to deserve advice."""
 _USEFUL_GAIN_DB = 5.0
+"""Advice to leave sites in float must gain at least this."""
 _LARGE_GAIN_DB = 10.0
+"""A site that loses most of its tensor is a fault if leaving it in float gains this."""
 _MOST_ROWS = 64
 _MOST_PREDICTED = 24
 """For how many of the worst sites the gain of leaving them in float is measured."""
 _CLIPPED_SHARE = 0.01
+"""With more of its values out of the calibrated range, a site's calibration is to blame."""
 _CURED_DB = 15.0
+"""A ruined output counts as cured from here on."""
 _RANKING_SECONDS = 30.0
 """More than one calibration input is used only while the ranking stays within this."""
 # A channel with fewer or smaller values than these may round to zero without harm.

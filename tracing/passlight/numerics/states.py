@@ -17,6 +17,7 @@ from passlight.numerics.runnables import Runnable
 from passlight.numerics.trails import Series, StateFaults
 
 _MOST_TRIED_ALONE = 16
+"""For how many buffers a fault is tried on that buffer alone."""
 _REASONS = {
     "zeroed": "{} starts at zero: the .pte lacks the initial value of a buffer that changes",
     "not_written": "{} is not written back, so every call starts from the same value",

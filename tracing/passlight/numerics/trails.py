@@ -1,4 +1,4 @@
-"""The stages that one method went through, and running a series of calls on any of them."""
+"""The graphs that one method went through, and running a series of calls on any of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,11 +13,12 @@ from passlight.numerics.sites import Observed
 
 
 @dataclass(frozen=True)
-class Stage:
-    """A method's graph after one pass, or at a boundary such as `edge`."""
+class Checkpoint:
+    """A method's graph as it was after one pass or stage."""
 
     graph: Runnable
     is_boundary: bool = False
+    """True for the result of a whole stage, such as `edge`, which is always compared."""
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,14 @@ class Buffer:
     place: Place
     """Where it is changed."""
     identity: int
-    """The same in every method that was exported from the same tensor."""
+    """The `id` of its tensor, by which methods that share the buffer are recognised."""
 
 
 @dataclass(frozen=True)
 class Trail:
-    """One method's graphs on their way to a `.pte`. The first stage is the reference."""
+    """One method's graphs on their way to a `.pte`. The first checkpoint is the reference."""
 
-    stages: tuple[Stage, ...]
+    checkpoints: tuple[Checkpoint, ...]
     examples: Sequence[Any] | None
     identities: Mapping[str, int]
     """The `id` of each buffer's tensor, by its path."""
@@ -53,11 +54,11 @@ class Trail:
     @property
     def reference(self) -> Runnable:
         """The exported program."""
-        return self.stages[0].graph
+        return self.checkpoints[0].graph
 
     def then(self, graph: Runnable, is_boundary: bool = False) -> "Trail":
-        """The trail with one more stage."""
-        return replace(self, stages=(*self.stages, Stage(graph, is_boundary)))
+        """The trail with one more checkpoint."""
+        return replace(self, checkpoints=(*self.checkpoints, Checkpoint(graph, is_boundary)))
 
     def buffer_values(self) -> dict[str, Any]:
         """Each buffer as it was at export."""
@@ -105,7 +106,7 @@ class Series:
             }
             for method, trail in trails.items()
         }
-        """By method and path."""
+        """The buffers that are changed, by method and by path in the model."""
 
     def steps(
         self, graphs: Mapping[str, Runnable], faults: StateFaults = NO_FAULTS

@@ -23,7 +23,9 @@ from passlight.numerics.pte_runner import RuntimeFailed
 from passlight.numerics.runnables import Runnable, State, inside
 
 _BATCH = 128
+"""How many instructions go into one program."""
 _MOST_DELEGATES = 3
+"""How many wrong delegates are searched for their op. Each search costs a few compiles."""
 
 
 def _can_run_alone(row: Row, values: Mapping[Any, Any]) -> bool:
@@ -32,6 +34,7 @@ def _can_run_alone(row: Row, values: Mapping[Any, Any]) -> bool:
     if is_delegate_call(row.node):
         return True
     op, schema = op_name(row.target), schema_of(row.target)
+    # An op such as `empty` gives uninitialised memory, which cannot be compared.
     return op is not None and schema is not None and not schema.is_mutable and "empty" not in op
 
 
@@ -42,7 +45,8 @@ def _symptoms(rows: Sequence[Row], values: Mapping[Any, Any]) -> Iterator[tuple[
     try:
         for row in rows:
             builder.add(row, alone=True)
-            owners += [row] * builder.give(row)
+            output_count = builder.give(row)
+            owners += [row] * output_count
         piece = builder.build()
         judge = piece.judge()
         results = piece.run()

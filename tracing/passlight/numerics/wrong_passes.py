@@ -25,6 +25,7 @@ from passlight.numerics.runnables import Runnable, flat
 from passlight.numerics.trails import Series
 
 _SAME = 2e-5
+"""Two digests this close, as a share of their norm, stand for the same value."""
 _WAVES = (0.37, 1.13, 2.71, 0.011)
 
 

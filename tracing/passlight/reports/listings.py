@@ -21,6 +21,7 @@ from passlight.views.fallback_groups import FallbackGroup
 from passlight.views.rows import Row
 
 TWO_SCREENS = 48
+"""The most lines that `annotate` prints without `--all`."""
 _NOTABLE_SHARE = 0.01
 _NOTABLE_SITES = 5
 _MOST_LINES = 8

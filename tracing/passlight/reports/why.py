@@ -23,6 +23,7 @@ from passlight.views.run_findings import Findings
 T = TypeVar("T")
 
 _SCREEN = 23
+"""The lines that `why` tries to keep to without `--all`."""
 _MOST_FAILURES = _MOST_WARNINGS = 3
 _ABOUT_SPEED = (WarningCode.NO_PARTITIONER, WarningCode.NOTHING_DELEGATED)
 _INDENT = " " * 7

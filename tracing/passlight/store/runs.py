@@ -36,6 +36,7 @@ OP_KINDS = ("op", "delegate", "kernel")
 """The kinds of span inside an execution. They can be most of a run, and few reports need them."""
 _TIMINGS = (OpTiming, MethodTiming, ShapeTiming)
 _MAX_DEPTH = 1000
+"""Spans are followed to their parents this far, since a damaged run may have a cycle."""
 
 
 class MethodKey(NamedTuple):

@@ -18,6 +18,7 @@ from passlight.store import following, run_folder
 POLL = 0.05
 """The seconds between a child's looks at its marker."""
 _LONGEST_WAIT = 2.0
+"""The most seconds that a child process is given to write its statistics."""
 
 
 class Marker:

@@ -9,6 +9,7 @@ from passlight.views import coverage
 
 NOT_CHECKED = "Outputs were not checked. To check them: PASSLIGHT_VERBOSE=1,numerics"
 _CLOSE_DB = 40
+"""Below this, a quantized program that is right is said to differ by rounding."""
 _EXACT_DB = 200
 """The SQNR that is recorded when two outputs are equal."""
 

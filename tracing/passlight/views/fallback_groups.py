@@ -166,8 +166,8 @@ class FallbackGroup:
     def _partitions(self, figure: Callable[[Fallback], int | None]) -> int | None:
         """Sums a count of partitions over the methods.
 
-        Each fallback carries the figure of its whole group, so one figure is taken from each
-        method.
+        The count on a fallback is already the total for all fallbacks of its torch function in
+        its method. So only one count is taken from each method.
         """
         known = {
             method_key(fallback): count

@@ -16,6 +16,7 @@ from passlight.views.run_time import Latency, OpTime, RunTime
 MIN_CALLS = 5
 _FLOOR_NS = 100_000
 _LEAST_PART = 0.05
+"""A line is named only if it accounts for this share of a slowdown."""
 _MOST_LINES = 5
 
 

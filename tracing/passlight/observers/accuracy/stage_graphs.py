@@ -1,5 +1,8 @@
 """Keeps each method's graph after every step that changes it, from export to emit.
 
+Each graph that is kept is a checkpoint, and a method's checkpoints make its trail. `numerics`
+runs them later, to find the step at which the numbers went wrong.
+
 A backend's own passes are left out. They need not keep a graph's meaning in PyTorch, so a backend
 is judged by its real output alone.
 """
@@ -13,7 +16,7 @@ from passlight.compat.torch_types import ExportedProgram
 from passlight.graphs.mutated_buffers import buffer_values, mutated_buffers, saved_buffers
 from passlight.graphs.snapshot import graph_module_of
 from passlight.numerics.runnables import Runnable, cloned, flat
-from passlight.numerics.trails import Stage, Trail
+from passlight.numerics.trails import Checkpoint, Trail
 from passlight.observers.accuracy.quantization_checks import QuantizationChecks
 from passlight.observers.accuracy.searches import Searches
 from passlight.probes.compile.compile_steps import (
@@ -42,7 +45,7 @@ class Trails(Observer):
     def __init__(self, tracing: Tracing) -> None:
         super().__init__(tracing)
         self._current: dict[str, Trail] = {}
-        """By method, in the stage that the script has called."""
+        """The trail of each method, while a stage that the script called is running."""
         self._programs: dict[str, Any] = {}
         self._by_module = weakref.WeakKeyDictionary[Any, Trail]()
         self._copy = tracing.state(Searches).weights.copy_of
@@ -52,6 +55,7 @@ class Trails(Observer):
         graph = Runnable.of("export", program.graph_module, program, self._copy)
         given = program.example_inputs
         examples = None if given is None else list(map(cloned, flat(given)))
+        # Methods that were exported from the same tensor share that buffer at run time.
         identities = {path: id(value) for path, value in buffer_values(program).items()}
         floats = self.tracing.state(QuantizationChecks).float_weights()
         swapped = {
@@ -60,14 +64,14 @@ class Trails(Observer):
             if id(weight) in floats
         }
         in_float = replace(graph, constants={**graph.constants, **swapped}) if swapped else None
-        return Trail((Stage(graph),), examples, identities, in_float=in_float)
+        return Trail((Checkpoint(graph),), examples, identities, in_float=in_float)
 
     def _resume(self, program: ExportedProgram) -> Trail:
         """The trail that a program continues. One that the script edited by hand begins anew."""
         known = self._by_module.get(program.graph_module)
         if known is None:
             return self._begin(program)
-        last = known.stages[-1].graph
+        last = known.checkpoints[-1].graph
         now = Runnable.of(last.name, program.graph_module, program, self._copy)
         weights = now.constants.keys() - now.buffers.keys()
         has_weights = all(now.constants[name] is last.constants.get(name) for name in weights)
@@ -92,7 +96,7 @@ class Trails(Observer):
         self._by_module.clear()
 
     def _add(self, method: str, name: str, holder: object, is_boundary: bool = False) -> None:
-        """Adds the graph in `holder` to the method's trail, as a stage of this name."""
+        """Adds the graph in `holder` to the method's trail, as a checkpoint of this name."""
         program = self._programs[method] = _program_in(holder) or self._programs[method]
         graph = Runnable.of(name, graph_module_of(holder), program, self._copy)
         trail = self._current[method].then(graph, is_boundary)
@@ -109,7 +113,7 @@ class Trails(Observer):
             self._current = {name: self._resume(program) for name, program in step.programs.items()}
         if isinstance(step, ToExecutorchStep):
             for method, trail in self._current.items():
-                self._current[method] = replace(trail, lowered=trail.stages[-1].graph)
+                self._current[method] = replace(trail, lowered=trail.checkpoints[-1].graph)
         elif isinstance(step, EmitStep):
             for method in self._current.keys() & step.programs.keys():
                 program = step.programs[method]
@@ -166,7 +170,7 @@ class Trails(Observer):
         module = graph_module_of(given)
         if (trail := self._by_module.get(module) if module is not None else None) is None:
             return
-        last = trail.stages[-1].graph
+        last = trail.checkpoints[-1].graph
         if (program := _program_in(made) or _program_in(given)) is not None:
             graph = Runnable.of(name, graph_module_of(made), program, self._copy)
         else:

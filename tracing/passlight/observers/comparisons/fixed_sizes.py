@@ -55,9 +55,9 @@ class DynamicSizes(Observer):
         self._known = tracing.state(KnownSizes)
         self._demands = tracing.state(KnownDemands)
         self._exported = weakref.WeakKeyDictionary[Any, Demands]()
-        """By the exported program's graph module."""
+        """What export fixed and guarded, by the exported program's graph module."""
         self._dynamic: dict[str, Dims] = {}
-        """By method, as the stage that the script has called was given them."""
+        """Each method's dynamic dimensions, as they went into the running stage."""
 
     def before(self, step: Step) -> None:
         if step.parent is not None or step.kind != "stage":

@@ -29,6 +29,7 @@ from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer
 
 LARGE_ARENA = 4 << 30
+"""A method that plans this many bytes gets a warning."""
 
 
 def _too_many_dimensions(backend_id: str, nodes: list[Node]) -> Iterator[RunWarning]:

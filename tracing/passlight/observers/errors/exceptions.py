@@ -30,7 +30,7 @@ from passlight.probes.runtime.execute_step import ExecuteStep
 from passlight.recorder.open_spans import message_of
 
 MAX_EXPLAINED = 50
-"""For each method. A server may be sent bad inputs without end, and its log must not grow."""
+"""How many failed calls of a method are recorded. A server may get bad inputs without end."""
 
 _MOST_FRAMES = 24
 _EXTENSIBLE = ("pass", "partition", "preprocess")
@@ -44,6 +44,10 @@ class _Raised:
     step: Step
     error: BaseException
     context: Context
+
+
+def _graph_that_went_in(step: Step) -> Snapshot | None:
+    return next((outer.graph for outer in step.lineage() if outer.graph), None)
 
 
 def _explanation(raised: _Raised, graph: Snapshot | None) -> Explanation:
@@ -87,7 +91,7 @@ class Failures(Observer):
     def __init__(self, tracing: Tracing) -> None:
         super().__init__(tracing)
         self._raised: dict[Step, list[_Raised]] = {}
-        """By outermost step, for as long as that runs."""
+        """The exceptions seen so far inside each outermost step that is running."""
         self._failed_executions = Counter[str | None]()
 
     def after(self, step: Step) -> None:
@@ -118,7 +122,7 @@ class Failures(Observer):
         """Writes the `failure`. `error` is what the script gets, and may wrap the culprit's."""
         step = culprit.step
         failed_in = step.python_name or step.call.name
-        graph = next((outer.graph for outer in step.lineage() if outer.graph), None)
+        graph = _graph_that_went_in(step)
         explanation = _explanation(culprit, graph)
         if isinstance(step, VerifierStep) and isinstance(culprit.error, Exception):
             self.recorder.emit(_verifiers_check(culprit, explanation))

@@ -58,7 +58,7 @@ class Step:
             self.internal = True
 
     def lineage(self) -> Iterator["Step"]:
-        """This step, then each that encloses it."""
+        """Gives this step, and then each step that encloses it."""
         step: Step | None = self
         while step is not None:
             yield step

@@ -27,4 +27,4 @@ class Patch:
     optional: bool = False
     """Some supported versions lack it, so its absence is no news."""
     topics: tuple[str, ...] = ("error",)
-    """It is installed if any of these verbosity words is on."""
+    """The patch is installed if any of these verbosity words is on."""

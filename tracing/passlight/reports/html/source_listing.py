@@ -26,6 +26,7 @@ class Listing:
 
     function: AnnotatedFunction
     title: tuple[str, str, str]
+    """The function's name, its file, and its share of run time."""
     rows: Sequence[SourceRow]
 
 

@@ -20,6 +20,7 @@ _GAP_X = 16
 _GAP_Y = 26
 _MARGIN = 12
 _BOW = 44
+"""How many pixels an arrow that points upwards swings out to the right."""
 _MOST_LANES = 24
 """A longer arrow goes straight, behind the boxes. Lanes for all could be quadratic in number."""
 

@@ -16,7 +16,7 @@ from passlight.reports.html.graph.nodes import DrawnNode
 _FLAT = 12
 """A module with no more nodes than this is not split further."""
 _LOOSE = 3
-"""This many nodes stand among their parent's, without a box around them."""
+"""A module with at most this many nodes gets no box: they are drawn in its parent."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,12 +29,12 @@ class DrawnNode:
     """An op outside the delegates, or a call of a delegate."""
 
     number: int
-    """Its position among the nodes that are drawn."""
+    """The node's position among the nodes that are drawn."""
     inputs: Sequence[int]
     place: Place
     type: str
     fallback: FallbackGroup | None = None
-    """Its own fallback, as a group of one."""
+    """The node's fallback, as a group that holds only that one."""
     backend: str | None = None
     index: int | None = None
     """A delegate's index in the `.pte`."""
