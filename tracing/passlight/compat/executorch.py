@@ -16,9 +16,13 @@ PROGRAM_MODULE = "executorch.exir.program._program"
 BINDINGS = "executorch.extension.pybindings.portable_lib"
 LLM_BINDINGS = "executorch.extension.llm.runner._llm_runner"
 _LIBRARIES = ("_C", "_portable_lib")
+"""The names that the bindings' native library has in different releases."""
 _METHOD_VARIABLE = "name"
+"""The local that holds the method's name in upstream's loops over methods."""
 _CATCHING_VERIFIER = "is_valid"
+"""The verifier's method that catches the error and returns a bool."""
 _KEPT_WHOLE = "EDGE_DO_NOT_DECOMP"
+"""The namespace of ops that a partitioner wants left undecomposed."""
 _VIEW_SPEC = "_ViewSpec"
 
 
@@ -30,7 +34,10 @@ def _stack() -> Iterator[FrameType]:
 
 
 def method_on_stack(methods: Collection[str]) -> str | None:
-    """Which of these methods is being lowered. Upstream loops over them, and tells no pass."""
+    """Returns which of these methods is being lowered, read from upstream's frames.
+
+    Upstream loops over the methods, and does not tell a pass which one it is given.
+    """
     for frame in _stack():
         in_lowering = frame.f_globals.get("__name__") == PROGRAM_MODULE
         if in_lowering and _METHOD_VARIABLE in frame.f_code.co_varnames:
@@ -41,35 +48,41 @@ def method_on_stack(methods: Collection[str]) -> str | None:
 
 
 def verifier_error_will_be_caught() -> bool:
-    """Whether the running verifier was only asked for a yes or a no."""
+    """Returns whether the running verifier was only asked for a yes or a no."""
     return any(frame.f_code.co_name == _CATCHING_VERIFIER for frame in _stack())
 
 
-def edge_programs(manager: Any) -> dict[str, Any] | None:
-    """An `EdgeProgramManager`'s programs by method, in order. None for anything else."""
+def edge_programs(manager: object) -> dict[str, Any] | None:
+    """Returns an `EdgeProgramManager`'s programs by method, in order. None for anything else."""
     return getattr(manager, "_edge_programs", None)
 
 
-def op_kept_whole(target: Any, schema_name: str) -> Any:
-    """The op behind `target`. Lowering renames those that a partitioner wants undecomposed."""
+def op_kept_whole(target: object, schema_name: str) -> Any:
+    """Returns the op behind `target`.
+
+    Lowering renames those that a partitioner wants undecomposed.
+    """
     if not schema_name.startswith(_KEPT_WHOLE):
         return target
     return sys.modules[PROGRAM_MODULE].transform_op_to_aten_op.get(str(target), target)
 
 
-def is_view_spec(spec: Any) -> bool:
-    """Whether a `TensorSpec` only forwards to that of the tensor which it is a view of."""
+def is_view_spec(spec: object) -> bool:
+    """Returns whether a `TensorSpec` only forwards to that of the tensor which it is a view of."""
     return type(spec).__name__ == _VIEW_SPEC
 
 
 def registered_names(module: str = BINDINGS) -> tuple[list[str], list[str]]:
-    """The operators and the backends of the runtime. This loads it, if the script has not."""
+    """Returns the operators and the backends of the runtime.
+
+    This loads it, if the script has not.
+    """
     bindings = importlib.import_module(module)
     return bindings._get_operator_names(), bindings._get_registered_backend_names()
 
 
 def registered_names_quickly() -> tuple[list[str], list[str]]:
-    """The same from the bindings' own library, which spares a new process most imports."""
+    """Returns `registered_names` from the native library, which spares most imports."""
     for library in _LIBRARIES:
         with contextlib.suppress(ImportError):
             return registered_names(f"{BINDINGS.rpartition('.')[0]}.{library}")
@@ -91,19 +104,19 @@ def load_methods(program: bytes, data: Sequence[bytes]) -> Callable[[str, list[A
 
 
 def serialized(manager: Any) -> tuple[bytes, list[bytes]]:
-    """An `ExecutorchProgramManager`'s program, and its files of external weights."""
+    """Returns an `ExecutorchProgramManager`'s program, and its files of external weights."""
     return manager.buffer, list(map(bytes, manager._tensor_data.values()))
 
 
 def unchecked_manager(program: Any) -> Any:
-    """An `EdgeProgramManager` for a graph that we have put together ourselves."""
+    """Returns an `EdgeProgramManager` for a graph that we have put together ourselves."""
     return importlib.import_module("executorch.exir").EdgeProgramManager(
         program, None, _unchecked()
     )
 
 
 def unchecked_verifier() -> Any:
-    """The verifier's class for such a graph."""
+    """Returns a verifier class that accepts a graph which we have put together."""
     verifiers = importlib.import_module("executorch.exir.verification.verifier")
     return verifiers.EXIREdgeDialectVerifier(_unchecked(), class_only=True)
 
@@ -128,21 +141,21 @@ def _runs_a_program() -> bool:
 
 
 def _finds_the_method() -> bool:
-    found = []
-    _small_manager().transform([lambda _: found.append(method_on_stack(["small"]))])
-    return found == ["small"]
+    methods = []
+    _small_manager().transform([lambda _: methods.append(method_on_stack(["small"]))])
+    return methods == ["small"]
 
 
 def _sees_a_catching_verifier() -> bool:
-    found = []
+    answers = []
     verifiers = importlib.import_module("executorch.exir.verification.verifier")
     verifier = verifiers.EXIRATenDialectVerifier()
-    verifier.check_additional = lambda _: found.append(verifier_error_will_be_caught())
+    verifier.check_additional = lambda _: answers.append(verifier_error_will_be_caught())
     edge_verifier = verifiers.EXIREdgeDialectVerifier()
     edge_verifier.check_additional = verifier.check_additional
     verifier(_small_export().graph_module)
     edge_verifier.is_valid(_small_manager().exported_program("small").graph_module)
-    return found == [False, True]
+    return answers == [False, True]
 
 
 def _renames_whole_ops() -> bool:

@@ -11,13 +11,15 @@ from typing import Any
 from passlight.compat.contracts import PrivateName
 
 
-def span_processor(provider: Any) -> Any:
-    """The processor that feeds all of a TracerProvider's own, or None if it is not the SDK's."""
+def span_processor(provider: object) -> Any:
+    """Returns the processor that feeds all of a TracerProvider's own, or None if it is not the
+    SDK's.
+    """
     return getattr(provider, "_active_span_processor", None)
 
 
-def is_disabled(provider: Any) -> bool | None:
-    """Whether `OTEL_SDK_DISABLED` turned a provider off, or None if it is not the SDK's."""
+def is_disabled(provider: object) -> bool | None:
+    """Returns whether `OTEL_SDK_DISABLED` turned a provider off, or None if it is not the SDK's."""
     return getattr(provider, "_disabled", None)
 
 
@@ -27,7 +29,9 @@ def enable(provider: Any) -> None:
 
 
 def context_getter() -> Callable[[], object]:
-    """A function that gives the current context, with no Python call where that is possible."""
+    """Returns a function that gives the current context, with no Python call where that is
+    possible.
+    """
     from opentelemetry import context
 
     variable = getattr(context._RUNTIME_CONTEXT, "_current_context", None)
@@ -35,12 +39,12 @@ def context_getter() -> Callable[[], object]:
 
 
 def metric_preferences(exporter: Any) -> tuple[Any, Any]:
-    """The temporality and the aggregation that a metric exporter wants of its reader."""
+    """Returns the temporality and the aggregation that a metric exporter wants of its reader."""
     return exporter._preferred_temporality, exporter._preferred_aggregation
 
 
 def grpc_stub(exporter: Any) -> Any:
-    """The stub whose `Export` an OTLP gRPC exporter calls."""
+    """Returns the stub whose `Export` an OTLP gRPC exporter calls."""
     return exporter._client
 
 

@@ -14,23 +14,28 @@ _INTERPRETED_VARIABLE = "n"
 _NODE_VARIABLE = "node"
 
 
-def schema_of(target: Any) -> Any:
-    """The `FunctionSchema` of an op's overload. None for any other target."""
+def schema_of(target: object) -> Any:
+    """Returns the `FunctionSchema` of an op's overload. None for any other target."""
     return getattr(target, "_schema", None)
 
 
-def packet_name(target: Any) -> str | None:
-    """`aten::add`, for an op whose overload has not been chosen. None for any other target."""
+def packet_name(target: object) -> str | None:
+    """Returns a name like `aten::add` for an op with no overload chosen, and else None."""
     return getattr(target, "_qualified_op_name", None)
 
 
 def expression_of(symbolic: Any) -> Any:
-    """A SymInt's sympy expression. That is inert, where comparing the SymInt would add a guard."""
+    """Returns a SymInt's sympy expression.
+
+    That is inert, where comparing the SymInt would add a guard.
+    """
     return symbolic.node.expr
 
 
 def dim_name_of(size: Any) -> str | None:
-    """The name of the `Dim` that an input's symbolic size was exported with, such as `2*half`."""
+    """Returns the name of the `Dim` that an input's symbolic size was exported with, such as
+    `2*half`.
+    """
     shapes = size.node.shape_env
     for symbol in (size.node._expr, *size.node.expr.free_symbols):
         for source in shapes.var_to_sources.get(symbol, ()):
@@ -40,12 +45,12 @@ def dim_name_of(size: Any) -> str | None:
 
 
 def first_symbol_of(size: Any) -> str | None:
-    """The symbol that an input's size began as, whatever it has been found equal to since."""
+    """Returns the symbol that an input's size began as, before any replacement."""
     return str(size.node._expr) if size.node._expr.is_Symbol else None
 
 
 def describe_symbol(shapes: Any, symbol: Any) -> tuple[int | None, list[str]]:
-    """A symbol's value in the examples, and all that torch's messages may call it."""
+    """Returns a symbol's value in the examples, and all that torch's messages may call it."""
     examples = getattr(shapes, "backed_var_to_val", None) or shapes.var_to_val
     sources = [source.name for source in shapes.var_to_sources.get(symbol, ())]
     dims = [shapes.source_name_to_debug_name.get(source) for source in sources]
@@ -53,18 +58,20 @@ def describe_symbol(shapes: Any, symbol: Any) -> tuple[int | None, list[str]]:
 
 
 def as_python(expression: Any) -> str:
-    """A sympy expression over sizes, as Python source."""
+    """Returns a sympy expression over sizes, as Python source."""
     printers = importlib.import_module("torch.utils._sympy.printers")
     return str(printers.PythonPrinter().doprint(expression))
 
 
-def leaves_of(value: Any) -> Any:
-    """The tensors and other values in nested containers, in the order that export gives them."""
+def leaves_of(value: object) -> Any:
+    """Returns the tensors and other values in nested containers, in the order that export gives
+    them.
+    """
     return importlib.import_module("torch.utils._pytree").tree_leaves(value)
 
 
 def flat_call_graph(inputs: int, outputs: int) -> list[Any]:
-    """The `module_call_graph` of a program that takes and gives so many plain values."""
+    """Returns the `module_call_graph` of a program that takes and gives so many plain values."""
     export, trees = map(importlib.import_module, ("torch.export", "torch.utils._pytree"))
     takes = trees.tree_structure(((0,) * inputs, {}))
     gives = trees.tree_structure((0,) * outputs)
@@ -72,14 +79,14 @@ def flat_call_graph(inputs: int, outputs: int) -> list[Any]:
 
 
 def fake_mode() -> Any:
-    """A new `FakeTensorMode`, for the values of a graph that we put together ourselves."""
+    """Returns a new `FakeTensorMode`, for the values of a graph that we put together ourselves."""
     fakes = importlib.import_module("torch._subclasses.fake_tensor")
     shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
     return fakes.FakeTensorMode(allow_non_fake_inputs=True, shape_env=shapes.ShapeEnv())
 
 
 def dispatched_in(frame: FrameType) -> Any:
-    """The function that this frame was dispatching, if it is one of torch's dispatch modes."""
+    """Returns the function that a frame of one of torch's dispatch modes is dispatching."""
     return frame.f_locals.get(_DISPATCHED_VARIABLE)
 
 
@@ -110,8 +117,10 @@ def without_export_root(module_path: str) -> str:
     return re.sub(r"^_export_root\.?", "", module_path)
 
 
-def has_unsolved_constraints(manager: Any) -> bool:
-    """Whether a pass manager has yet to put its passes in an order that meets its constraints."""
+def has_unsolved_constraints(manager: object) -> bool:
+    """Returns whether a pass manager has yet to put its passes in an order that meets its
+    constraints.
+    """
     return bool(getattr(manager, "constraints", None)) and not getattr(manager, "_validated", True)
 
 

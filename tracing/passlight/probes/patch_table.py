@@ -1,4 +1,4 @@
-"""The one patch table."""
+"""Collects the patches of every probe into the one table that a session installs."""
 
 from passlight.probes.compile import (
     checks,
@@ -37,5 +37,5 @@ _PROBES = (
 
 
 def patches() -> list[Patch]:
-    """The patches of every probe, those that the backends declare included."""
+    """Returns the patches of every probe, those that the backends declare included."""
     return [patch for module in _PROBES for patch in module.PATCHES]

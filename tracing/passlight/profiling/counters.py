@@ -13,6 +13,7 @@ from passlight.profiling.device_events import Counter
 from passlight.readers.etdump import Ints
 
 _LONGEST_US = 10**15
+"""Longer counts are cut to this, so that their nanoseconds fit in 64 bits."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class CallCounters:
 
     microseconds: list[int]
     cycles: list[int]
-    """Those of single kernels."""
+    """The cycle counters of single kernels."""
     all_cycles: int | None
     shared_time: int
     """The event whose time the cycles divide among them."""
@@ -31,15 +32,23 @@ class CallCounters:
         """Sorts the counters inside the event `call` by what they measure."""
 
         def closest_total(unit: str) -> int | None:
-            ranks = {at: c.total for at, c in counters.items() if c.unit == unit and c.total}
+            ranks = {
+                event: counter.total
+                for event, counter in counters.items()
+                if counter.unit == unit and counter.total
+            }
             return max(ranks, key=ranks.__getitem__, default=None)
 
-        time = closest_total("us")
+        total_time = closest_total("us")
         return cls(
-            [at for at, each in counters.items() if each.unit == "us"],
-            [at for at, each in counters.items() if each.unit == "cycles" and each.total is None],
+            [event for event, counter in counters.items() if counter.unit == "us"],
+            [
+                event
+                for event, counter in counters.items()
+                if counter.unit == "cycles" and counter.total is None
+            ],
             closest_total("cycles"),
-            call if time is None else time,
+            call if total_time is None else total_time,
         )
 
     def convert(self, logged: Ints, durations: Ints) -> None:

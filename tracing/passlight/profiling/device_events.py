@@ -1,7 +1,7 @@
-"""What a backend must say for the events inside its delegate calls to be understood.
+"""Defines what a backend declares, so that the events inside its delegate calls can be read.
 
-A runtime gives such an event only a name. This module imports nothing heavy, because backends are
-declared before the script has loaded numpy.
+A runtime gives such an event only a name. This module imports nothing heavy, because backends
+are declared before the script has loaded numpy.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,7 +24,7 @@ class Kernel:
     traits: Sequence[str] = ()
     """Traits that its node has, the most telling first."""
     on_gpu: bool = False
-    """If so, it was timed by a clock of its own, in nanoseconds whatever the host counts in."""
+    """True if the GPU's own clock timed it, in nanoseconds whatever the host counts in."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Counter:
     """An event that is no stretch of time: its length is a figure in a unit of its own."""
 
     name: str
-    """Without the unit."""
+    """The counter's name, without the unit."""
     unit: Literal["us", "cycles", "other"]
     total: int | None = None
     """None for one kernel's figure. A total that is known to cover all the kernels has 1 or more,
@@ -61,13 +61,13 @@ class DeviceEvents:
 
 
 Devices = Mapping[str, DeviceEvents]
-"""By backend id."""
+"""How to read each backend's events, by backend id."""
 
 
 def match_kernels(
     devices: Devices, backend: str, nodes: Sequence[DelegateNode], kernels: Sequence[Kernel]
 ) -> list[tuple[Place, str] | None]:
-    """For each kernel of one delegate call, its node's place and how that was found."""
+    """Returns, for each kernel of a delegate call, its node's place and how it was matched."""
     if backend not in devices:
         return [None] * len(kernels)
     events = devices[backend]
@@ -111,7 +111,7 @@ class LogFormat:
     """A kind of text file that a runtime prints, alone or in the midst of other output."""
 
     title: str
-    """Such as `a oneDNN log`."""
+    """The format's name in messages, such as `a oneDNN log`."""
     mark: str
     """What `is_mark` looks for, such as `oneDNN line`."""
     is_mark: Callable[[str], bool]

@@ -1,9 +1,12 @@
-"""The profile in an ETDump file."""
+"""Turns an ETDump file into statistics and spans.
+
+A *block* is ETDump's group of events for one execution or one load.
+"""
 
 import functools
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,10 +31,13 @@ from passlight.readers.pte import Program
 from passlight.recorder.core import Recorder
 from passlight.store.sourcemap import SourceMap
 
+_MOST_LOAD_SPANS = 100
+"""How many of an ETDump's method loads get a span."""
+
 
 @dataclass(frozen=True)
 class KnownProgram:
-    """What there is to name an ETDump's events by."""
+    """What is known of the program that an ETDump came from, by which its events are named."""
 
     devices: Devices
     program: Program | None = None
@@ -44,9 +50,12 @@ class KnownProgram:
         """The names of each method's instructions. Empty with neither a program nor a map."""
         if self.program:
             methods = self.program.methods
-            return {name: [each.name for each in methods[name].instructions] for name in methods}
+            return {
+                name: [instruction.name for instruction in methods[name].instructions]
+                for name in methods
+            }
         sources = self.source_map.methods if self.source_map else {}
-        return {name: [each.name for each in sources[name]] for name in sources}
+        return {name: [instruction.name for instruction in sources[name]] for name in sources}
 
     def check_method(self) -> None:
         """Raises InputError if the method that was asked for is not the program's."""
@@ -55,7 +64,7 @@ class KnownProgram:
             raise InputError(f"the program has no method {self.method!r}; did you mean {meant!r}?")
 
     def methods_of(self, entries: Sequence[Entry]) -> list[str]:
-        """The methods that fit these events best. Raises InputError if none does.
+        """Returns the methods that fit these events best. Raises InputError if none does.
 
         A method may stop early or jump, so it can fit without all of its calls having run. One
         whose calls all ran fits better, and next to that, one whose last call did.
@@ -75,7 +84,7 @@ class KnownProgram:
         return whole or ended or list(calls)
 
     def profile(self, method: str | None) -> MethodProfile:
-        """An empty profile for that method."""
+        """Returns an empty profile for that method."""
         source = self.program or self.source_map
         code = MethodCode(
             self.devices,
@@ -94,6 +103,7 @@ class _Alike:
 
 
 def _executions_in(events: Events) -> list[_Alike]:
+    """Groups the blocks that are executions by the events that they logged."""
     signature = events.name.astype(np.int64) << 32 | events.instruction.view(np.uint32)
     alike = defaultdict(list)
     bounds = events.bounds.tolist()
@@ -103,7 +113,7 @@ def _executions_in(events: Events) -> list[_Alike]:
     return [
         group
         for group in groups
-        if instructions_run(group.entries) or any(each.name == EXECUTE for each in group.entries)
+        if instructions_run(group.entries) or any(entry.name == EXECUTE for entry in group.entries)
     ]
 
 
@@ -138,25 +148,39 @@ class ETDumpProfile:
         return list(self._methods.values())
 
     def _warn(self, code: str, reason: str) -> None:
-        if not any(each.reason == reason for each in self.warnings):
+        if not any(warning.reason == reason for warning in self.warnings):
             self.warnings.append(RunWarning(code=code, reason=reason))
 
     def _assign(self, groups: Sequence[_Alike]) -> None:
+        """Counts each group of executions under its method, and reports what was left out."""
         known = self._known
         wanted = self._known.method
-        ways = {frozenset(instructions_run(group.entries)) for group in groups} - {frozenset()}
-        constants = [name for name, names in known.instructions.items() if not any(names)]
+        paths_run = {frozenset(instructions_run(group.entries)) for group in groups} - {frozenset()}
+        constant_methods = [name for name, names in known.instructions.items() if not any(names)]
         left_out = 0
         others = list[str | None]()
         for group in groups:
             # With no instruction anywhere, the runtime may have been set to time methods only.
-            is_metadata = not instructions_run(group.entries) and bool(ways or constants)
-            if is_metadata and len(constants) != 1:
+            is_metadata = not instructions_run(group.entries) and bool(
+                paths_run or constant_methods
+            )
+            if is_metadata and len(constant_methods) != 1:
                 left_out += len(group.blocks)
             elif wanted in (None, method := self._method_of(group.entries)):
                 self._add(group, method)
             else:
                 others.append(method)
+        self._report_left_out(left_out, others)
+        if len(paths_run) > 1 and not known.instructions:
+            reason = "executions that ran different instructions are counted as one method's"
+            self._warn(WarningCode.METHOD_UNKNOWN, f"{reason}; --pte tells methods apart")
+
+    def _report_left_out(self, left_out: int, others: Sequence[str | None]) -> None:
+        """Warns of the `left_out` metadata calls, or raises InputError if nothing was counted.
+
+        `others` are the methods that ran but were not asked for.
+        """
+        wanted = self._known.method
         calls = (
             f"{text.plural(left_out, 'call')} that ran no instruction, as for a model's metadata"
         )
@@ -167,11 +191,9 @@ class ETDumpProfile:
             raise InputError(f"the ETDump holds only {calls}")
         if left_out and wanted is None:
             self._warn(WarningCode.METADATA_CALLS, f"left out {calls}")
-        if len(ways) > 1 and not known.instructions:
-            reason = "executions that ran different instructions are counted as one method's"
-            self._warn(WarningCode.METHOD_UNKNOWN, f"{reason}; --pte tells methods apart")
 
     def _method_of(self, entries: Sequence[Entry]) -> str | None:
+        """Returns the method that logged these events, or all that fit, joined by "or"."""
         wanted = self._known.method
         if not self._known.instructions:
             return wanted
@@ -188,6 +210,7 @@ class ETDumpProfile:
         return wanted
 
     def _add(self, group: _Alike, method: str | None) -> None:
+        """Counts a group of executions in a method's profile."""
         if method not in self._methods:
             self._methods[method] = self._known.profile(method)
         profile = self._methods[method]
@@ -206,7 +229,7 @@ class ETDumpProfile:
             )
 
     def record(self, recorder: Recorder) -> None:
-        """Load and execute spans, placed so that the last one ends now."""
+        """Records the load and execute spans, placed so that the last one ends now."""
         events = self._events
         host = ~events.from_delegate
         last = int(events.end[host].max())
@@ -219,12 +242,17 @@ class ETDumpProfile:
         source_map = self._known.source_map
         link = source_map.link() if source_map else CompileLink()
         if LOAD in events.names:
-            for event in np.flatnonzero(events.name == events.names.index(LOAD))[:100]:
+            for event in np.flatnonzero(events.name == events.names.index(LOAD))[:_MOST_LOAD_SPANS]:
                 began = unix(events.start[event])
                 span = recorder.start(
                     "load_method", "load", SpanDetails(rebased=True), link, at=began
                 )
                 span.end(unix(events.end[event]))
+        self._record_executions(recorder, unix)
+
+    def _record_executions(self, recorder: Recorder, unix: Callable[[int], int]) -> None:
+        """Records spans for the sampled executions. `unix` turns ticks into Unix nanoseconds."""
+        events = self._events
         samplers: dict[int, Sampler] = defaultdict(lambda: Sampler(recorder.settings.runtime_spans))
         for block, (profile, layout) in sorted(self._executions.items(), key=lambda item: item[0]):
             part = slice(events.bounds[block], events.bounds[block + 1])

@@ -1,4 +1,4 @@
-"""What each event of one execution stands for: an op, a delegate call, or a kernel in one.
+"""Works out what each event of an execution stands for: an op, a delegate call, or a kernel.
 
 The runtime logs an event when it ends, so a delegate's kernels come before the call that holds
 them. A portable op is logged twice, once under its kernel's name and once as `OPERATOR_CALL`.
@@ -50,13 +50,13 @@ class Slot:
     holds_gpu_work: bool = False
     """True for the phase during which the GPU's kernels run."""
     is_counter: bool = False
-    """If so, it has a length but no start."""
+    """True for a counter, which has a length but no start."""
     counters: CallCounters | None = None
-    """Those inside a delegate call."""
+    """The counters inside the event, if it is a delegate call."""
 
 
 def _holders(from_delegate: list[bool], starts: list[int], ends: list[int]) -> Iterator[int]:
-    """The delegates' events that hold another of the same call."""
+    """Yields the index of each delegate event that holds another event of the same call."""
     for is_inner, run in itertools.groupby(range(len(starts)), from_delegate.__getitem__):
         if is_inner:
             # An event that starts at 0 is a count. Of two equal ones, the outer is logged last.
@@ -66,7 +66,7 @@ def _holders(from_delegate: list[bool], starts: list[int], ends: list[int]) -> I
 
 
 def entries_of(events: Events, block: int) -> list[Entry]:
-    """The events of one block, which is one execution or one load."""
+    """Returns the events of one block, which is one execution or one load."""
     part = slice(events.bounds[block], events.bounds[block + 1])
     names = [events.names[name] for name in events.name[part].tolist()]
     instructions = events.instruction[part].tolist()
@@ -78,18 +78,18 @@ def entries_of(events: Events, block: int) -> list[Entry]:
 
 
 def instructions_run(entries: Sequence[Entry]) -> set[int]:
-    """The indexes of the kernel and delegate calls among these events."""
-    calls = (each for each in entries if each.name in (_OPERATOR, _DELEGATE))
-    return {each.instruction for each in calls if not each.from_delegate}
+    """Returns the indexes of the kernel and delegate calls among these events."""
+    calls = (entry for entry in entries if entry.name in (_OPERATOR, _DELEGATE))
+    return {entry.instruction for entry in calls if not entry.from_delegate}
 
 
 def _native_name(entry: Entry) -> str:
-    """`add.out` or `llama.rope.out`: only some kernels log their namespace."""
+    """Returns a kernel's name, such as `add.out`. Only some kernels log their namespace."""
     return entry.name.removeprefix(_NATIVE).replace("::", ".").rstrip(".")
 
 
 def fits(entries: Sequence[Entry], names: Sequence[str]) -> bool:
-    """Whether a method with instructions of these names could have made these events."""
+    """Returns whether a method with instructions of these names could have made these events."""
     for entry in entries:
         native = entry.name.startswith(_NATIVE)
         if not entry.from_delegate and (native or entry.name in (_OPERATOR, _DELEGATE)):
@@ -113,29 +113,36 @@ class MethodCode:
     sources: Sequence[InstructionSource] = ()
 
     def source(self, index: int) -> InstructionSource:
-        """What the instruction was emitted from. It has no name if that is unknown."""
+        """Returns what the instruction was emitted from. It has no name if that is unknown."""
         return self.sources[index] if 0 <= index < len(self.sources) else InstructionSource("")
 
     def instruction(self, index: int) -> Instruction:
-        """The instruction, or as much of it as the source map tells."""
+        """Returns the instruction, or as much of it as the source map tells."""
         if self.method is not None and 0 <= index < len(self.method.instructions):
             return self.method.instructions[index]
         return Instruction(self.source(index).name)
 
 
 def _kernel(name: str, devices: Devices) -> Kernel:
+    """Returns the kernel that an event's name describes."""
     # Every backend is asked, since an ETDump alone does not say whose a call is.
     decoded = (events.decode(name) for events in devices.values())
     return next(filter(None, decoded), Kernel(name))
 
 
 def _counters(inner: Sequence[tuple[int, Entry]], devices: Devices) -> dict[int, Counter]:
-    found = ((at, events.counter(entry.name)) for at, entry in inner for events in devices.values())
-    return {at: counter for at, counter in found if counter is not None}
+    """Returns the counters among a delegate call's events, by each event's index."""
+    candidates = (
+        (at, events.counter(entry.name)) for at, entry in inner for events in devices.values()
+    )
+    return {at: counter for at, counter in candidates if counter is not None}
 
 
 def _counter_slots(call: Slot, counters: Mapping[int, Counter]) -> Iterator[Slot]:
-    """A total time is a phase, and a kernel's time or cycles a kernel. No other is a duration."""
+    """Yields a slot for each counter that is a duration.
+
+    A total time becomes a phase, and one kernel's time or cycles become a kernel.
+    """
     part = replace(call.timed, place=Place())
     positions = itertools.count()
     for index, counter in counters.items():
@@ -151,6 +158,7 @@ def _counter_slots(call: Slot, counters: Mapping[int, Counter]) -> Iterator[Slot
 
 
 def _inside(call: Slot, inner: Sequence[tuple[int, Entry]], code: MethodCode) -> Iterator[Slot]:
+    """Yields the slots of the phases and kernels inside one delegate call."""
     part = replace(call.timed, place=Place())
     kernels = {}
     for index, entry in inner:
@@ -173,7 +181,7 @@ def _inside(call: Slot, inner: Sequence[tuple[int, Entry]], code: MethodCode) ->
 
 
 def slots_of(entries: Sequence[Entry], code: MethodCode) -> list[Slot]:
-    """The slots of one execution. A call's slot comes before those inside it."""
+    """Returns the slots of one execution. A call's slot comes before those inside it."""
     slots: list[Slot] = []
     inner: list[tuple[int, Entry]] = []
     native = None

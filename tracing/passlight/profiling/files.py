@@ -22,14 +22,15 @@ _RATES = {"hz": 1, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}
 
 
 def parse_tick(unit: str) -> float:
-    """The nanoseconds in one tick, from `us`, `2.5ns` or a clock rate such as `600MHz`."""
-    found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,12})?)?\s*(\w+)", unit.strip().lower())
-    number = float(found[1] or 1) if found else 0
-    if not found or not number or found[2] not in _UNITS | _RATES:
-        raise InputError(
-            f"{unit!r} is no tick unit: give ns, us, ms, s, 2.5ns or a rate, like 600MHz"
-        )
-    return number * _UNITS[found[2]] if found[2] in _UNITS else 1e9 / (number * _RATES[found[2]])
+    """Returns the nanoseconds in one tick, from `us`, `2.5ns` or a clock rate such as `600MHz`."""
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,12})?)?\s*(\w+)", unit.strip().lower())
+    if match and (number := float(match[1] or 1)):
+        suffix = match[2]
+        if suffix in _UNITS:
+            return number * _UNITS[suffix]
+        if suffix in _RATES:
+            return 1e9 / (number * _RATES[suffix])
+    raise InputError(f"{unit!r} is no tick unit: give ns, us, ms, s, 2.5ns or a rate, like 600MHz")
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,12 @@ class Capture:
     warnings: Sequence[RunWarning] = ()
 
     def timings(self) -> list[OpTiming]:
-        """The statistics of each instruction and kernel."""
+        """Returns the statistics of each instruction and kernel."""
         timings = (timing for profile in self.profiles for timing in profile.changed())
         return [timing for timing in timings if isinstance(timing, OpTiming)]
 
     def record(self, recorder: Recorder) -> None:
-        """Writes it all to a run."""
+        """Writes the file's spans, warnings and statistics to a run."""
         self.record_details(recorder)
         for warning in self.warnings:
             recorder.warn(warning)
@@ -73,13 +74,13 @@ def open_capture(
     if etdump.is_etdump(head):
         try:
             events = etdump.decode(path.read_bytes(), str(path), progress)
-            found = ETDumpProfile(events, known, tick_ns)
+            dump = ETDumpProfile(events, known, tick_ns)
         except MemoryError:
             size = text.size(path.stat().st_size)
             raise InputError(f"{path} ({size}) needs more memory than there is") from None
-        if not found.profiles:
+        if not dump.profiles:
             raise InputError(f"{path} holds no execution: write the ETDump after running a method")
-        return Capture(found.profiles, found.record, found.warnings)
+        return Capture(dump.profiles, dump.record, dump.warnings)
     if containers.is_known(head):
         raise InputError(
             f"{path} is a .pte program, not a profile; add --run to execute it, or pass it as --pte"

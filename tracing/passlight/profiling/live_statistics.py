@@ -23,8 +23,11 @@ from passlight.recorder.core import Recorder
 from passlight.recorder.open_spans import OpenSpan
 
 _FOLD_EXECUTIONS = 256
+"""Waiting durations are folded into the statistics after this many executions."""
 _FOLD_EVENTS = 1 << 17
+"""They are folded sooner once they hold this many events, which bounds memory."""
 _MAX_LAYOUTS = 64
+"""The most sequences of events that are remembered for one method."""
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,10 @@ class _Tally:
 
     layout: EventLayout
     durations: dict[str, list[Ints]] = field(default_factory=lambda: defaultdict(list))
-    """By the shape of the inputs."""
+    """The waiting durations, by the shape of the inputs."""
 
     def add(self, shape: str, starts: Ints, ends: Ints) -> OpTimes:
-        """Takes a line for each execution, and gives back the last."""
+        """Adds executions, one to a line of the arrays, and returns the last one's times."""
         durations = self.layout.nanoseconds(ends - starts)
         self.durations[shape].append(durations)
         return OpTimes(self.layout, starts[-1], durations[-1])
@@ -78,7 +81,7 @@ class Calls:
         self.method = method
         self.shape = shape
         self.durations: list[int] = []
-        """Those that are not yet in the statistics."""
+        """The durations that are not yet in the statistics."""
 
 
 class LiveProfile:
@@ -88,15 +91,15 @@ class LiveProfile:
         self.profile = profile
         self.sampler = Sampler(span_limit)
         self.events_per_execution = 0
-        """As of its newest layout. It is 0 until a block has been read."""
+        """The event count of the newest layout. It is 0 until a block has been read."""
         self._tallies: dict[tuple[tuple[str, ...], bytes], _Tally] = {}
         self._templates: dict[int, list[tuple[Template, _Tally]]] = {}
-        """By the size of their blocks."""
+        """The templates, by the size of their blocks."""
         self._calls: dict[str, Calls] = {}
         self._unfolded = 0
 
     def calls_of(self, shape: str) -> Calls:
-        """Where executions with inputs of this shape are counted."""
+        """Returns the `Calls` that counts executions with inputs of this shape."""
         if shape not in self._calls and len(self._calls) >= MAX_SHAPES:
             shape = OTHER_SHAPES
         return self._calls.setdefault(shape, Calls(self, shape))
@@ -126,7 +129,7 @@ class LiveProfile:
         tally = self._tallies[key]
         if blocks is not None and (template := Template.of(blocks, events, block)):
             known = self._templates.setdefault(blocks.sizes[block], [])
-            if not any(owner is tally and each.absorb(template) for each, owner in known):
+            if not any(owner is tally and earlier.absorb(template) for earlier, owner in known):
                 known.append((template, tally))
         return tally.add(shape, events.start[None, part], events.end[None, part])
 
@@ -146,6 +149,7 @@ class LiveProfile:
         return None
 
     def _fold(self) -> None:
+        """Moves the waiting durations into the statistics."""
         self._unfolded = 0
         for calls in list(self._calls.values()):
             if durations := calls.durations:
@@ -160,18 +164,18 @@ class LiveProfile:
                 self.profile.add_shape_ops(shape, tally.layout, joined.sum(axis=0))
 
     def changed(self) -> Iterator[Timing]:
-        """The timing events that are due."""
+        """Returns the timing events that are due."""
         self._fold()
         return self.profile.changed()
 
 
 def execution_blocks(events: etdump.Events) -> list[int]:
-    """The numbers of the blocks that are not about loading."""
+    """Returns the numbers of the blocks that are not about loading."""
 
     def blocks_with(name: str) -> set[int]:
         number = events.names.index(name) if name in events.names else -1
-        found = np.flatnonzero(events.name == number)
-        return set((np.searchsorted(events.bounds, found, "right") - 1).tolist())
+        positions = np.flatnonzero(events.name == number)
+        return set((np.searchsorted(events.bounds, positions, "right") - 1).tolist())
 
     loads = blocks_with(LOAD) - blocks_with(EXECUTE)
     return [block for block in range(len(events.bounds) - 1) if block not in loads]
@@ -184,12 +188,12 @@ def _count_by_templates(blocks: Blocks, executions: Sequence[Calls]) -> OpTimes 
         groups[key].append(block)
     matches = []
     for (calls, _), numbers in groups.items():
-        found = calls.method._match(blocks, numbers)
-        if found is None:
+        group_matches = calls.method._match(blocks, numbers)
+        if group_matches is None:
             return None
-        matches += [(calls.shape, match) for match in found]
+        matches += [(calls.shape, match) for match in group_matches]
     last = None
-    for shape, match in sorted(matches, key=lambda each: each[1].last_block):
+    for shape, match in sorted(matches, key=lambda pair: pair[1].last_block):
         last = match.tally.add(shape, match.starts, match.ends)
     return last
 

@@ -1,4 +1,4 @@
-"""The profile in a text file from a device: which format it is, its statistics and its spans."""
+"""Reads a text log from a device: detects its format, and makes its statistics and spans."""
 
 import itertools
 import re
@@ -20,6 +20,7 @@ from passlight.readers import onednn
 from passlight.recorder.core import Recorder
 
 MAX_LINE = 1 << 20
+"""A file with a line of this many characters is refused as no log."""
 # The colours of `logcat -v color`, and the padding of a serial console.
 _DECORATION = re.compile(r"\x1b\[[0-9;]*m|\0")
 
@@ -37,11 +38,11 @@ def _onednn_sample(run: onednn.Execution) -> Sample:
 
 
 def _read_onednn(lines: Iterable[str], name: str) -> Log:
-    found = list(onednn.decode(lines, name))
-    if not found:
+    records = list(onednn.decode(lines, name))
+    if not records:
         raise InputError(f"{name} has no oneDNN executions or checks; set ONEDNN_VERBOSE=all")
-    samples = [_onednn_sample(each) for each in found if isinstance(each, onednn.Execution)]
-    return Log(samples, [each for each in found if isinstance(each, CheckFailure)])
+    samples = [_onednn_sample(record) for record in records if isinstance(record, onednn.Execution)]
+    return Log(samples, [record for record in records if isinstance(record, CheckFailure)])
 
 
 ONEDNN = LogFormat(
@@ -54,6 +55,7 @@ ONEDNN = LogFormat(
 
 
 def _lines(path: Path, progress: OnProgress) -> Iterator[str]:
+    """Yields a file's lines without terminal decoration, and reports progress."""
     size = path.stat().st_size
     done = 0
     with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -68,6 +70,7 @@ def _lines(path: Path, progress: OnProgress) -> Iterator[str]:
 
 
 def _read_as(form: LogFormat, path: Path, progress: OnProgress) -> Log:
+    """Reads a log in one format, and warns if its last duration may be cut short."""
     last = ""
 
     def lines() -> Iterator[str]:
@@ -94,7 +97,7 @@ def read_log(path: Path, formats: Sequence[LogFormat], progress: OnProgress) -> 
 
 
 def profile_of(log: Log) -> MethodProfile:
-    """The log's statistics. Samples that differ only in their tensors make one row."""
+    """Returns the log's statistics. Samples that differ only in their tensors make one row."""
     profile = MethodProfile(MethodName(), MethodCode({}))
     table = []
     for sample in log.samples:
@@ -108,16 +111,19 @@ def profile_of(log: Log) -> MethodProfile:
 
 
 def record_log(log: Log, recorder: Recorder) -> None:
-    """Its spans and its failed checks. A log has no start times, so kernels are laid end to end."""
+    """Records a log's spans and failed checks.
+
+    A log has no start times, so its kernels are laid end to end.
+    """
     sampler = Sampler(recorder.settings.runtime_spans)
     shown = [call for call in log.calls if sampler.next()[0]]
-    at = max(1, time.time_ns() - sum(each.duration_ns for call in shown for each in call))
+    at = max(1, time.time_ns() - sum(sample.duration_ns for call in shown for sample in call))
     if shown:
         recorder.backdate(at)
     for call in shown:
-        durations = [each.duration_ns for each in call]
+        durations = [sample.duration_ns for sample in call]
         slots = [Slot(0, Timed(name=log.backend, kind="delegate"))]
-        slots += [Slot(index, each.timed, 0) for index, each in enumerate(call, 1)]
+        slots += [Slot(index, sample.timed, 0) for index, sample in enumerate(call, 1)]
         starts = [at, *itertools.accumulate(durations, initial=at)]
         record_spans(recorder, recorder.root, slots, starts, [sum(durations), *durations])
         at = starts[-1]

@@ -1,4 +1,4 @@
-"""The running profile of one method, and the spans of one of its executions."""
+"""Keeps the statistics of one method, and records the spans of one of its executions."""
 
 import collections
 import os
@@ -18,6 +18,7 @@ from passlight.recorder.open_spans import OpenSpan
 
 Timing = OpTiming | MethodTiming | ShapeTiming
 _LONGEST_NS = 10**18
+"""Longer durations are cut to this, so that they fit in 64 bits."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class EventLayout:
     counters: list[CallCounters]
 
     def nanoseconds(self, logged: Ints, tick_ns: float = 1) -> Ints:
-        """The durations of events, from their lengths as logged: a line for each execution."""
+        """Converts events' logged lengths to nanoseconds, a line for each execution."""
         if tick_ns == 1 and not self.counters:
             return logged
         durations: Ints = np.rint(logged * float(tick_ns)).clip(0, _LONGEST_NS).astype(np.int64)
@@ -94,7 +95,10 @@ class MethodProfile:
         )
 
     def add(self, layout: EventLayout, durations: Ints) -> None:
-        """`durations` has a line for each execution, and a column for each event of `layout`."""
+        """Counts the ops of executions that share a layout.
+
+        `durations` has a line for each execution, and a column for each event of `layout`.
+        """
         self.statistics.add(layout.rows, durations[:, layout.counted])
         self.statistics.add_inner(layout.delegate_rows, durations[:, layout.kernels].sum(axis=0))
 
@@ -115,6 +119,7 @@ class MethodProfile:
         np.subtract.at(own, layout.delegate_rows, totals[layout.kernels])
 
     def _shape_ns(self, row: int) -> dict[str, int] | None:
+        """Returns a row's own time by input shape, or None with under two shapes."""
         if len(self._own_ns) < 2:
             return None
         return {
@@ -122,7 +127,7 @@ class MethodProfile:
         }
 
     def changed(self) -> Iterator[Timing]:
-        """The timing of each row that has had calls since it was last asked for."""
+        """Yields the timing of each row that has had calls since it was last yielded."""
         for _, shape, durations, _ in self._shapes.changed():
             yield ShapeTiming(**vars(self.name), **vars(durations), shape=shape, pid=os.getpid())
         for row, timed, durations, inner_ns in self.statistics.changed():
@@ -138,6 +143,33 @@ class MethodProfile:
                 yield OpTiming(**fields, **vars(timed), shape_ns=self._shape_ns(row))
 
 
+def _starts_inside(
+    call: Slot, parts: Sequence[Slot], starts: Sequence[int], durations: Sequence[int]
+) -> Iterator[tuple[Slot, int]]:
+    """Yields each part of a delegate call, with the Unix time at which its span starts."""
+    began = starts[call.event]
+    # A GPU, or any delegate, may keep its own clock. Such events keep their spacing.
+    on_own_clock = {
+        part.event
+        for part in parts
+        if part.on_gpu or not began <= starts[part.event] <= began + durations[call.event]
+    }
+    anchor = next((starts[part.event] for part in parts if part.holds_gpu_work), began)
+    shift = anchor - min((starts[event] for event in on_own_clock), default=anchor)
+    next_kernel = began
+    for part in parts:
+        # Counters have no start: totals begin with the call, and kernels follow one another.
+        if part.is_counter and part.counted:
+            yield part, next_kernel
+            next_kernel += durations[part.event]
+        elif part.is_counter:
+            yield part, began
+        elif part.event in on_own_clock:
+            yield part, starts[part.event] + shift
+        else:
+            yield part, starts[part.event]
+
+
 def record_spans(
     recorder: Recorder,
     parent: OpenSpan,
@@ -145,7 +177,7 @@ def record_spans(
     starts: Sequence[int],
     durations: Sequence[int],
 ) -> None:
-    """Op, delegate and kernel spans of one execution, whose `starts` are Unix times."""
+    """Records the op, delegate and kernel spans of one execution. `starts` are Unix times."""
     inside = collections.defaultdict(list)
     for slot in slots:
         inside[slot.parent].append(slot)
@@ -156,24 +188,7 @@ def record_spans(
 
     for call in inside[None]:
         began = starts[call.event]
-        parts = inside[call.event]
         span = begin(call.timed, parent, began)
-        # A GPU, or any delegate, may keep its own clock. Such events keep their spacing.
-        foreign = {
-            part.event
-            for part in parts
-            if part.on_gpu or not began <= starts[part.event] <= began + durations[call.event]
-        }
-        anchor = next((starts[part.event] for part in parts if part.holds_gpu_work), began)
-        shift = anchor - min((starts[event] for event in foreign), default=anchor)
-        next_kernel = began
-        for part in parts:
-            at = starts[part.event] + (shift if part.event in foreign else 0)
-            # Counters have no start: totals begin with the call, and kernels follow one another.
-            if part.is_counter and part.counted:
-                at = next_kernel
-                next_kernel = next_kernel + durations[part.event]
-            elif part.is_counter:
-                at = began
+        for part, at in _starts_inside(call, inside[call.event], starts, durations):
             begin(part.timed, span, at).end(at + durations[part.event])
         span.end(began + durations[call.event])

@@ -3,12 +3,16 @@
 import collections
 
 FIRST_WITH_OPS = 3
+"""By default, a method's first so many executions get a span for each op."""
 FIRST_WITH_SPAN = 20
+"""A method's first so many executions get a span of their own."""
 MAX_OUTLIERS = 8
+"""The most executions of a method that get spans for being slow."""
 MAX_SHAPES = 32
 """How many shapes of input a method keeps apart. The rest count together."""
 OTHER_SHAPES = "other"
 _RECENT = 15
+"""How many recent durations give the median that an outlier is measured against."""
 
 
 class Sampler:
@@ -25,7 +29,7 @@ class Sampler:
         self._slowest = collections.Counter[str]()
 
     def next(self) -> tuple[bool, bool]:
-        """Whether the next execution gets a span, and whether its ops do."""
+        """Counts an execution, and returns whether it gets a span and whether its ops do."""
         self.executions += 1
         with_ops = self.executions <= self._limit
         return with_ops or self.executions <= FIRST_WITH_SPAN, with_ops

@@ -20,28 +20,35 @@ L = TypeVar("L")
 EXACT_CALLS = 32
 """Up to this many calls every duration is kept. Past it, five significant bits of each are."""
 _VALUE_BITS = 42
+"""The low bits of a key, which hold the duration. The bits above them hold the row."""
 _LONGEST = (1 << _VALUE_BITS) - 1
 _BUCKET_BITS = 12
+"""The bits of a rounded duration: a float32's 8 of exponent and top 4 of fraction."""
 _DROPPED_BITS = 19
+"""The low bits of a float32's fraction, which rounding drops."""
 
 
 def _buckets(values: Ints) -> NDArray[np.int32]:
-    """The exponent and five significant bits of each value: the top of its float."""
+    """Returns the exponent and five significant bits of each value: the top of its float."""
     return values.astype(np.float32).view(np.int32) >> _DROPPED_BITS
 
 
 def _middles(buckets: NDArray[Any]) -> Ints:
+    """Returns the duration in the middle of each bucket."""
     bits = buckets.astype(np.int32) << _DROPPED_BITS | 1 << (_DROPPED_BITS - 1)
     middles: Ints = np.minimum(bits.view(np.float32).astype(float), _LONGEST).astype(np.int64)
     return middles
 
 
 def _rounded_tally(rows: Ints, durations: Ints) -> tuple[Ints, Ints]:
-    """The keys of these durations, and how often each occurs. Narrow integers sort fastest."""
+    """Returns the keys of these durations, and how often each occurs.
+
+    Narrow integers sort fastest.
+    """
     narrow: Any = np.int32 if len(rows) < 1 << (31 - _BUCKET_BITS) else np.int64
     columns: NDArray[Any] = np.arange(len(rows), dtype=narrow)
-    found, counts = np.unique(columns << _BUCKET_BITS | _buckets(durations), return_counts=True)
-    column, bucket = np.divmod(found, 1 << _BUCKET_BITS)
+    packed, counts = np.unique(columns << _BUCKET_BITS | _buckets(durations), return_counts=True)
+    column, bucket = np.divmod(packed, 1 << _BUCKET_BITS)
     return rows[column] << _VALUE_BITS | _middles(bucket), counts
 
 
@@ -62,7 +69,7 @@ class Statistics(Generic[L]):
         return len(self._labels)
 
     def row(self, key: Hashable, label: L) -> int:
-        """The number of the row with this key, which is added with `label` if it is new."""
+        """Returns the number of the row with this key, which is added with `label` if it is new."""
         if key not in self._rows:
             self._rows[key] = len(self._labels)
             self._labels.append(label)
@@ -74,7 +81,7 @@ class Statistics(Generic[L]):
             self._written = np.pad(self._written, (0, more))
 
     def add(self, rows: Ints, durations: Ints) -> None:
-        """`durations` has a line for each execution, and a column for each of `rows`."""
+        """Counts executions. `durations` has a line for each, and a column for each row."""
         self._grow()
         calls, total, longest, _ = self._sums
         was_exact = (calls[rows] <= EXACT_CALLS).any()
@@ -103,8 +110,9 @@ class Statistics(Generic[L]):
         np.add.at(self._sums[3], rows, nanoseconds)
 
     def changed(self) -> Iterator[tuple[int, L, Durations, int]]:
-        """Each row that has had calls since it was last listed: its number, its label, its figures
-        and its time in inner kernels.
+        """Yields each row that has had calls since it was last yielded.
+
+        An item holds the row's number, its label, its figures and its time in inner kernels.
         """
         self._grow()
         rows = np.flatnonzero(self._sums[0] != self._written)

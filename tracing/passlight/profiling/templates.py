@@ -50,7 +50,7 @@ class Blocks:
         return Blocks(data, starts, sizes) if min(sizes, default=0) > 0 else None
 
     def words(self, blocks: list[int]) -> Ints:
-        """A copy of these blocks, which must be of one size, with a line for each."""
+        """Returns a copy of these blocks, which must be of one size, with a line for each."""
         size = self.sizes[blocks[0]]
         shape = len(self.data) // _WORD - size + 1, size
         windows: Ints = np.ndarray(shape, "<i8", self.data, strides=(_WORD, _WORD))
@@ -70,7 +70,10 @@ class Template:
 
     @staticmethod
     def of(blocks: Blocks, events: Events, block: int) -> "Template | None":
-        """The template of a decoded block. None if a time of it is not a word of its own."""
+        """Returns the template of a decoded block.
+
+        None if a time of it is not a word of its own.
+        """
         part = slice(events.bounds[block], events.bounds[block + 1])
         at = np.array([events.start_at[part], events.end_at[part]], np.int64)
         times = at // _WORD - blocks.starts[block]
@@ -91,12 +94,12 @@ class Template:
         return True
 
     def fits(self, words: Ints) -> NDArray[np.bool_]:
-        """For each line of `words`, whether it is a block of this template's events."""
+        """Returns, for each line of `words`, whether it is a block of this template's events."""
         differs = words.view(np.int32) != self._halves
         differs &= self._fixed
         fitting: NDArray[np.bool_] = np.logical_not(differs.any(axis=1))
         return fitting
 
     def times_in(self, words: Ints) -> tuple[Ints, Ints]:
-        """The starts and the ends of the events, with a line for each line of `words`."""
+        """Returns the starts and the ends of the events, with a line for each line of `words`."""
         return words.take(self._times[0], axis=1), words.take(self._times[1], axis=1)

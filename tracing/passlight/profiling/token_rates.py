@@ -47,12 +47,12 @@ class Generation:
 
     @property
     def time_to_first_token(self) -> int | None:
-        """None if the call had no prompt, and so found its first token ready."""
+        """The nanoseconds until the first token, or None with no prompt."""
         return None if self.prompt_tokens is None else max(0, self.first_token - self.began)
 
     @property
     def decode_ns(self) -> int:
-        """From the first token to the last."""
+        """The nanoseconds from the first token to the last."""
         return max(0, self.ended - self.prefilled)
 
     def record(
@@ -72,7 +72,7 @@ class Generation:
         shift = began - (self.load_began if loaded else self.began)
 
         def phase(name: str, kind: Kind, start: int, end: int, details: SpanDetails) -> None:
-            start, end = (min(max(began, each + shift), ended) for each in (start, end))
+            start, end = (min(max(began, moment + shift), ended) for moment in (start, end))
             rebased = SpanDetails(rebased=True)
             recorder.start(name, kind, details, rebased, at=start, parent=span).end(max(start, end))
 
@@ -94,7 +94,7 @@ class GenerationTotals:
     times_to_first_token: Counter[int] = field(default_factory=Counter)
 
     def add(self, generation: Generation) -> None:
-        """Counts one more."""
+        """Adds one generation to the totals."""
         self.calls += 1
         self.prompt_tokens += generation.prompt_tokens or 0
         self.generated_tokens += generation.generated_tokens
@@ -103,9 +103,7 @@ class GenerationTotals:
             self.times_to_first_token[waited] += 1
 
     def timing(self, name: str, fingerprint: str | None) -> GenerationTiming:
-        """The event that says them."""
-        # Imported here, because numpy must not load ahead of a script's own set-up.
-
+        """Returns the event that reports these totals."""
         waits = self.times_to_first_token
         return GenerationTiming(
             name=name,

@@ -1,4 +1,4 @@
-"""What one partitioner's checks have said of each node."""
+"""Holds the verdict of one partitioner's checks on each node."""
 
 from dataclasses import dataclass, field
 from types import FrameType
@@ -18,13 +18,16 @@ class Logged:
 
 @dataclass
 class CheckLog:
-    """Filled in while a partitioner runs. A node's first verdict is the one that counts."""
+    """Collects the verdicts of a partitioner's checks while it runs.
+
+    Only the first verdict on a node counts.
+    """
 
     backend: str
     configs: frozenset[str] | None
     """The names of the partitioner's configs, if it is the kind that has them."""
     checked: dict[Any, Refusal | None] = field(default_factory=dict)
-    """By node. None means that the check accepted it."""
+    """The refusal of each checked node, or None if the check accepted the node."""
     logged: dict[Any, Logged] = field(default_factory=dict)
     """By node, the first message that no refusal has taken up yet."""
     checking: Any = None
@@ -32,7 +35,7 @@ class CheckLog:
 
     @classmethod
     def of(cls, partitioner: Any) -> "CheckLog":
-        """An empty log. A partitioner that names no backend goes by its class."""
+        """Returns an empty log, named for the partitioner's backend or else for its class."""
         spec = getattr(partitioner, "delegation_spec", None)
         backend = getattr(spec, "backend_id", None) or type(partitioner).__name__
         configs = getattr(partitioner, "target_partitioner_configs", None)

@@ -33,7 +33,7 @@ from passlight.probes.core.wrappers import is_wrapper_frame
 
 
 def running_checks(tracing: Tracing) -> CheckLog | None:
-    """The log of the partitioner whose checks are being watched, if there is one."""
+    """Returns the log of the partitioner whose checks are being watched, if there is one."""
     innermost = tracing.enclosing(CheckingStep)
     for step in innermost.lineage() if innermost else ():
         if isinstance(step, CheckingStep) and step.checks is not None:
@@ -46,17 +46,18 @@ def _is_op(node: Node) -> bool:
 
 
 def _refuse(tracing: Tracing, log: CheckLog, node: Node, condition: Condition | None) -> None:
+    """Notes that the checks refused a node, and records why if the verbosity asks for it."""
     logged = log.logged.pop(node, None)
-    found = refusal(node_op(node), logged.message if logged else None, condition, log.wording)
-    found = log.checked[node] = found.with_names(tracing.state(KnownSizes).names)
+    refused = refusal(node_op(node), logged.message if logged else None, condition, log.wording)
+    refused = log.checked[node] = refused.with_names(tracing.state(KnownSizes).names)
     if tracing.wants("check", log.backend):
         check = CheckFailure(
             component=log.backend,
-            check=found.check,
-            reason=found.reason,
-            file=found.file,
-            line=found.line,
-            values=found.values,
+            check=refused.check,
+            reason=refused.reason,
+            file=refused.file,
+            line=refused.line,
+            values=refused.values,
             tensors=input_tensors(node),
             place=node_place(node),
         )
@@ -64,13 +65,14 @@ def _refuse(tracing: Tracing, log: CheckLog, node: Node, condition: Condition | 
 
 
 def close_log(tracing: Tracing, log: CheckLog) -> None:
-    """A reason that was logged outside any check is a refusal too, unless the node was taken."""
+    """Turns each reason logged outside a check into a refusal, unless its node was delegated."""
     for node in list(log.logged):
         if log.checked.get(node) is None and "delegation_tag" not in node.meta:
             _refuse(tracing, log, node, None)
 
 
 def _watch_check(tracing: Tracing, call: Call, log: CheckLog, node: Node) -> Watch:
+    """Watches one check of one node, and notes the verdict in `log`."""
     if log.checking is not None or not _is_op(node):
         return
     log.checking = node
@@ -90,18 +92,20 @@ def _watch_check(tracing: Tracing, call: Call, log: CheckLog, node: Node) -> Wat
         log.logged.pop(node, None)
         return
     logged = log.logged.get(node)
-    is_telling = logged is not None and not log.wording.is_vague(logged.message.text)
-    explained_in = logged.frame if logged and is_telling else None
+    is_specific = logged is not None and not log.wording.is_vague(logged.message.text)
+    explained_in = logged.frame if logged and is_specific else None
     code = inspect.unwrap(call.function).__code__
     _refuse(tracing, log, node, deciding_condition(code, returns.returns, explained_in))
 
 
 def _watch_config(tracing: Tracing, call: Call) -> Watch:
+    """Watches the `check_constraints` of a partitioner's config."""
     if (log := running_checks(tracing)) is not None:
         yield from _watch_check(tracing, call, log, call.argument(1, "node"))
 
 
 def _watch_support(tracing: Tracing, call: Call) -> Watch:
+    """Watches the `is_node_supported` of a partitioner that has no configs."""
     log = running_checks(tracing)
     # A partitioner with configs has decided already; its OperatorSupport only reads the marks.
     if log is not None and log.configs is None:
@@ -109,12 +113,13 @@ def _watch_support(tracing: Tracing, call: Call) -> Watch:
 
 
 def _tidy(message: str) -> str:
-    """On one line, and with any printed set sorted, since its order differs between runs."""
+    """Puts a message on one line, and sorts any printed set, whose order differs between runs."""
     line = " ".join(message.split())
     return re.sub(r"(?<=\{)[\w., ]+(?=\})", lambda m: ", ".join(sorted(m[0].split(", "))), line)
 
 
 def _caller_of_wrapper() -> FrameType:
+    """Returns the frame that called the patched function."""
     frame: Any = sys._getframe()
     while not is_wrapper_frame(frame):
         frame = frame.f_back
@@ -125,6 +130,8 @@ def _caller_of_wrapper() -> FrameType:
 
 
 def _reason_watcher(read: ReadReason) -> Watcher:
+    """Makes a watcher for a function through which a backend logs why it refuses a node."""
+
     def watch(tracing: Tracing, call: Call) -> Watch:
         if (log := running_checks(tracing)) is not None:
             node, reason = read(call)
@@ -138,7 +145,7 @@ def _reason_watcher(read: ReadReason) -> Watcher:
 
 
 def _watch_early_checks(tracing: Tracing, call: Call) -> Watch:
-    """Before decomposition, a partitioner picks the ops to keep whole with the same checks."""
+    """Watches the checks by which a partitioner picks ops to keep from decomposition."""
     step = tracing.enclosing(LoweringStep)
     method = call.argument(0, "name")
     partitioners = call.argument(2, "partitioner").get(method)
@@ -151,8 +158,8 @@ def _watch_early_checks(tracing: Tracing, call: Call) -> Watch:
             close_log(tracing, log)
     finally:
         step.checks = None
-    keyed = ((ancestor_key(node), found) for node, found in log.checked.items())
-    refusals = {key: found for key, found in keyed if key and found}
+    keyed = ((ancestor_key(node), refused) for node, refused in log.checked.items())
+    refusals = {key: refused for key, refused in keyed if key and refused}
     for key in (id(partitioners[0]), log.backend):
         step.state.lowering.early_refusals[method, key] = refusals
 

@@ -1,7 +1,8 @@
-"""The kinds of step that compiling has, each with what its probe knows of the call.
+"""Defines the kinds of step that compiling has, each with what its probe knows of the call.
 
-The probes fill these in, and the observers read them. A field that says what came out is set once
-the call has returned, before the observers' `after`.
+A step is one watched call. A stage is a step for a call of the export or lowering API, such
+as `to_edge`. The probes fill the steps in, and the observers read them. A field that says
+what came out is set once the call has returned, before the observers' `after`.
 """
 
 import functools
@@ -45,7 +46,7 @@ class GraphStep(Step):
 
 @dataclass(eq=False)
 class ExportStep(GraphStep):
-    """`torch.export.export`, on the model."""
+    """A call of `torch.export.export` on the model."""
 
     marked: Sequence[tuple[Any, int, Any]] = ()
     """Each example tensor and dimension that is to be dynamic, with its `Dim`."""
@@ -82,7 +83,7 @@ class PassStep(GraphStep):
 
 @dataclass(eq=False)
 class VerifierStep(Step):
-    """A verifier that has raised. One that passes is no step."""
+    """A call of a verifier that has raised. A verifier that passes gets no step."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -90,7 +91,7 @@ class CheckingStep(Step):
     """A step during which a partitioner's checks may run."""
 
     checks: CheckLog | None = None
-    """Set while they are being watched."""
+    """The log of the checks, while they are being watched."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -130,12 +131,15 @@ class Delegate:
     nodes: list[DelegateNode] = field(default_factory=list)
     """The nodes of the backend's own graph, where the backend lets us see them."""
     weights: dict[str, WeightName] = field(default_factory=dict)
-    """By the key that it has stored each under."""
+    """The names of its weights, by the key that the backend stored each under."""
 
 
 @dataclass(frozen=True)
 class Preprocessed:
-    """A delegate, with what went into it and what came out. It holds weights, so keep none."""
+    """A delegate, with the program that went into it and the blob that came out.
+
+    It holds weights, so do not keep it after its step.
+    """
 
     delegate: Delegate
     program: Any
@@ -154,7 +158,7 @@ class BackendStep(Step):
 
 @dataclass(eq=False, kw_only=True)
 class PreprocessStep(BackendStep):
-    """A backend turns one partition into a blob."""
+    """A call in which a backend turns one partition into a blob."""
 
     delegate: Delegate
     place_of: Callable[[Node], Place] = node_place
@@ -168,7 +172,7 @@ class PreprocessStep(BackendStep):
 
 @dataclass(eq=False, kw_only=True)
 class MultimethodStep(BackendStep):
-    """A backend gets all of its partitions at once."""
+    """A call in which a backend preprocesses all of its partitions at once."""
 
     methods: Mapping[int, str]
     """The method of each partition's program, by its id."""
@@ -186,32 +190,35 @@ class Emitted:
 
 @dataclass(eq=False, kw_only=True)
 class EmitStep(Step):
-    """Graphs become instructions."""
+    """A call of `emit_program`, which turns graphs into instructions."""
 
     programs: Programs
     instructions: dict[str, list[Emitted | None]] = field(default_factory=dict)
-    """By method. None stands for a move or a jump."""
+    """The source of each instruction, by method. None stands for a move or a jump."""
     seen: dict[int, tuple[Any, Emitted]] = field(default_factory=dict)
     """Each instruction so far, by its id. Holding it keeps the id its own."""
     weights: dict[str, WeightName] = field(default_factory=dict)
     """The kernels' weights and the buffers, by their key."""
     weight_paths: dict[int, tuple[Any, dict[str, str]]] = field(default_factory=dict)
-    """For each method's emitter, by its id."""
+    """Each method's emitter and the paths of its weights, by the emitter's id."""
 
 
 @dataclass(eq=False, kw_only=True)
 class SerializeStep(Step):
-    """Instructions and weights become a `.pte`."""
+    """A call that turns instructions and weights into a `.pte`."""
 
     emit: EmitStep
     program: pte.Program | None = None
     anatomy: Anatomy | None = None
-    """All of the file, where the verbosity asks for sizes."""
+    """The breakdown of the whole file, where the verbosity asks for sizes."""
 
     @property
     def weights(self) -> dict[str, WeightName]:
         """The names of all of the program's weights, by their key."""
-        emitted = (each for method in self.emit.instructions.values() for each in method if each)
-        delegates = [each.delegate for each in emitted if each.delegate is not None]
-        stored = {key: name for each in reversed(delegates) for key, name in each.weights.items()}
+        sources = (source for method in self.emit.instructions.values() for source in method)
+        delegates = [source.delegate for source in sources if source and source.delegate]
+        stored: dict[str, WeightName] = {}
+        # In reverse, so that the first delegate to store a shared weight names it.
+        for delegate in reversed(delegates):
+            stored |= delegate.weights
         return stored | self.emit.weights

@@ -1,8 +1,7 @@
-"""Watches each backend's preprocess, and knows a delegate again when emit meets its blob."""
+"""Watches each backend's preprocess, and remembers which delegate each blob belongs to."""
 
 import zlib
 from collections.abc import Iterator
-from typing import Any
 
 from passlight.backends.base import NodeBuilder
 from passlight.backends.registry import BACKENDS
@@ -21,7 +20,8 @@ from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.probes.core.watchers import Patch, Watch, Watcher
 
 
-def _blob_key(blob: Any) -> tuple[int, int, int]:
+def _blob_key(blob: bytes | bytearray) -> tuple[int, int, int]:
+    """Returns a key that identifies this very blob without keeping it alive."""
     # The very object that preprocess returned reaches emit, so equal blobs stay apart. The rest
     # guards against a reused id, since holding on to blobs would hold on to weights.
     return id(blob), len(blob), zlib.crc32(blob[:65536])
@@ -39,12 +39,13 @@ class Delegates(SessionState):
         self._by_blob[_blob_key(made.blob)] = made.delegate
         step.preprocessed.append(made)
 
-    def of(self, blob: Any) -> Delegate | None:
-        """The delegate whose blob this very object is."""
+    def of(self, blob: bytes | bytearray) -> Delegate | None:
+        """Returns the delegate whose blob this very object is."""
         return self._by_blob.get(_blob_key(blob))
 
 
 def _backend_id(call: Call) -> str:
+    """Returns the name of the backend class whose method is being called."""
     if call.args and isinstance(call.args[0], type):
         return call.args[0].__name__
     # A static method is not told its class.
@@ -52,6 +53,7 @@ def _backend_id(call: Call) -> str:
 
 
 def _watch_preprocess(tracing: Tracing, call: Call) -> Watch:
+    """Records a backend's `preprocess` of one partition, and notes the blob."""
     backend = _backend_id(call)
     outer = tracing.step
     given = [*call.args, *call.kwargs.values()]
@@ -79,6 +81,7 @@ def _watch_preprocess(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_multimethod(tracing: Tracing, call: Call) -> Watch:
+    """Records `preprocess_multimethod`, and notes blobs that no `preprocess` gave."""
     backend = _backend_id(call)
     programs, specs = [*call.args, *call.kwargs.values()][-2:]
     step = MultimethodStep(
@@ -86,7 +89,7 @@ def _watch_multimethod(tracing: Tracing, call: Call) -> Watch:
         "preprocess",
         call,
         context=Context(backend=backend),
-        methods={id(each): method for method in programs for each in programs[method]},
+        methods={id(partition): method for method in programs for partition in programs[method]},
     )
     # The inherited version only calls `preprocess` for each partition, and those get the spans.
     inherited = call.function.__qualname__.startswith("BackendDetails.")
@@ -96,12 +99,18 @@ def _watch_multimethod(tracing: Tracing, call: Call) -> Watch:
             return
         delegates = tracing.state(Delegates)
         for method, results in (call.result or {}).items():
-            for result, program, own in zip(results, programs[method], specs[method], strict=False):
+            for result, program, own_specs in zip(
+                results, programs[method], specs[method], strict=False
+            ):
                 if delegates.of(blob := result.processed_bytes) is None:
-                    delegates.add(step, Preprocessed(Delegate(backend), program, own, blob, method))
+                    delegates.add(
+                        step, Preprocessed(Delegate(backend), program, own_specs, blob, method)
+                    )
 
 
 def _node_watcher(builder: NodeBuilder) -> Watcher:
+    """Makes a watcher that notes the nodes which a backend adds to its own graph."""
+
     def watch(tracing: Tracing, call: Call) -> Watch:
         if (step := tracing.enclosing(PreprocessStep)) is not None:
             yield
@@ -112,6 +121,7 @@ def _node_watcher(builder: NodeBuilder) -> Watcher:
 
 
 def _watch_serializer(tracing: Tracing, call: Call) -> Watch:
+    """Keeps the backend's own graph as it is serialized, for dumps."""
     if (step := tracing.enclosing(PreprocessStep)) is not None:
         step.backend_graph = call.argument(0)
         yield
@@ -120,12 +130,12 @@ def _watch_serializer(tracing: Tracing, call: Call) -> Watch:
 def _backends_patches() -> Iterator[Patch]:
     for backend in BACKENDS:
         if backend.node_builder is not None:
-            at = backend.node_builder.target
+            target = backend.node_builder.target
             watch = _node_watcher(backend.node_builder)
-            yield Patch(backend.name, at.module, at.name, watch, at.subclasses)
+            yield Patch(backend.name, target.module, target.name, watch, target.subclasses)
         if backend.dump is not None:
-            at = backend.dump.serializer
-            yield Patch(backend.name, at.module, at.name, _watch_serializer)
+            target = backend.dump.serializer
+            yield Patch(backend.name, target.module, target.name, _watch_serializer)
 
 
 _DETAILS = "executorch.exir.backend.backend_details"

@@ -29,16 +29,17 @@ from passlight.readers.containers import Chunks
 
 
 class _LoneEmits(SessionState):
-    """Programs that were emitted outside `to_executorch`, as `LoweredBackendModule` does."""
+    """Remembers programs emitted outside `to_executorch`, as by `LoweredBackendModule`."""
 
     def __init__(self, tracing: Tracing) -> None:
         super().__init__(tracing)
         self.by_program_id: dict[int, EmitStep] = {}
 
     def add(self, program: Any, step: EmitStep) -> None:
-        """Keeps what `step` found until the program is freed, which the step would prevent.
+        """Keeps a copy of `step` until the program is freed.
 
-        Call it once `step` has ended, or the copy has it as its parent.
+        The step itself refers to the program, and would keep it alive. Call this once `step`
+        has ended, or the copy gets `step` as its parent.
         """
         call = Call(step.name, step.call.function, (), {})
         self.by_program_id[id(program)] = EmitStep(
@@ -75,7 +76,7 @@ def _watch_instruction(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_view(tracing: Tracing, call: Call) -> Watch:
-    """Only a view of a dynamic size becomes an instruction."""
+    """Notes the node of a view's instruction. Only a view of a dynamic size has one."""
     if (step := tracing.enclosing(EmitStep)) is not None:
         emitter = call.args[0]
         before = len(instructions_so_far(emitter))
@@ -85,6 +86,7 @@ def _watch_view(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_emit(tracing: Tracing, call: Call) -> Watch:
+    """Records `emit_program`, and lists the source of each method's instructions."""
     name = "emit_program"
     given = call.argument(0, "methods")
     if not is_on_the_model(tracing, name):
@@ -98,8 +100,10 @@ def _watch_emit(tracing: Tracing, call: Call) -> Watch:
             return
         for plan in call.result.program.execution_plan:
             if plan.name in programs:
-                seen = (step.seen.get(id(each)) for each in plan.chains[0].instructions)
-                step.instructions[plan.name] = [found[1] if found else None for found in seen]
+                seen = (
+                    step.seen.get(id(instruction)) for instruction in plan.chains[0].instructions
+                )
+                step.instructions[plan.name] = [pair[1] if pair else None for pair in seen]
         step.seen.clear()
         step.weight_paths.clear()
         if isinstance(step.parent, ToExecutorchStep):
@@ -109,6 +113,7 @@ def _watch_emit(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_serialize(tracing: Tracing, call: Call) -> Watch:
+    """Records the serialization that `to_executorch` does."""
     name = "serialize"
     outer = tracing.step
     if not isinstance(outer, ToExecutorchStep) or outer.emit is None:
@@ -120,6 +125,7 @@ def _watch_serialize(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_serialize_binary(tracing: Tracing, call: Call) -> Watch:
+    """Records the serialization of a program emitted outside `to_executorch`."""
     given = call.argument(0, "pte_file", "program")
     emit = tracing.state(_LoneEmits).by_program_id.get(id(getattr(given, "program", given)))
     if emit is not None and tracing.step is None:

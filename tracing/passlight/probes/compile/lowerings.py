@@ -22,20 +22,23 @@ NodeKey = tuple[object, ...]
 
 
 def node_keys(path: str, node: Node) -> tuple[NodeKey, NodeKey]:
-    """Partitioners see copies of the nodes. The second key also outlasts a pass's renaming."""
+    """Returns two keys for a node, which also match the copies that partitioners see.
+
+    The first key is exact. The second still matches after a pass has renamed the node.
+    """
     descent = path, node_op(node), ancestor_key(node) or node.name
     return (*descent, node.name), descent
 
 
 @dataclass(frozen=True)
 class Round:
-    """One partitioner's turn at one method, and why it left each op that it did."""
+    """One partitioner's turn at one method, with its reason for each op that it did not take."""
 
     backend: str
     left: Mapping[NodeKey, Refusal]
 
     def why_left(self, path: str, node: Node) -> Refusal:
-        """Its reason for a node of the lowered graph, in the branch at `path`."""
+        """Returns why the partitioner left a node, which is in the subgraph at `path`."""
         for key in node_keys(path, node):
             if key in self.left:
                 return self.left[key]
@@ -43,17 +46,20 @@ class Round:
 
 
 Rounds = Mapping[str, tuple[Round, ...]]
-"""By method."""
+"""The rounds so far, by method."""
 
 
 @dataclass(eq=False)
 class Lowering:
-    """One way of one model to a `.pte`. Its number is the `program` of its records."""
+    """One model's way from `to_edge` to a `.pte`. Its records have `number` as `program`."""
 
     number: int
     branched_from: "Lowering | None" = None
     early_refusals: dict[tuple[str, object], EarlyRefusals] = field(default_factory=dict)
-    """By method and by a partitioner's id. The last of each backend is also under its name."""
+    """Refusals from before decomposition, by method and by a partitioner's id.
+
+    The latest refusals of each backend are also kept under the backend's name.
+    """
     constant_at_export: dict[str, set[str]] = field(default_factory=dict)
     """By method, the exported nodes that depend on no input."""
     furthest: Rounds | None = None
@@ -69,8 +75,8 @@ class LoweringState:
     rounds: Rounds = field(default_factory=dict)
 
     def after(self, rounds: Mapping[str, Round]) -> "LoweringState":
-        """The state once one more partitioner has had its turn at these methods."""
-        more = {method: (*self.rounds.get(method, ()), each) for method, each in rounds.items()}
+        """Returns the state once one more partitioner has had its turn at these methods."""
+        more = {method: (*self.rounds.get(method, ()), turn) for method, turn in rounds.items()}
         return replace(self, rounds={**self.rounds, **more})
 
 
@@ -83,11 +89,14 @@ class Lowerings(SessionState):
         self._states = weakref.WeakKeyDictionary[Any, LoweringState]()
 
     def begin(self) -> LoweringState:
-        """The first state of a new lowering."""
+        """Returns the first state of a new lowering."""
         return LoweringState(Lowering(next(self._numbers)))
 
     def resume(self, holder: Any) -> LoweringState:
-        """The state of a manager or a program that a stage is about to take further."""
+        """Returns the state of a manager or program that a stage is about to take further.
+
+        If its lowering has finished or moved on since, the state belongs to a new branch.
+        """
         state = self._states.get(holder)
         if state is None:
             return self.begin()

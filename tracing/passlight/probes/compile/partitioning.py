@@ -11,27 +11,39 @@ from passlight.probes.compile.checks import close_log, running_checks
 from passlight.probes.compile.compile_steps import CheckingStep, ToBackendStep
 from passlight.probes.compile.lowerings import NodeKey, Round, node_keys
 from passlight.probes.core.calls import Call
+from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Tracing
 from passlight.probes.core.watchers import Patch, Watch
 
 
 def _round(backend: str, evidence: Evidence, program: ExportedProgram) -> Round:
+    """Collects the reason for each op that the partitioner did not tag."""
     left: dict[NodeKey, Refusal] = {}
     for path, module in graphs_in(program.graph_module):
         for node in filter(node_op, module.graph.nodes):
             if "delegation_tag" not in node.meta:
-                found = evidence.why_left(node, in_branch=bool(path))
-                left |= dict.fromkeys(node_keys(path, node), found)
+                refusal = evidence.why_left(node, in_branch=bool(path))
+                left |= dict.fromkeys(node_keys(path, node), refusal)
     return Round(backend, left)
 
 
+def _take_next_method(outer: Step | None) -> str | None:
+    """Returns the method that is about to be partitioned, and takes it off the waiting list.
+
+    Only the outermost partitioner has a method. If it is made of others, it answers for them all.
+    """
+    if isinstance(outer, ToBackendStep) and outer.waiting:
+        return outer.waiting.pop(0)
+    return None
+
+
 def _watch_partition(tracing: Tracing, call: Call) -> Watch:
+    """Records a partitioner's run, and notes its verdicts on the `to_backend` step."""
     partitioner = call.args[0]
     outer = tracing.step
     if outer and outer.subject is partitioner:
         return
-    # Only the outermost partitioner has a method: one that is made of others answers for them all.
-    method = outer.waiting.pop(0) if isinstance(outer, ToBackendStep) and outer.waiting else None
+    method = _take_next_method(outer)
     log = CheckLog.of(partitioner)
     name = type(partitioner).__name__
     step = CheckingStep(
@@ -54,6 +66,7 @@ def _watch_partition(tracing: Tracing, call: Call) -> Watch:
         tracing.span_for(step).add(SpanDetails(partitions=len(tags)))
         declared = log.backend
         tagged_for = {spec.backend_id for spec in tags.values()}
+        # A partitioner that declares no backend shows which it is by the tags that it gives.
         if declared == name and len(tagged_for) == 1:
             log.backend = tagged_for.pop()
         close_log(tracing, log)

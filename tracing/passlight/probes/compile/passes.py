@@ -30,12 +30,14 @@ _MANAGERS = {"PassManager"}
 _ADAPTERS = [backend.pass_adapter for backend in BACKENDS if backend.pass_adapter]
 
 
-def _inherits(value: Any, names: set[str]) -> bool:
+def _inherits(value: object, names: set[str]) -> bool:
+    """Returns whether a class or an instance has a base class with one of these names."""
     kind = value if isinstance(value, type) else type(value)
     return any(base.__name__ in names for base in kind.__mro__)
 
 
-def _run_pass(tracing: Tracing, call: Call, name: str, subject: Any, given: Any) -> Watch:
+def _run_pass(tracing: Tracing, call: Call, name: str, subject: object, given: object) -> Watch:
+    """Runs one pass as a step. `given` is the module or program that the pass works on."""
     outer = tracing.step
     if outer is None and "executorch.exir" not in sys.modules:
         return
@@ -52,19 +54,20 @@ def _run_pass(tracing: Tracing, call: Call, name: str, subject: Any, given: Any)
 
 
 def _is_same_model(outer: Snapshot, inner: Snapshot) -> bool:
-    """Whether most of their inputs have the same names."""
+    """Returns whether two graphs are of one model: most inputs have the same names."""
     known = set(outer.inputs)
     inputs = inner.inputs
     return not known or 2 * len(known.intersection(inputs)) > min(len(known), len(inputs))
 
 
-def _adapted_by(instance: Any) -> Any:
-    """The pass that a backend's adapter stands in for. None if `instance` is no adapter."""
+def _adapted_by(instance: object) -> Any:
+    """Returns the pass that a backend's adapter stands in for. None if `instance` is no adapter."""
     attributes = getattr(instance, "__dict__", {})
     return next((attributes[name] for name in _ADAPTERS if name in attributes), None)
 
 
 def _watch_method(tracing: Tracing, call: Call) -> Watch:
+    """Watches a pass that is an object. Memory planning also gets a stage of its own."""
     instance = call.args[0] if call.args else None
     outer = tracing.step
     if (outer and outer.subject is instance) or not _inherits(instance, _BASES):
@@ -82,22 +85,25 @@ def _watch_method(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_function(tracing: Tracing, call: Call) -> Watch:
+    """Watches a pass that is a plain function."""
     outer = tracing.step
     if not (outer and outer.kind == "pass" and outer.name == call.name):
         yield from _run_pass(tracing, call, call.name, None, call.argument(0))
 
 
 _LISTED = Patch("passes", "", "", _watch_function)
+"""The patch for functions in a manager's list. It has no target, as they are wrapped by hand."""
 
 
 def _name_of(function: Any) -> str:
+    """Returns a pass's name, looking through decorators and `functools.partial`."""
     while isinstance(function := inspect.unwrap(function), functools.partial):
         function = function.func
     return str(function.__name__ if inspect.isroutine(function) else type(function).__name__)
 
 
 def _reports_itself(function: Any) -> bool:
-    """Whether calling it is bound to reach a pass that gets a span under its own name."""
+    """Returns whether calling `function` reaches a pass that already gets its own span."""
     function = inspect.unwrap(function)
     if _inherits(getattr(function, "__self__", function), _BASES | _MANAGERS):
         return (
@@ -105,11 +111,16 @@ def _reports_itself(function: Any) -> bool:
         )
     if getattr(function, "__name__", "") != "<lambda>":
         return False
-    held = [*(function.__defaults__ or ()), *inspect.getclosurevars(function).nonlocals.values()]
-    return any(_inherits(each, _BASES) for each in held)
+    captured = [
+        *(function.__defaults__ or ()),
+        *inspect.getclosurevars(function).nonlocals.values(),
+    ]
+    return any(_inherits(value, _BASES) for value in captured)
 
 
 def _with_spans(passes: list[Any]) -> list[Any]:
+    """Returns the passes, with a wrapper around each that would otherwise get no span."""
+
     def standing_in(function: Any) -> Any:
         wrapper = wrap(_LISTED, function, _name_of(function))
         # Managers name the failing pass in their error, and the message must stay the same.
@@ -119,12 +130,15 @@ def _with_spans(passes: list[Any]) -> list[Any]:
         return wrapper
 
     return [
-        standing_in(each) if callable(each) and not _reports_itself(each) else each
-        for each in passes
+        standing_in(listed_pass)
+        if callable(listed_pass) and not _reports_itself(listed_pass)
+        else listed_pass
+        for listed_pass in passes
     ]
 
 
 def _watch_manager(tracing: Tracing, call: Call) -> Watch:
+    """Swaps a manager's passes for wrapped ones during its call, and then restores them."""
     manager = call.args[0]
     if has_unsolved_constraints(manager):
         # Constraints compare the passes themselves. If they cannot be met, the call says so.
@@ -137,17 +151,20 @@ def _watch_manager(tracing: Tracing, call: Call) -> Watch:
             return
     passes = manager.passes
     standing_in = _with_spans(passes)
-    real = {id(wrapper): each for wrapper, each in zip(standing_in, passes, strict=True)}
+    unwrapped = {
+        id(wrapper): listed_pass for wrapper, listed_pass in zip(standing_in, passes, strict=True)
+    }
     manager.passes = list(standing_in)
     try:
         yield
     finally:
         # A pass may have added others to its manager meanwhile.
-        after = [real.get(id(each), each) for each in manager.passes]
+        after = [unwrapped.get(id(listed_pass), listed_pass) for listed_pass in manager.passes]
         manager.passes = passes if list(map(id, after)) == list(map(id, passes)) else after
 
 
 def _watch_pass_list(tracing: Tracing, call: Call) -> Watch:
+    """Wraps the passes in the list that `to_executorch` runs without a manager."""
     yield
     if call.error is None:
         call.result = _with_spans(call.result)
@@ -172,6 +189,7 @@ _INLINE = {
     f"{_PASSES}.weights_to_outputs_pass": ["weights_to_outputs_pass"],
     "torch.export._remove_auto_functionalized_pass": ["unsafe_remove_auto_functionalized_pass"],
 }
+"""The passes that upstream calls directly as functions, by their module."""
 
 
 def _inline_pass(module: str, name: str) -> Patch:

@@ -11,6 +11,7 @@ from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.probes.core.watchers import Patch, Watch
 
 _MOST_INPUTS = 4
+"""How many calibration calls of each model have their inputs copied."""
 
 
 class Calibration(SessionState):
@@ -22,16 +23,18 @@ class Calibration(SessionState):
 
 
 def _watch_graph_call(tracing: Tracing, call: Call) -> Watch:
+    """Copies the inputs when the script calibrates a model that has observers in it."""
     module = call.argument(1)
     if tracing.step is None and hasattr(module, "activation_post_process_0"):
         kept = tracing.state(Calibration).inputs.setdefault(module, [])
         if len(kept) < _MOST_INPUTS:
             leaves = leaves_of((call.args[2:], call.kwargs))
-            kept.append([each.detach().clone() if is_tensor(each) else each for each in leaves])
+            kept.append([leaf.detach().clone() if is_tensor(leaf) else leaf for leaf in leaves])
         yield
 
 
 def _watch_quantize(tracing: Tracing, call: Call) -> Watch:
+    """Records the script's call of torchao's `quantize_`."""
     if tracing.step is None:
         with tracing.running(
             QuantizeStep(call.name, "stage", call, model=call.argument(0, "model"))

@@ -9,15 +9,17 @@ from passlight.explain.conditions import Return
 from passlight.probes.core.wrappers import is_wrapper_frame
 
 
-def _is_refusal(result: Any) -> bool:
+def _is_refusal(result: object) -> bool:
+    """Returns whether a result is False, or a tuple that begins with False."""
     return result is False or (type(result) is tuple and len(result) > 0 and result[0] is False)
 
 
 class ReturnLog:
-    """Watches the check's one real run, so nothing is run twice.
+    """A context manager that notes each function which returns False inside it.
 
-    It takes the profiling hook, which debuggers and coverage do not use. When a profiler has that
-    one it borrows the tracing hook, and hands it back as it was.
+    It watches the check's one real run, so nothing is run twice. It takes the profiling hook,
+    which debuggers and coverage do not use. When a profiler has that hook, it borrows the
+    tracing hook, and hands it back as it was.
     """
 
     def __init__(self) -> None:
@@ -38,12 +40,12 @@ class ReturnLog:
         else:
             sys.settrace(self._displaced)
 
-    def _on_call(self, frame: FrameType, event: str, result: Any) -> Any:
+    def _on_call(self, frame: FrameType, event: str, result: object) -> Any:
         frame.f_trace_lines = False
         self._on_event(frame, event, result)
         return self._on_call
 
-    def _on_event(self, frame: FrameType, event: str, result: Any) -> None:
+    def _on_event(self, frame: FrameType, event: str, result: object) -> None:
         if event == "return" and _is_refusal(result) and not is_wrapper_frame(frame):
             caller = frame.f_back
             while caller is not None and is_wrapper_frame(caller):

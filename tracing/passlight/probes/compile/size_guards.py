@@ -22,29 +22,38 @@ from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.probes.core.watchers import Patch, Watch
 
 _MOST_GUARDS = 2000
+"""The most guards, and data-dependent symbols, that are kept. Each costs a stack walk."""
 
 
 class KnownSizes(SessionState):
-    """torch derives a symbol from the input that it belongs to, so it outlasts every retracing."""
+    """Remembers the names of dynamic sizes, and the guards that torch has put on them.
+
+    torch derives a symbol from the input that it belongs to, so a symbol outlasts every
+    retracing.
+    """
 
     def __init__(self, tracing: Tracing) -> None:
         super().__init__(tracing)
         self.names: dict[str, str] = {}
-        """By symbol, as of the latest export."""
+        """The user's name for each symbol, as of the latest export."""
         self.guards: dict[str, Guard] = {}
-        """By their test, since the script's latest call of a stage began."""
+        """The guards by their test, since the script's latest call of a stage began."""
         self.made_at: dict[str, Place] = {}
-        """The same for each symbol that stands for a value in a tensor."""
+        """The line that made each symbol for a tensor's data, over the same time."""
 
     def fixed_by(self, symbol: str | None, size: int) -> Place:
-        """The line that fixed a symbol. One that is not known by name is found by its value."""
-        fixing = [each for each in self.guards.values() if each.fixes == size]
-        named = [each for each in fixing if symbol in each.symbols]
+        """Returns the line that fixed a symbol to `size`.
+
+        If no guard names the symbol, the only guard that fixes any symbol to that size is
+        taken.
+        """
+        fixing = [guard for guard in self.guards.values() if guard.fixes == size]
+        named = [guard for guard in fixing if symbol in guard.symbols]
         return (named or fixing)[0].place if named or len(fixing) == 1 else Place()
 
 
 def _running_place() -> Place:
-    """Where in the model the innermost traced call of the script's is now."""
+    """Returns the line of the model, and the op, that torch is tracing now."""
     frames: list[tuple[FrameType, int]] = []
     for frame, line in traceback.walk_stack(sys._getframe()):
         node = interpreted_in(frame)
@@ -53,31 +62,37 @@ def _running_place() -> Place:
         frames.insert(0, (frame, line))
     files = [frame.f_code.co_filename for frame, _ in frames]
     inside = next((i for i, file in enumerate(files) if "/torch/export/" in file), len(files))
-    place = innermost(frame_at(*each) for each in frames[inside:])
+    place = innermost(frame_at(frame, line) for frame, line in frames[inside:])
     ops = (
         dispatched_in(frame)
         for frame, _ in frames[inside:]
         if "/torch/" in frame.f_code.co_filename
     )
-    return replace(place, op=next((target_name(each) for each in ops if is_op(each)), None))
+    return replace(place, op=next((target_name(target) for target in ops if is_op(target)), None))
 
 
 def _known_sizes(tracing: Tracing) -> KnownSizes | None:
-    """None outside work on the model."""
+    """Returns the session's `KnownSizes`, or None outside work on the model."""
     step = tracing.step
     return None if step is None or step.internal else tracing.state(KnownSizes)
 
 
-def _note(known: KnownSizes, shapes: Any, test: str, free: Any, fixes: int | None = None) -> None:
+def _note(
+    known: KnownSizes, shape_env: Any, test: str, free_symbols: Any, fixes: int | None = None
+) -> None:
+    """Remembers a guard and the line that caused it. `fixes` is the size that it forces, if any."""
     if test in known.guards:
         if fixes is not None:
             known.guards[test] = replace(known.guards[test], fixes=fixes)
     elif len(known.guards) < _MOST_GUARDS:
-        symbols = {str(each): Symbol(*describe_symbol(shapes, each)) for each in free}
+        symbols = {
+            str(symbol): Symbol(*describe_symbol(shape_env, symbol)) for symbol in free_symbols
+        }
         known.guards[test] = Guard(test, symbols, _running_place(), fixes)
 
 
 def _watch_guard(tracing: Tracing, call: Call) -> Watch:
+    """Notes each guard that torch adds."""
     if (known := _known_sizes(tracing)) is not None:
         guard = call.argument(2, "g")
         _note(known, call.args[0], as_python(guard), guard.free_symbols)
@@ -85,6 +100,7 @@ def _watch_guard(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_replacement(tracing: Tracing, call: Call) -> Watch:
+    """Notes that torch has replaced a symbol with a constant."""
     symbol = call.argument(1, "a")
     value = call.argument(2, "tgt")
     if getattr(value, "is_Integer", False) and (known := _known_sizes(tracing)) is not None:
@@ -93,6 +109,7 @@ def _watch_replacement(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_unbacked(tracing: Tracing, call: Call) -> Watch:
+    """Notes the line that makes a symbol for a value that depends on a tensor's data."""
     if (known := _known_sizes(tracing)) is not None and len(known.made_at) < _MOST_GUARDS:
         known.made_at[str(call.argument(2, "symbol"))] = _running_place()
         yield

@@ -36,7 +36,7 @@ class Unrolled(SessionState):
         self._lines: set[object] = set()
 
     def warn(self, warning: RunWarning) -> None:
-        """Records it, unless its line has had one."""
+        """Records the warning, unless its line of the model has already had one."""
         place = warning.place
         if (line := (place.model_file, place.model_line or place.module)) not in self._lines:
             self._lines.add(line)
@@ -44,19 +44,21 @@ class Unrolled(SessionState):
 
 
 def _model_frames(stack: Any) -> list[Frame]:
-    """Without the script's frames, which lie outside the call of export."""
-    inside = itertools.dropwhile(lambda each: "/torch/export/" not in each.filename, stack)
-    own = (each for each in inside if not is_framework(each.filename))
-    return [Frame(each.filename, each.lineno, each.name, each.line) for each in own]
+    """Returns the model's frames in a stack, without the script's or the framework's."""
+    inside = itertools.dropwhile(lambda frame: "/torch/export/" not in frame.filename, stack)
+    own = (frame for frame in inside if not is_framework(frame.filename))
+    return [Frame(frame.filename, frame.lineno, frame.name, frame.line) for frame in own]
 
 
 def _watch_filter(tracing: Tracing, call: Call) -> Watch:
+    """Keeps the whole stack that torch is about to filter."""
     if isinstance(step := tracing.step, ExportStep):
         step.stack = call.argument(1)
         yield
 
 
 def _watch_new_node(tracing: Tracing, call: Call) -> Watch:
+    """Attaches the model's innermost line to a new node, and warns of an unrolled loop."""
     if not isinstance(step := tracing.step, ExportStep):
         return
     step.stack = None

@@ -1,6 +1,7 @@
 """Watches the stages from export to `to_executorch`.
 
-A stage works on the model when the script calls it, or when a stage that is known to do so does.
+A stage here is a call of the export or lowering API, such as `to_edge`. A stage works on the model
+when the script calls it, or when its caller is listed in `_CALLED_ON_THE_MODEL_BY`.
 Anywhere else it is hidden work: passes, partitioners, backends and quantizers all export and lower
 small graphs of their own. Such a stage is `internal`, and gets a span at most.
 """
@@ -35,6 +36,7 @@ from passlight.recorder.open_spans import message_of
 
 LOWER = "to_edge_transform_and_lower"
 _VIOLATION = re.compile("Constraints violated|conflicts? between user-specified")
+"""Matches torch's messages for a dynamic size that the model does not allow."""
 _CALLED_ON_THE_MODEL_BY = {
     "run_decompositions": ("to_edge", LOWER, "to_executorch"),
     "transform": (LOWER,),
@@ -42,10 +44,13 @@ _CALLED_ON_THE_MODEL_BY = {
     "emit_program": ("to_executorch",),
     "serialize": ("to_executorch",),
 }
+"""For each stage, the stages that call it on the user's model."""
 
 
 def is_on_the_model(tracing: Tracing, stage: str) -> bool:
-    """Whether a stage of this name, begun now, works on the model and not on a hidden graph."""
+    """Returns whether a stage of this name, begun now, works on the model and not on a hidden
+    graph.
+    """
     outer = tracing.step
     if outer is None:
         return True
@@ -54,7 +59,7 @@ def is_on_the_model(tracing: Tracing, stage: str) -> bool:
 
 
 def method_in_progress(tracing: Tracing) -> str | None:
-    """The method that a stage over several is working on, if the context does not say."""
+    """Returns the method that a stage over several is working on, if the context does not say."""
     stage = tracing.enclosing(LoweringStep)
     if stage is None or tracing.recorder.context.method is not None:
         return None
@@ -62,6 +67,11 @@ def method_in_progress(tracing: Tracing) -> str | None:
 
 
 def _unless_hidden(watch: Callable[[Tracing, Call], Watch]) -> Watcher:
+    """Decorates a watcher so that it only sees stages that work on the model.
+
+    Any other call becomes a plain internal step.
+    """
+
     def watcher(tracing: Tracing, call: Call) -> Watch:
         outer = tracing.step
         if outer is None or is_on_the_model(tracing, call.name):
@@ -76,16 +86,18 @@ def _unless_hidden(watch: Callable[[Tracing, Call], Watch]) -> Watcher:
 def _explain_export(
     marked: Sequence[tuple[Any, int, Any]], known: KnownSizes, error: BaseException
 ) -> Explanation:
+    """Explains a failed export, by the guards on its sizes where those are the cause."""
     dims = {marker.__name__: marker for _, _, marker in marked if hasattr(marker, "__name__")}
     message = message_of(error)
-    found = None
+    violation = None
     if _VIOLATION.search(message):
-        found = explain_violation(message, list(known.guards.values()), dims)
-    return found or with_size_source(explain_export(error), known.made_at)
+        violation = explain_violation(message, list(known.guards.values()), dims)
+    return violation or with_size_source(explain_export(error), known.made_at)
 
 
 @_unless_hidden
 def _watch_export(tracing: Tracing, call: Call) -> Watch:
+    """Records `torch.export.export`, and notes the names of its dynamic sizes."""
     step = ExportStep(call.name, "stage", call, context=Context(stage=call.name))
     if (shapes := call.kwargs.get("dynamic_shapes")) is not None:
         examples = call.argument(1, "args"), call.argument(2, "kwargs")
@@ -101,6 +113,7 @@ def _watch_export(tracing: Tracing, call: Call) -> Watch:
 
 @_unless_hidden
 def _watch_rewrite(tracing: Tracing, call: Call) -> Watch:
+    """Records decomposition or quantization, which turn one graph into another."""
     context = Context(stage=call.name, method=method_in_progress(tracing))
     step = RewriteStep(call.name, "stage", call, context=context)
     step.graph = step.snapshot(call.argument(0))
@@ -126,14 +139,19 @@ def _lowering(tracing: Tracing, step: LoweringStep) -> Iterator[None]:
 
 
 def _programs_in(holder: Any) -> dict[str, Any]:
-    """The programs of a manager, of a dict, or one program alone. Empty for anything else."""
+    """Returns the programs of a manager, of a dict, or one program alone.
+
+    Empty for anything else.
+    """
     programs = holder if isinstance(holder, dict) else edge_programs(holder) or {"forward": holder}
-    return {name: each for name, each in programs.items() if hasattr(each, "graph_signature")}
+    return {
+        name: program for name, program in programs.items() if hasattr(program, "graph_signature")
+    }
 
 
 @_unless_hidden
 def _watch_entry(tracing: Tracing, call: Call) -> Watch:
-    """`to_edge` and `to_edge_transform_and_lower`, where a lowering begins."""
+    """Records `to_edge` or `to_edge_transform_and_lower`, where a lowering begins."""
     step = LoweringStep(
         call.name,
         "stage",
@@ -151,7 +169,7 @@ def _watch_entry(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_edge_half(tracing: Tracing, call: Call) -> Watch:
-    """The part of `to_edge_transform_and_lower` that does what `to_edge` does."""
+    """Records the first part of `to_edge_transform_and_lower` as a `to_edge` stage."""
     entry = tracing.step
     if isinstance(entry, LoweringStep) and entry.name == LOWER:
         step = LoweringStep(
@@ -169,6 +187,7 @@ def _watch_edge_half(tracing: Tracing, call: Call) -> Watch:
 
 @_unless_hidden
 def _watch_transform(tracing: Tracing, call: Call) -> Watch:
+    """Records `EdgeProgramManager.transform`."""
     manager = call.args[0]
     state = tracing.state(Lowerings).resume(manager)
     programs = _programs_in(manager)
@@ -178,7 +197,7 @@ def _watch_transform(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_to_backend(tracing: Tracing, call: Call) -> Watch:
-    """The manager's method, and the function that takes one program and one partitioner."""
+    """Watches the outermost `to_backend`, whether the manager's method or the function."""
     outer = tracing.step
     if _programs_in(call.argument(0)) and not (outer and outer.name == "to_backend"):
         yield from _watch_partitioners_turn(tracing, call)
@@ -186,6 +205,7 @@ def _watch_to_backend(tracing: Tracing, call: Call) -> Watch:
 
 @_unless_hidden
 def _watch_partitioners_turn(tracing: Tracing, call: Call) -> Watch:
+    """Records a `to_backend` stage, and lists the methods that it will partition."""
     holder = call.argument(0)
     partitioner = call.argument(1)
     state = tracing.state(Lowerings).resume(holder)
@@ -198,6 +218,7 @@ def _watch_partitioners_turn(tracing: Tracing, call: Call) -> Watch:
 
 @_unless_hidden
 def _watch_to_executorch(tracing: Tracing, call: Call) -> Watch:
+    """Records `to_executorch`, which finishes a lowering."""
     manager = call.args[0]
     lowerings = tracing.state(Lowerings)
     state = lowerings.resume(manager)

@@ -26,6 +26,7 @@ from passlight.store.parts import WeightName, state_key
 
 
 def _name(node: Node, paths: dict[str, str], place_of: Callable[[Node], Place]) -> WeightName:
+    """Returns the name and the place in the model of the weight that `node` stands for."""
     name, is_derived, place = describe_weight(node, paths, place_of)
     return WeightName(
         name=name, name_from="module" if is_derived else None, place=replace(place, node=None)
@@ -33,6 +34,7 @@ def _name(node: Node, paths: dict[str, str], place_of: Callable[[Node], Place]) 
 
 
 def _watch_writer(tracing: Tracing, call: Call) -> Watch:
+    """Notes which node's weight a backend is storing, for `_watch_named_data`."""
     if (step := tracing.enclosing(PreprocessStep)) is not None:
         step.stored_node = call.argument(1)
         yield
@@ -40,10 +42,11 @@ def _watch_writer(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_named_data(tracing: Tracing, call: Call) -> Watch:
+    """Ties the key that a backend stores a weight under to that weight's name."""
     step = tracing.enclosing(PreprocessStep)
     if step is not None and step.stored_node is not None:
-        found = _name(step.stored_node, step.weight_paths, step.place_of)
-        step.delegate.weights.setdefault(call.argument(1, "key"), found)
+        weight_name = _name(step.stored_node, step.weight_paths, step.place_of)
+        step.delegate.weights.setdefault(call.argument(1, "key"), weight_name)
         yield
 
 
@@ -70,8 +73,8 @@ def _watch_placeholder(tracing: Tracing, call: Call) -> Watch:
 
 def _backends_patches() -> Iterator[Patch]:
     for backend in BACKENDS:
-        if (at := backend.weight_writer) is not None:
-            yield Patch(f"{backend.name}.weights", at.module, at.name, _watch_writer)
+        if (target := backend.weight_writer) is not None:
+            yield Patch(f"{backend.name}.weights", target.module, target.name, _watch_writer)
 
 
 PATCHES = (

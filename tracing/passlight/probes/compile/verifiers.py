@@ -1,4 +1,7 @@
-"""Watches the verifiers. One runs a thousand times a model, so it is a step only once it raises."""
+"""Watches the graph verifiers.
+
+A verifier runs a thousand times for a model, so its call only becomes a step if it raises.
+"""
 
 import sys
 
@@ -11,10 +14,12 @@ from passlight.probes.core.watchers import Patch, Watch
 
 
 def _raises_to_the_script() -> bool:
+    """Returns whether a verifier's error will reach a script that uses ExecuTorch."""
     return "executorch.exir" in sys.modules and not verifier_error_will_be_caught()
 
 
 def _watch_verifier(tracing: Tracing, call: Call) -> Watch:
+    """Runs an empty step after a verifier has raised, so that its failure is recorded."""
     yield
     if call.error is not None and (tracing.step or _raises_to_the_script()):
         name = type(call.args[0]).__name__.lstrip("_")

@@ -22,15 +22,15 @@ def record_abort(
 ) -> None:
     """Records each fatal check in the log as a failure, even for a call that has no span."""
     with tracing.recorder.guard("aborts"):
-        for check in (each for each in kernel_checks(log) if each.function is not None):
-            found = explain_abort(check, contents.sources(method or ""))
+        for check in (logged for logged in kernel_checks(log) if logged.function is not None):
+            explanation = explain_abort(check, contents.sources(method or ""))
             failure = Failure(
                 method=method,
                 failed_in="execute" if call.name in ("__call__", "call") else call.name,
-                reason=found.reason,
+                reason=explanation.reason,
                 exception_type="SIGABRT",
                 exception_message=f"assert failed ({check.condition}): {check.message}",
                 tensors=tensors_in(inputs) if inputs else None,
-                place=found.place,
+                place=explanation.place,
             )
             tracing.recorder.emit(failure)

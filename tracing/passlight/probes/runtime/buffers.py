@@ -1,8 +1,10 @@
 """A program's ETDump buffer, its lock, and the list of the executions that are in it.
 
-The runtime keeps one buffer for all of a program's methods. Each execution adds a block that does
-not name its method, so `EtdumpBuffer` lists the executions in the same order. Loads and failed
-calls add stray blocks. Three things must stay true:
+The runtime keeps one buffer for all of a program's methods. Each execution adds a *block*, which is
+ETDump's group of events for one call. A block does not name its method, so `EtdumpBuffer` keeps a
+list of the executions in the same order; an execution on that list is *listed*. Loads and failed
+calls add *stray* blocks, which belong to no listed execution. To *drain* the buffer is to have the
+runtime write it out, which empties it. Three things must stay true:
 
 - Whoever executes, loads a method or drains holds the lock, so the list and the blocks agree.
 - The buffer is only drained while the list is not empty. Draining an empty one crashes the runtime.
@@ -30,7 +32,9 @@ if TYPE_CHECKING:
     from passlight.profiling.live_statistics import Calls, LiveProfile
 
 _BATCH_EXECUTIONS = 64
+"""A buffer is drained once it holds this many executions."""
 _BATCH_EVENTS = 16384
+"""A buffer is also drained once it holds this many events, which bounds its memory."""
 _HAS_MEMORY_FILES = hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")
 
 
@@ -60,17 +64,17 @@ class Batch:
     counted.
     """
     parents: Mapping[int, OpSpanParent]
-    """By position in `executions`."""
+    """The parents for op spans, by position in `executions`."""
     after_strays: bool
-    """Whether stray blocks may come before theirs."""
+    """Whether stray blocks may come before these executions' blocks."""
 
 
 @contextlib.contextmanager
 def _scratch_file() -> Iterator[tuple[IO[bytes], str]]:
-    """A file and its path, since the bindings only write an ETDump to a path.
+    """Yields a temporary file and its path, since the bindings only write to a path.
 
-    It is made anew for each drain. A daemon closes every descriptor, and one that we had kept
-    would then be the number of a file of the script's.
+    The file is made anew for each drain. A daemon closes every descriptor, so a descriptor
+    that we had kept could come to name one of the script's files.
     """
     if _HAS_MEMORY_FILES:
         with open(os.memfd_create("passlight"), "rb", buffering=0) as file:
@@ -81,12 +85,15 @@ def _scratch_file() -> Iterator[tuple[IO[bytes], str]]:
 
 
 def unpatched(target: Any, name: str) -> Any:
-    """A method of the bindings, bound to `target`, that bypasses our wrappers."""
+    """Returns a method of the bindings, bound to `target`, that bypasses our wrappers."""
     return original(vars(type(target))[name]).__get__(target)
 
 
 class EtdumpBuffer:
-    """The ETDump buffer of one program. Others read its attributes, and only it writes them."""
+    """Tracks which executions are in one program's ETDump buffer, and drains the buffer.
+
+    Other classes read its attributes, but never write them.
+    """
 
     def __init__(self, handle: Any, enabled_by: EnabledBy) -> None:
         """`handle` is the bindings' program or module, which this does not keep alive."""
@@ -134,11 +141,14 @@ class EtdumpBuffer:
         self.saved = None
 
     def expect_strays(self) -> None:
-        """Says that the next blocks may be no execution's. Drain a buffer of ours first."""
+        """Notes that stray blocks may come next.
+
+        If passlight switched the ETDump on, the caller must drain the buffer first.
+        """
         self._after_strays = True
 
     def is_due(self) -> bool:
-        """Whether to drain now: the batch is full, or its last execution cannot wait."""
+        """Returns whether to drain now: the batch is full, or its last execution cannot wait."""
         return (
             self._after_strays
             or bool(self._parents)
@@ -147,7 +157,10 @@ class EtdumpBuffer:
         )
 
     def take_batch(self) -> Batch:
-        """Empties the list, as whoever writes the ETDump has emptied the buffer."""
+        """Empties the list of executions and returns them as a batch.
+
+        Call it whenever the ETDump is written, because writing empties the runtime's buffer.
+        """
         taken = self._executions, self._parents, self._after_strays
         self._executions = []
         self._parents = {}

@@ -18,10 +18,11 @@ from passlight.recorder.core import Recorder
 from passlight.store import unwritten
 
 _FATAL = (signal.SIGTERM, signal.SIGKILL, signal.SIGQUIT, signal.SIGHUP)
+"""The signals that end a process without its exit handlers, unless it handles them."""
 
 
 def collect_statistics(recorder: Recorder, pids: Iterable[int]) -> None:
-    """Has these children write their statistics, and warns of each that does not."""
+    """Asks child processes to write their statistics, and warns of each that does not."""
     for pid in unwritten.ask(recorder.identity.folder, pids):
         reason = f"process {pid} ended or was busy, so its last executions may not be counted"
         with recorder.at_root():
@@ -29,16 +30,19 @@ def collect_statistics(recorder: Recorder, pids: Iterable[int]) -> None:
 
 
 def _watch_kill(tracing: Tracing, call: Call) -> Watch:
+    """Collects another process's statistics before a fatal signal is sent to it."""
     pid = call.argument(0)
-    number = call.argument(1)
-    if number in _FATAL and isinstance(pid, int) and pid != os.getpid():
+    signal_number = call.argument(1)
+    if signal_number in _FATAL and isinstance(pid, int) and pid != os.getpid():
         collect_statistics(tracing.recorder, [pid])
     yield
 
 
 def _watch_exit(tracing: Tracing, call: Call) -> Watch:
+    """Writes this process's statistics before `os._exit` ends it."""
     if tracing.recorder.is_open:
         tracing.state(Timings).close(exiting=True)
+        # This exit is no crash, and no exit handler will remove the fault handler's file.
         faults.release()
     yield
 

@@ -1,4 +1,4 @@
-"""The kind of step that running a program has."""
+"""Defines the step that observers see for an execution of a method."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,13 +10,17 @@ from passlight.probes.runtime.loaded_programs import LoadedProgram
 
 @dataclass(eq=False, kw_only=True)
 class ExecuteStep(Step):
-    """One execution. Few are steps: the first, those with new inputs, failures and outliers."""
+    """One execution of a method, as observers see it.
+
+    Only a few executions become steps: the first ones, those with new inputs, failures and
+    outliers.
+    """
 
     method: str
     program: LoadedProgram
     inputs: Sequence[Any] | None
-    """None where they were set by an earlier call."""
+    """The method's inputs, or None if an earlier call set them."""
     is_new_input: bool = False
     """Whether the method has never had inputs of these shapes and strides."""
     has_run: bool = False
-    """True if it became a step only afterwards, so that `before` comes late."""
+    """True if the step was made after the execution, so the observers' `before` comes late."""

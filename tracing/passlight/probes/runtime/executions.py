@@ -1,10 +1,15 @@
 """Watches methods execute.
 
-Every execution takes one path, `_watch_execute`, under the lock of its program's ETDump buffer: it
-is numbered, timed and counted. Only a few are also steps, with a span. The sampler, a new input or
-a host's span says so beforehand, and a failure or an outlier afterwards. A model's run empties the
-processor's caches, which makes all Python around it slow, so the others build no step and emit
-nothing. For the same reason, whatever can be worked out once for a method belongs in `_Target`.
+Every execution goes through `_watch_execute`, which numbers, times and counts it under the lock of
+its program's ETDump buffer. Only a few executions also become steps, and get a span:
+
+- Decided before the call: the sampler picks it, its inputs have new sizes or strides, or the
+  application is recording an OpenTelemetry span of its own around it.
+- Decided after the call: it failed, or it was an outlier (much slower than recent calls).
+
+Running a model empties the processor's caches, which makes all Python around it slow. So the other
+executions build no step and emit nothing, and `_watch_execute` calls few helpers. For the same
+reason, whatever can be worked out once for a method belongs in `_Target`.
 """
 
 import contextlib
@@ -36,13 +41,19 @@ if TYPE_CHECKING:
     from passlight.profiling.live_statistics import Calls, LiveProfile
 
 _BY_NAME = ("run_method", "plan_execute")
+"""The bindings' calls that take the method's name as an argument."""
 _NEW_WITH_SPAN = 32
+"""A method's first so many input signatures each get a span for being new."""
 _MAX_SIGNATURES = 4096
+"""The most input signatures that are remembered for a method, which bounds memory."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Target:
-    """All that an execution needs to know of its method. It keeps nothing of the bindings alive."""
+    """Caches what every execution needs to know about its method.
+
+    It holds no object of the bindings, so it keeps no program alive.
+    """
 
     name: str
     program: LoadedProgram
@@ -52,7 +63,11 @@ class _Target:
     """Where calls are counted, by the sizes and strides of their inputs."""
 
     def meet(self, signature: Hashable, inputs: Sequence[Any] | None) -> "tuple[Calls, bool]":
-        """Where a call with new inputs is counted, and whether it gets a span for being new."""
+        """Registers an input signature that the method has not had before.
+
+        Returns where such calls are counted, and whether this call gets a span. Past the
+        first few signatures, only inputs with a problem that the runtime overlooks get one.
+        """
         calls = self.profile.calls_of(shapes_text(inputs))
         if len(self.seen) >= _MAX_SIGNATURES:
             return calls, False
@@ -60,15 +75,22 @@ class _Target:
         specs = self.program.contents.input_specs(self.name)
         return calls, len(self.seen) <= _NEW_WITH_SPAN or bool(unnoticed_problems(specs, inputs))
 
+    def is_outlier(self, call: Call, calls: "Calls", duration: int, slowed_by_us: bool) -> bool:
+        """Returns whether an execution succeeded, and was much slower than recent ones like it."""
+        # Calls under `OTHER_SHAPES` have mixed shapes, so their durations cannot be compared.
+        if call.error is not None or slowed_by_us or calls.shape == OTHER_SHAPES:
+            return False
+        return self.profile.sampler.is_outlier(duration, calls.shape)
+
 
 class _Targets(SessionState):
-    """The methods that have executed in this session, so that a call finds its own in one step."""
+    """Holds the `_Target` of each method that has executed, for a call to find in one lookup."""
 
     def __init__(self, tracing: Tracing) -> None:
         super().__init__(tracing)
         self.timings = tracing.state(Timings)
         self.known: dict[tuple[int, str | None], _Target] = {}
-        """By the id of the object that is called, and the method's name if the call gives one."""
+        """The targets, by the called object's id and the method's name if the call gives one."""
         self._watched: dict[tuple[int, str | None], weakref.ref[Any]] = {}
 
     def on_fatal_check(self, call: Call, log: str) -> None:
@@ -76,8 +98,18 @@ class _Targets(SessionState):
         method = _method_called(self.tracing, call)
         record_abort(self.tracing, method.program.contents, method.name, call, log, _inputs(call))
 
-    def add(self, key: tuple[int, str | None], call: Call) -> _Target:
-        """Looks up the method of a first call, and knows it until the called object is freed."""
+    def find(self, call: Call) -> _Target | None:
+        """Returns the target of the method that is called, or None if executions are not timed."""
+        method_name = str(call.argument(1, "method_name")) if call.name in _BY_NAME else None
+        key = id(call.args[0]), method_name
+        target = self.known.get(key)
+        # Without the topic "latency" nothing is timed. The topic "runtime" adds op timings to it.
+        if target is None and self.tracing.wants("latency"):
+            return self._add(key, call)
+        return target
+
+    def _add(self, key: tuple[int, str | None], call: Call) -> _Target:
+        """Makes the target for a first call, and keeps it until the called object is freed."""
 
         def forget(_: object) -> None:
             self.known.pop(key, None)
@@ -94,16 +126,18 @@ class _Targets(SessionState):
 
 
 def _method_called(tracing: Tracing, call: Call) -> LoadedMethod:
-    target = call.args[0]
-    if hasattr(target, "set_inputs"):
-        return loaded_programs.method_of(tracing, target)
+    """Returns the method that a call executes, whether on a method object or on a module."""
+    called = call.args[0]
+    if hasattr(called, "set_inputs"):
+        return loaded_programs.method_of(tracing, called)
     name = "forward"
     if call.name in _BY_NAME:
         name = str(call.argument(1, "method_name"))
-    return LoadedMethod(name, loaded_programs.program_of(tracing, target), target)
+    return LoadedMethod(name, loaded_programs.program_of(tracing, called), called)
 
 
 def _inputs(call: Call) -> Sequence[Any] | None:
+    """Returns the inputs that a call passes, or None if they are not known."""
     if call.name == "plan_execute":
         return None
     given = call.argument(2 if call.name == "run_method" else 1, "inputs")
@@ -115,8 +149,9 @@ def _inputs(call: Call) -> Sequence[Any] | None:
 
 
 def _signature(inputs: Sequence[Any] | None) -> Hashable:
+    """Returns the sizes and strides of the input tensors, as a dictionary key."""
     try:
-        return tuple([(each.shape, each.stride()) for each in inputs or () if is_tensor(each)])
+        return tuple([(value.shape, value.stride()) for value in inputs or () if is_tensor(value)])
     except RuntimeError:
         # A sparse tensor has no strides, and the runtime is about to refuse it.
         return None
@@ -125,6 +160,7 @@ def _signature(inputs: Sequence[Any] | None) -> Hashable:
 def _step(
     tracing: Tracing, call: Call, name: str, program: LoadedProgram, log: NativeLog
 ) -> ExecuteStep:
+    """Builds the step for an execution of the method `name`."""
     inputs = _inputs(call)
     return ExecuteStep(
         "execute",
@@ -140,12 +176,12 @@ def _step(
 
 
 class _ExecuteSpan:
-    """An execution's step, which is the running one until `close`. That records any failure."""
+    """Keeps an execution's step running, from construction until `close`."""
 
     def __init__(
         self, tracing: Tracing, step: ExecuteStep, details: SpanDetails, began: int | None = None
     ) -> None:
-        """`began` is given for an execution that has already run."""
+        """Starts the step. Pass `began`, in Unix ns, if the execution has already run."""
         step.details.append(details)
         step.has_run = began is not None
         self._tracing = tracing
@@ -167,14 +203,17 @@ class _ExecuteSpan:
         return OpSpanParent(span, began, began + duration)
 
     def end(self, at: int) -> None:
+        """Makes sure that the step has a span, and sets its end time in Unix nanoseconds."""
         self._tracing.span_for(self._step)
         self._step.ended = at
 
     def close(self) -> None:
+        """Ends the step, which records the call's failure if there was one."""
         self._stack.close()
 
 
 def _watch_failures(tracing: Tracing, call: Call) -> Watch:
+    """Records a call only if it fails. This watches the calls that are not timed."""
     log = NativeLog(tracing.state(_Targets).on_fatal_check, call)
     with log:
         yield
@@ -185,40 +224,51 @@ def _watch_failures(tracing: Tracing, call: Call) -> Watch:
             pass
 
 
+def _is_in_application_span(tracing: Tracing) -> bool:
+    """Returns whether the application is recording an OpenTelemetry span of its own."""
+    host = tracing.recorder.host
+    return bool(host and host.context() and host.is_recording())
+
+
+def _count_failure(timings: Timings, buffer: EtdumpBuffer, log: NativeLog, drains: int) -> None:
+    """Keeps a failed execution out of the statistics. `drains` is `buffer.drains` as it began."""
+    left_a_block = has_run(log.text) and buffer.drains == drains
+    timings.count_failure(buffer, left_a_block)
+
+
 def _watch_execute(tracing: Tracing, call: Call) -> Watch:
     """Numbers, times and counts one execution, and gives it a span if it needs one."""
     targets = tracing.state(_Targets)
-    key = id(call.args[0]), str(call.argument(1, "method_name")) if call.name in _BY_NAME else None
-    target = targets.known.get(key)
+    target = targets.find(call)
     if target is None:
-        if not tracing.wants("latency"):
-            return (yield from _watch_failures(tracing, call))
-        target = targets.add(key, call)
+        return (yield from _watch_failures(tracing, call))
     timings = targets.timings
     buffer = target.buffer
     profile = target.profile
-    host = tracing.recorder.host
     log = NativeLog(targets.on_fatal_check, call)
     span = None
     with buffer.lock:
         interrupted = buffer.running
-        if interrupted is not None and interrupted is not profile:
-            # A signal handler's call. The block of the call that it interrupted is not yet listed.
+        if interrupted not in (None, profile):
+            # A signal handler is calling in the midst of another method's execution. That
+            # execution's ETDump block is not yet listed, so it would be taken for this one's.
             timings.drain_before_strays(buffer)
         inputs = _inputs(call)
         is_new = False
-        calls = target.seen.get(signature := _signature(inputs))
+        signature = _signature(inputs)
+        calls = target.seen.get(signature)
         if calls is None:
             calls, is_new = target.meet(signature, inputs)
         with_span, with_ops = profile.sampler.next()
-        number = profile.sampler.executions
-        drains = buffer.drains
+        execution_number = profile.sampler.executions
+        drains_before = buffer.drains
         try:
             buffer.switch_to(profile)
-            if with_span or is_new or (host and host.context() and host.is_recording()):
+            if with_span or is_new or _is_in_application_span(tracing):
                 step = _step(tracing, call, target.name, target.program, log)
                 step.is_new_input = is_new
-                span = _ExecuteSpan(tracing, step, SpanDetails(execution=number, shape=calls.shape))
+                details = SpanDetails(execution=execution_number, shape=calls.shape)
+                span = _ExecuteSpan(tracing, step, details)
             with log:
                 began = time_ns()
                 started = perf_counter_ns()
@@ -226,20 +276,19 @@ def _watch_execute(tracing: Tracing, call: Call) -> Watch:
                 duration = perf_counter_ns() - started
 
             failed = call.error is not None
-            held_up = began <= timings.last_write_ended
-            is_ordinary = failed or held_up or calls.shape == OTHER_SHAPES
-            is_outlier = not is_ordinary and profile.sampler.is_outlier(duration, calls.shape)
+            slowed_by_our_write = began <= timings.last_write_ended
+            is_outlier = target.is_outlier(call, calls, duration, slowed_by_our_write)
             if span is None and (failed or is_outlier):
                 step = _step(tracing, call, target.name, target.program, log)
-                details = SpanDetails(execution=number, shape=calls.shape)
+                details = SpanDetails(execution=execution_number, shape=calls.shape)
                 span = _ExecuteSpan(tracing, step, details, began)
             if failed:
-                timings.count_failure(buffer, has_run(log.text) and buffer.drains == drains)
+                _count_failure(timings, buffer, log, drains_before)
             elif span is None:
-                timings.count(buffer, calls, duration, None, drains)
+                timings.count(buffer, calls, duration, None, drains_before)
             else:
                 parent = span.parent_of_ops(began, duration, with_ops, is_outlier)
-                timings.count(buffer, calls, duration, parent, drains)
+                timings.count(buffer, calls, duration, parent, drains_before)
                 span.end(began + duration)
         finally:
             buffer.switch_to(interrupted)
@@ -251,7 +300,8 @@ _EXECUTING = {
     "ExecuTorchMethod": ("__call__", "call", "execute"),
     "ExecuTorchModule": ("__call__", "forward", "run_method", "plan_execute"),
 }
-# The probe that loads programs: an ETDump is only safe to switch on while something drains it.
+# These patches share the probe name "runtime" with those in `loading`, so both are on or off
+# together. Loading switches ETDump on, which is only safe while these patches drain its buffer.
 PATCHES = (
     *(
         Patch("runtime", BINDINGS, f"{kind}.{name}", _watch_execute)

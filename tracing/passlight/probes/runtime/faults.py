@@ -24,7 +24,7 @@ _ours: tuple[int, Path, os.stat_result] | None = None
 
 
 def catch_crashes(path: Path) -> None:
-    """Switches the handler on, if nobody has."""
+    """Points Python's fault handler at `path`, unless the handler is already on."""
     global _ours
     if _ours is not None or original(faulthandler.is_enabled)():
         return
@@ -51,11 +51,13 @@ def release(remove: bool = True) -> None:
 
 
 def _watch_switch(tracing: Tracing, call: Call) -> Watch:
+    """Gives up the fault handler before the script switches it on or off."""
     release()
     yield
 
 
 def _watch_is_enabled(tracing: Tracing, call: Call) -> Watch:
+    """Tells the script that the fault handler is off while the handler is ours."""
     yield
     if _ours is not None:
         call.result = False

@@ -29,7 +29,9 @@ from passlight.recorder.open_spans import message_of
 
 _PROBE = "llm_runner"
 _OWN_FAILURE = re.compile(r"(Generation|Prefill) failed")
+"""Matches the runner's own error messages, which quote no prompt and may be recorded."""
 _SURROGATE = re.compile("[\ud800-\udfff]")
+"""Matches characters that UTF-8 cannot encode, so that the bindings refuse the prompt."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ _MULTIMODAL = _RunnerClass("MultimodalRunner", "text_decoder", "inputs")
 
 @dataclass
 class _Runner:
-    """What is known of one runner. It must not refer to it, or it would never be freed."""
+    """What is known of one runner. It must not refer to the runner, which it would keep alive."""
 
     model: str
     fingerprint: str | None = None
@@ -73,6 +75,7 @@ class _Totals(SessionState):
             self._by_model[runner.model, runner.fingerprint].add(generation)
 
     def close(self, exiting: bool) -> None:
+        """Records each model's totals as the session ends."""
         with self._lock:
             for (model, fingerprint), totals in self._by_model.items():
                 self.recorder.emit(totals.timing(model, fingerprint))
@@ -100,16 +103,19 @@ class _StatsCallback:
             raise
 
 
-def _will_be_accepted(call: Call, kind: _RunnerClass) -> bool:
-    """Whether `generate` takes these arguments. A refusal lists them, and must not list ours."""
+def _will_be_accepted(call: Call, runner_kind: _RunnerClass) -> bool:
+    """Returns whether `generate` will accept the call's arguments.
+
+    The bindings' error for bad arguments lists them all, and must not show our callback.
+    """
     bindings = sys.modules[LLM_BINDINGS]
-    names = ("self", kind.prompt, "config", "token_callback", "stats_callback")
+    names = ("self", runner_kind.prompt, "config", "token_callback", "stats_callback")
     if len(call.args) > len(names) or not call.kwargs.keys() <= set(names[len(call.args) :]):
         return False
-    prompt = call.argument(1, kind.prompt)
-    if kind is _MULTIMODAL:
+    prompt = call.argument(1, runner_kind.prompt)
+    if runner_kind is _MULTIMODAL:
         is_listed = isinstance(prompt, list | tuple)
-        is_prompt = is_listed and all(isinstance(p, bindings.MultimodalInput) for p in prompt)
+        is_prompt = is_listed and all(isinstance(part, bindings.MultimodalInput) for part in prompt)
     elif isinstance(prompt, str):
         is_prompt = _SURROGATE.search(prompt) is None
     else:
@@ -117,10 +123,11 @@ def _will_be_accepted(call: Call, kind: _RunnerClass) -> bool:
     return is_prompt and isinstance(call.argument(2, "config"), bindings.GenerationConfig)
 
 
-def _listen(tracing: Tracing, call: Call, kind: _RunnerClass) -> _StatsCallback | None:
-    if call.name != "generate" or not _will_be_accepted(call, kind):
+def _listen(tracing: Tracing, call: Call, runner_kind: _RunnerClass) -> _StatsCallback | None:
+    """Puts our statistics callback into a call of `generate`. Returns None if it cannot."""
+    if call.name != "generate" or not _will_be_accepted(call, runner_kind):
         return None
-    has_prompt = len(call.argument(1, kind.prompt)) > 0
+    has_prompt = len(call.argument(1, runner_kind.prompt)) > 0
     callback = _StatsCallback(tracing, call.argument(4, "stats_callback"), has_prompt)
     replace_argument(call, 4, "stats_callback", callback)
     return callback
@@ -131,22 +138,31 @@ def _is_runners_own(error: BaseException) -> bool:
 
 
 def _explain_call(error: BaseException) -> Explanation:
+    """Explains a failed call without quoting a message that may hold the user's text."""
     if _is_runners_own(error):
         return Explanation(f"{error}; the runner gives the cause only in its log, on stderr")
     source = "the runner" if error.__traceback__ is None else "a callback"
     return Explanation(f"{source} raised {type(error).__name__} {withheld.MESSAGE}")
 
 
-def _is_called_on_a_runner(call: Call, kind: _RunnerClass) -> bool:
-    runner_class = getattr(sys.modules[LLM_BINDINGS], kind.name)
+def _is_called_on_a_runner(call: Call, runner_kind: _RunnerClass) -> bool:
+    runner_class = getattr(sys.modules[LLM_BINDINGS], runner_kind.name)
     return bool(call.args) and isinstance(call.args[0], runner_class)
 
 
-def _load_watcher(kind: _RunnerClass) -> Watcher:
+def _load_watcher(runner_kind: _RunnerClass) -> Watcher:
+    """Makes the watcher for a runner's constructor, which notes the model that it loads."""
+
     def watch(tracing: Tracing, call: Call) -> Watch:
         path = call.argument(1, "model_path")
         contents = identify(tracing, path if isinstance(path, str | os.PathLike) else None)
-        step = Step(kind.name, "load", call, python_name=kind.name, details=contents.span_fields())
+        step = Step(
+            runner_kind.name,
+            "load",
+            call,
+            python_name=runner_kind.name,
+            details=contents.span_fields(),
+        )
         step.explain = lambda error: Explanation(message_of(error))
         with tracing.running(step, tracing.wants("latency")):
             yield
@@ -157,18 +173,21 @@ def _load_watcher(kind: _RunnerClass) -> Watcher:
     return watch
 
 
-def _call_watcher(kind: _RunnerClass) -> Watcher:
+def _call_watcher(runner_kind: _RunnerClass) -> Watcher:
+    """Makes the watcher that times a runner's `generate` or `prefill`."""
+
     def watch(tracing: Tracing, call: Call) -> Watch:
-        runner = _Runner(kind.name)
+        runner = _Runner(runner_kind.name)
         callback = None
         is_timed = tracing.wants("latency")
-        if _is_called_on_a_runner(call, kind):
+        if _is_called_on_a_runner(call, runner_kind):
             runner = _runners.setdefault(call.args[0], runner)
-            callback = _listen(tracing, call, kind) if is_timed else None
+            if is_timed:
+                callback = _listen(tracing, call, runner_kind)
         may_load = not runner.has_run
         runner.has_run = True
         is_warmup = callback is not None and call.argument(2, "config").warming
-        step = Step(call.name, "execute", call, context=Context(method=kind.method))
+        step = Step(call.name, "execute", call, context=Context(method=runner_kind.method))
         step.details.append(SpanDetails(fingerprint=runner.fingerprint, warmup=is_warmup or None))
         step.explain = _explain_call
         with tracing.running(step, is_timed):
@@ -187,12 +206,12 @@ def _call_watcher(kind: _RunnerClass) -> Watcher:
 
 PATCHES = (
     *(
-        Patch(_PROBE, LLM_BINDINGS, f"{kind.name}.__init__", _load_watcher(kind))
-        for kind in (_TEXT, _MULTIMODAL)
+        Patch(_PROBE, LLM_BINDINGS, f"{runner_kind.name}.__init__", _load_watcher(runner_kind))
+        for runner_kind in (_TEXT, _MULTIMODAL)
     ),
     *(
-        Patch(_PROBE, LLM_BINDINGS, f"{kind.name}.{name}", _call_watcher(kind))
-        for kind, names in (
+        Patch(_PROBE, LLM_BINDINGS, f"{runner_kind.name}.{name}", _call_watcher(runner_kind))
+        for runner_kind, names in (
             (_TEXT, ("generate", "prefill")),
             (_MULTIMODAL, ("generate", "generate_text", "prefill")),
         )

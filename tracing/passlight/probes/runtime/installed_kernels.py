@@ -1,7 +1,8 @@
-"""Which kernels and backends the installed runtime has.
+"""Finds out which kernels and backends the installed runtime has.
 
-Loading the runtime registers kernels, and that is the script's decision. So unless it has, another
-process is asked, in the background. Its answer is a file, kept for each build of the runtime.
+Loading the runtime registers kernels, and that is the script's decision. So unless the script
+has loaded it, another process is asked, in the background. The answer is a file, which is
+kept for each build of the runtime.
 """
 
 import contextlib
@@ -23,14 +24,19 @@ partial = pathlib.Path(f"{sys.argv[1]}.{os.getpid()}")
 partial.write_text(json.dumps(registered_names_quickly()))
 partial.replace(sys.argv[1])
 """
+"""The script that the other process runs. It writes the answer's file atomically."""
 
 
 def loaded_registry() -> Registry:
-    """What the runtime in this process has now. Importing a library of kernels adds to it."""
+    """Returns the kernels and backends that the runtime in this process has now.
+
+    Importing a library of kernels adds to them.
+    """
     return Registry.of(*registered_names())
 
 
 def _answer_name() -> str:
+    """Returns a file name that changes whenever the runtime's libraries do."""
     package = importlib.util.find_spec("executorch")
     roots = package.submodule_search_locations or () if package else ()
     libraries = [path for root in roots for path in Path(root, "extension/pybindings").glob("_*.*")]
@@ -49,7 +55,7 @@ def _cache_folder() -> Path | None:
 
 
 class RegistryQuery:
-    """Asks as it is made, if the answer is not at hand. It never waits."""
+    """Asks a background process what the runtime has, unless that is known. It never waits."""
 
     def __init__(self, run_folder: Path) -> None:
         """The answer goes to the user's cache, or to the run's folder where there is none."""
@@ -62,7 +68,11 @@ class RegistryQuery:
                 detached.start(_ANSWER, str(self._path))
 
     def answer(self) -> Registry | None:
-        """None until the other process has answered, and where no runtime can be loaded."""
+        """Returns the runtime's kernels and backends.
+
+        The result is None until the other process has answered, and where no runtime can be
+        loaded.
+        """
         if self._path is None or BINDINGS in sys.modules:
             return loaded_registry()
         with contextlib.suppress(OSError, ValueError, TypeError):

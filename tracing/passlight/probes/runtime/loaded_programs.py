@@ -1,8 +1,8 @@
-"""What is known of each loaded program, found by the bindings' object for it or for its method.
+"""Remembers each loaded program and method, by the bindings' object (its *handle*).
 
-The tables are the process's and not a session's, since a program goes on recording into its buffer
-for as long as it lives. A `LoadedProgram` must never refer strongly to the bindings' objects: that
-would keep them from being freed.
+The tables belong to the process and not to a session, since a program goes on recording into
+its buffer for as long as it lives. A `LoadedProgram` must never refer strongly to the
+bindings' objects, because that would keep them from being freed.
 """
 
 import weakref
@@ -30,11 +30,13 @@ class Contents:
     """Why it could not be read, with the file's name."""
 
     def method(self, name: str) -> pte.Method | None:
-        """The method of that name, as the file describes it."""
+        """Returns the method of that name, as the file describes it."""
         return self.program.methods.get(name) if self.program else None
 
     def span_fields(self) -> list[SpanFields]:
-        """What a load's span says of the program: its fingerprint, and where it was compiled."""
+        """Returns what a load's span says of the program: its fingerprint, and where it was
+        compiled.
+        """
         fields: list[SpanFields] = []
         if self.program is not None:
             fields.append(SpanDetails(fingerprint=self.program.fingerprint))
@@ -43,18 +45,18 @@ class Contents:
         return fields
 
     def input_specs(self, name: str) -> InputSpecs | None:
-        """All that is known of what that method takes."""
+        """Returns all that is known about the inputs of the method `name`."""
         if (method := self.method(name)) is None:
             return None
         sizes = self.source_map.dynamic_sizes.get(name, ()) if self.source_map else ()
         return InputSpecs(method.inputs, sizes, self.demands(name))
 
     def demands(self, name: str) -> Demands | None:
-        """What compiling knew of that method."""
+        """Returns what the method needs of its inputs and runtime, as noted when compiling."""
         return self.source_map.demands.get(name) if self.source_map else None
 
     def sources(self, name: str) -> Sequence[sourcemap.InstructionSource]:
-        """Where in the model each instruction of that method comes from."""
+        """Returns where in the model each instruction of the method `name` comes from."""
         return self.source_map.methods.get(name, []) if self.source_map else []
 
 
@@ -86,17 +88,25 @@ _kept_for_good: set[Any] = set()
 
 
 class _Keeper(SessionState):
-    """A method writes to its program's ETDump, but does not keep the program alive. Once we no
-    longer see methods being loaded, a program that has more to load must stay for good."""
+    """Keeps programs alive for good once passlight stops watching methods load.
+
+    A method writes to its program's ETDump, but does not keep the program alive.
+    `LoadedMethod` does so for the methods that we see load. A method that loads later has no
+    such protection.
+    """
 
     def on_fault(self) -> None:
+        """Keeps each program whose ETDump is ours and which has methods left to load."""
         for handle, program in list(_programs.items()):
             if program.buffer.enabled_by is EnabledBy.PASSLIGHT and hasattr(handle, "num_methods"):
-                names = {each.name for each in list(_methods.values()) if each.handle is handle}
+                names = {
+                    method.name for method in list(_methods.values()) if method.handle is handle
+                }
                 if len(names) < handle.num_methods():
                     _kept_for_good.add(handle)
 
     def close(self, exiting: bool) -> None:
+        """Keeps the same programs when the session ends."""
         self.on_fault()
 
 
@@ -117,18 +127,20 @@ def add_bundle(bundle: Any, contents: Contents) -> None:
 
 
 def bundled_in(source: object) -> Contents:
-    """The program of a bundle that we saw load. Nothing is known of any other object."""
-    return next((found for each, found in list(_bundles.items()) if each is source), Contents())
+    """Returns the program of a bundle that we saw load. Nothing is known of any other object."""
+    return next(
+        (contents for bundle, contents in list(_bundles.items()) if bundle is source), Contents()
+    )
 
 
 def buffer_of(handle: Any) -> EtdumpBuffer | None:
-    """The buffer of the bindings' program or module, if we have seen that before."""
+    """Returns the buffer of the bindings' program or module, if we have seen that before."""
     program = _programs.get(handle)
     return program.buffer if program else None
 
 
 def program_of(tracing: Tracing, handle: Any) -> LoadedProgram:
-    """What is known of the bindings' program or module. Warns if we did not see it load."""
+    """Returns what is known of the bindings' program or module. Warns if we did not see it load."""
     program = _programs.get(handle)
     if program is None:
         unknown = LoadedProgram(Contents(), EtdumpBuffer(handle, EnabledBy.NOBODY))
@@ -140,7 +152,10 @@ def program_of(tracing: Tracing, handle: Any) -> LoadedProgram:
 
 
 def method_of(tracing: Tracing, method: Any) -> LoadedMethod:
-    """What is known of the bindings' method. One that we did not see load is its own program."""
+    """Returns what is known of the bindings' method.
+
+    One that we did not see load is its own program.
+    """
     known = _methods.get(method)
     return known or LoadedMethod(method.method_meta().name(), program_of(tracing, method), method)
 

@@ -9,7 +9,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,14 +46,14 @@ _LOADERS = {
 
 
 def after_fork() -> None:
-    """Call it in a forked child, which has none of the parent's other threads or their calls."""
+    """Resets the runtime probes in a forked child, which lacks the parent's other threads."""
     faults.release(remove=False)
     native_log.after_fork()
     loaded_programs.after_fork()
 
 
 def identify(tracing: Tracing, source: object) -> Contents:
-    """What the program in a path, in bytes or in a loaded bundle holds, and its source map."""
+    """Reads a program from a path, bytes or a loaded bundle, and finds its source map."""
     try:
         if not isinstance(source, str | os.PathLike | bytes):
             return loaded_programs.bundled_in(source)
@@ -64,18 +64,21 @@ def identify(tracing: Tracing, source: object) -> Contents:
         return Contents(problem=f"{error.filename}: {error.strerror}")
     folder = tracing.recorder.folder
     try:
-        found = sourcemap.find(program.fingerprint, folder, Path(tracing.recorder.settings.dir))
+        source_map = sourcemap.find(
+            program.fingerprint, folder, Path(tracing.recorder.settings.dir)
+        )
     except (InputError, OSError) as error:
         reason = f"ops will have no model lines: {error}"
         tracing.recorder.warn(RunWarning(code=WarningCode.SOURCE_MAP, reason=reason))
         return Contents(program)
-    if found is not None and found.run != folder.name:
-        found = dataclasses.replace(found, program=None)
-    return Contents(program, found)
+    if source_map is not None and source_map.run != folder.name:
+        # A program's number only has a meaning within the run that compiled it.
+        source_map = dataclasses.replace(source_map, program=None)
+    return Contents(program, source_map)
 
 
 def explainer(
-    tracing: Tracing, contents: Contents, name: str, log: NativeLog, inputs: Any
+    tracing: Tracing, contents: Contents, name: str, log: NativeLog, inputs: Sequence[Any] | None
 ) -> Callable[[BaseException], Explanation]:
     """Makes a step's `explain`, which also records the checks that the runtime's log shows failed.
 
@@ -83,26 +86,26 @@ def explainer(
     """
 
     def explain(error: BaseException) -> Explanation:
-        heard = log.text or str(error)
+        log_text = log.text or str(error)
         sources = contents.sources(name)
-        for check in kernel_checks(heard):
+        for check in kernel_checks(log_text):
             failed = CheckFailure(
                 component="runtime",
                 check=check.condition,
                 reason=check.message or check.condition,
                 file=check.file,
                 line=check.line,
-                place=failed_place(heard, sources),
+                place=failed_place(log_text, sources),
             )
             tracing.recorder.emit(failed)
         by_method = contents.source_map.demands if contents.source_map else {}
         call = FailedCall(
-            heard,
+            log_text,
             loaded_registry(),
             contents.program,
             contents.method(name),
             sources,
-            [each for method, each in by_method.items() if name in ("", method)],
+            [demands for method, demands in by_method.items() if name in ("", method)],
             contents.input_specs(name),
             inputs,
             contents.problem,
@@ -122,6 +125,7 @@ def replace_argument(call: Call, position: int, name: str, value: Any) -> None:
 
 
 def _enable_etdump(call: Call, source: object, wanted: bool) -> EnabledBy:
+    """Switches ETDump on in a loader's arguments if `wanted`, and returns who enabled it."""
     position = _LOADERS[call.name]
     if call.argument(position, "enable_etdump"):
         return EnabledBy.SCRIPT
@@ -137,10 +141,12 @@ def _enable_etdump(call: Call, source: object, wanted: bool) -> EnabledBy:
 
 
 def _watch_load(tracing: Tracing, call: Call) -> Watch:
+    """Records a program's load, switches its ETDump on, and remembers what it holds."""
     name = "load_program" if call.name.startswith("_load_program") else call.name
     source = call.argument(0, "path", "program_path", "buffer", "ptr")
-    timing = tracing.wants("runtime")
-    enabled_by = _enable_etdump(call, source, timing)
+    # The topic "runtime" asks for op timings, which need ETDump. "latency" times whole calls.
+    times_ops = tracing.wants("runtime")
+    enabled_by = _enable_etdump(call, source, times_ops)
     contents = identify(tracing, source)
     log = NativeLog(functools.partial(record_abort, tracing, contents, None), call)
     step = Step(name, "load", call, python_name=name)
@@ -154,19 +160,20 @@ def _watch_load(tracing: Tracing, call: Call) -> Watch:
             return
         buffer = EtdumpBuffer(call.result, enabled_by)
         loaded_programs.add_program(tracing, call.result, LoadedProgram(contents, buffer, source))
-    if timing and not unpatched(call.result, "has_etdump")():
+    if times_ops and not unpatched(call.result, "has_etdump")():
         buffer.disable()
         tracing.state(Timings).warn_of_no_tracer()
 
 
 def _watch_load_bundle(tracing: Tracing, call: Call) -> Watch:
-    """The bindings' object for a bundle does not give its bytes back, so they are read now."""
+    """Reads a bundle's program as it loads, since the bindings never give the bytes back."""
     yield
     if call.error is None:
         loaded_programs.add_bundle(call.result, identify(tracing, call.argument(0, "buffer")))
 
 
 def _watch_load_method(tracing: Tracing, call: Call) -> Watch:
+    """Records a method's load, and remembers which program the method belongs to."""
     handle = call.args[0]
     name = str(call.argument(1))
     program = loaded_programs.program_of(tracing, handle)
@@ -192,6 +199,7 @@ def _read_back(path: Any) -> bytes:
 
 
 def _watch_write(tracing: Tracing, call: Call) -> Watch:
+    """Counts the ops in an ETDump that the script writes, and hides an ETDump of ours."""
     buffer = loaded_programs.buffer_of(call.args[0])
     path = call.argument(1, "path")
     if buffer is None or buffer.enabled_by is EnabledBy.NOBODY:
@@ -200,6 +208,7 @@ def _watch_write(tracing: Tracing, call: Call) -> Watch:
         # The script never asked for an ETDump, and this is what it would have been told.
         call.function = _refuse_write
     elif (saved := buffer.saved) is not None:
+        # We drained the script's buffer at exit, and writing an empty one crashes the runtime.
         call.function = lambda *_, **__: Path(path).write_bytes(saved) and None
     with buffer.lock:
         yield
@@ -208,6 +217,7 @@ def _watch_write(tracing: Tracing, call: Call) -> Watch:
 
 
 def _watch_has_etdump(tracing: Tracing, call: Call) -> Watch:
+    """Tells the script that there is no ETDump if only passlight asked for one."""
     yield
     buffer = loaded_programs.buffer_of(call.args[0])
     if buffer is not None and buffer.enabled_by is EnabledBy.PASSLIGHT:

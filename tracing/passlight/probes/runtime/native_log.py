@@ -16,10 +16,13 @@ from passlight.probes.core.calls import Call
 
 
 class _Tee:
+    """Stands in for `sys.stderr`, and copies what is written to the writing thread's logs."""
+
     _stream: Any
     _logs: "list[NativeLog]"
 
     def write(self, text: str) -> Any:
+        """Passes the text on, and reports a fatal check once its line is complete."""
         thread = threading.get_ident()
         for log in self._logs.copy():
             if log.thread == thread:
@@ -31,6 +34,7 @@ class _Tee:
         return written
 
     def flush(self) -> Any:
+        """Flushes the real stream."""
         # The bindings look this up on every call, and `__getattr__` is the slow way there.
         return self._stream.flush()
 
@@ -51,7 +55,7 @@ class NativeLog:
         self._call = call
 
     def report_fatal_check(self) -> None:
-        """Tells the listener once, since what that prints comes here too."""
+        """Calls `on_fatal_check`, only once, since its own output comes here too."""
         listener = self._on_fatal_check
         self._on_fatal_check = None
         if listener is not None and self._call is not None:

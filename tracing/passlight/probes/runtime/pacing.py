@@ -1,4 +1,4 @@
-"""When a running program's statistics are written.
+"""Decides when a running program's statistics are written.
 
 A write costs time for each row, and holds up a program that is executing. So the timer's intervals
 grow, and a busy program waits until the write is a small share of the time that has passed. An idle
@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 
 _FIRST_INTERVAL = 1.0
+"""The seconds until the first write, and between checks on a busy program."""
 # A row takes about a quarter of a millisecond to write, so this holds writes to 0.5% of the time.
 _BUSY_SECONDS_A_ROW = 0.05
 
@@ -51,13 +52,17 @@ class Pacer:
             self._timer.start()
 
     def is_due(self, executions: int, rows: int) -> bool:
-        """For `on_timer` to ask. A busy program waits until it can afford a write."""
-        busy = executions != self._executions
+        """Returns whether to write now, and restarts the timer if not. `on_timer` calls this.
+
+        A program that is still executing waits until a write of `rows` rows is a small share
+        of its time.
+        """
+        is_busy = executions != self._executions
         self._executions = executions
-        left = self._since + min(self._longest, rows * _BUSY_SECONDS_A_ROW) - self._clock()
+        seconds_left = self._since + min(self._longest, rows * _BUSY_SECONDS_A_ROW) - self._clock()
         self.is_set = False
-        if busy and left > 0:
-            self._start(min(left, _FIRST_INTERVAL))
+        if is_busy and seconds_left > 0:
+            self._start(min(seconds_left, _FIRST_INTERVAL))
         return not self.is_set
 
     def cancel(self) -> None:

@@ -3,6 +3,7 @@
 An execution's duration counts at once. Its ops count when its program's buffer is drained: once
 the batch is full, when the statistics are written, or when another program loads. Until then
 `Timings` keeps the program alive, so that a script which drops it loses no call.
+The module `buffers` defines the words block, stray and drain.
 
 Programs with one fingerprint share their profiles, so one lock guards all profiles. It is taken
 after a buffer's lock. Whoever already holds it may only try a buffer's lock, and never wait.
@@ -33,10 +34,14 @@ if TYPE_CHECKING:
     from passlight.profiling.live_statistics import Calls, LiveProfile, OpTimes
 
 _SECONDS_TO_WAIT_AT_CLOSE = 0.5
+"""How long a final write waits for another thread's execution to end."""
 
 
 class Timings(SessionState):
-    """The profiles of the methods that have run. Hold a buffer's lock to pass it or its method."""
+    """Keeps the profile of each method that has run, and writes their statistics.
+
+    A caller that passes a buffer, or a method of its program, must hold that buffer's lock.
+    """
 
     def __init__(self, tracing: Tracing) -> None:
         super().__init__(tracing)
@@ -52,7 +57,7 @@ class Timings(SessionState):
         self._closed = False
 
     def profile_of(self, method: LoadedMethod) -> "LiveProfile":
-        """The profile of a method that is about to execute."""
+        """Returns the profile of a method that is about to execute."""
         contents = method.program.contents
         if contents.program is None:
             fingerprint = self._unnamed.setdefault(method.program, f"unknown-{len(self._profiles)}")
@@ -61,6 +66,7 @@ class Timings(SessionState):
         return self._profiles.get((fingerprint, method.name)) or self._start(fingerprint, method)
 
     def _start(self, fingerprint: str, method: LoadedMethod) -> "LiveProfile":
+        """Creates a method's profile, at its first execution in this session."""
         # Imported here, because numpy must not load ahead of a script's own set-up.
         from passlight.profiling.event_layout import MethodCode
         from passlight.profiling.live_statistics import LiveProfile
@@ -84,7 +90,7 @@ class Timings(SessionState):
         parent: OpSpanParent | None,
         drains: int,
     ) -> None:
-        """Counts an execution that succeeded. `drains` is its buffer's count as it began."""
+        """Counts an execution that succeeded. `drains` is `buffer.drains` as it began."""
         with self._lock:
             if not buffer.add(calls, parent, drains):
                 self.drain_before_strays(buffer)
@@ -111,7 +117,7 @@ class Timings(SessionState):
                 self._undrained[buffer] = buffer.handle()
 
     def drain_before_strays(self, buffer: EtdumpBuffer) -> None:
-        """Counts a buffer's executions, because blocks that are no execution's may follow them."""
+        """Counts a buffer's executions now, because stray blocks may follow them."""
         self._drain(buffer)
         buffer.expect_strays()
 
@@ -125,6 +131,7 @@ class Timings(SessionState):
                     buffer.lock.release()
 
     def _drain(self, buffer: EtdumpBuffer) -> None:
+        """Empties a buffer that passlight switched on, and counts the ops in it."""
         if buffer.enabled_by is not EnabledBy.PASSLIGHT or not buffer.has_executions:
             return
         from passlight.profiling.live_statistics import count_batch
@@ -142,10 +149,12 @@ class Timings(SessionState):
             self._record_ops(batch, len(executions) - 1, last)
 
     def _release(self, buffer: EtdumpBuffer) -> None:
+        """Stops keeping a program alive once its buffer holds no executions."""
         if not buffer.has_executions:
             self._undrained.pop(buffer, None)
 
     def _record_ops(self, batch: Batch, position: int, times: "OpTimes") -> None:
+        """Records the op spans of one execution in a batch, if it was picked for them."""
         parent = batch.parents.get(position)
         calls = batch.executions[position]
         if parent is not None and calls is not None:
@@ -181,6 +190,10 @@ class Timings(SessionState):
         self.recorder.warn(RunWarning(code=WarningCode.NO_EVENT_TRACER, reason=reason))
 
     def _schedule_write(self) -> None:
+        """Arranges for the statistics to be written, at once if the session is closed.
+
+        A child process also leaves a marker, by which its parent can ask for a write.
+        """
         if self._closed:
             return self._write()
         self._pacer.set()
@@ -193,7 +206,7 @@ class Timings(SessionState):
                 watcher.start()
 
     def _write_when_asked(self, marker: unwritten.Marker) -> None:
-        """A child's own thread, for as long as it has statistics that are not written."""
+        """Writes a child's statistics when its parent asks. It runs on its own thread."""
         while self._marker is marker:
             time.sleep(unwritten.POLL)
             if marker.is_wanted():
@@ -204,6 +217,7 @@ class Timings(SessionState):
                         self._write()
 
     def _on_timer(self) -> None:
+        """Writes the statistics if the pacer says that they are due."""
         with self.recorder.guard("timings"), self._lock:
             profiles = list(self._profiles.values())
             executions = sum(live.sampler.executions for live in profiles)
@@ -217,7 +231,7 @@ class Timings(SessionState):
             finally:
                 self.last_write_ended = time.time_ns()
             self.tracing.own_ns += time.thread_time_ns() - began
-            if any(each.enabled_by is EnabledBy.PASSLIGHT for each in self._undrained):
+            if any(buffer.enabled_by is EnabledBy.PASSLIGHT for buffer in self._undrained):
                 self._schedule_write()
 
     def _write(self) -> None:
