@@ -60,7 +60,7 @@ def chosen_method(anatomy: Anatomy, wanted: str | None) -> str:
     return computing[0]
 
 
-def _check_fits(shape: Sequence[int], tensor: pte.Tensor) -> None:
+def _check_fits(shape: Sequence[int], tensor: pte.ProgramTensor) -> None:
     """Raises InputError unless the input accepts a tensor of this shape."""
     if not tensor.dynamic:
         if list(shape) != list(tensor.sizes):
@@ -97,7 +97,7 @@ def _in_order(flat: Any, sizes: Sequence[int], dim_order: Sequence[int]) -> obje
     return as_stored.permute([order.index(dim) for dim in range(len(order))])
 
 
-def _generated(torch: ModuleType, tensor: pte.Tensor, sizes: Sequence[int]) -> object:
+def _generated(torch: ModuleType, tensor: pte.ProgramTensor, sizes: Sequence[int]) -> object:
     """Makes up an input. Floats are random, and integers are 0 because they may be indexes."""
     dtype = getattr(torch, tensor.dtype or "float32")
     count = torch.Size(sizes).numel()
@@ -140,7 +140,7 @@ def _input_sets(torch: ModuleType, file: containers.Container, order: Order) -> 
     inputs: list[object] = []
     for index in plan.inputs:
         value = plan.values[index]
-        if isinstance(value, pte.Tensor):
+        if isinstance(value, pte.ProgramTensor):
             inputs.append(_generated(torch, value, next(shapes, value.sizes)))
         else:
             inputs.append(value)

@@ -1,8 +1,9 @@
-"""What a backend can declare. Every part is optional.
+"""Defines what a backend can declare.
 
-A backend that declares nothing still gets partition and preprocess spans, a generic graph dump, and
-reasons from ExecuTorch's and fx's own support checks. The declarations are plain data and
-functions: the probes turn them into patches, and nothing here imports the backend itself.
+Every part is optional.  A backend that declares nothing still gets partition and preprocess spans,
+a generic graph dump, and reasons from ExecuTorch's and fx's own support checks. The declarations
+are plain data and functions: the probes turn them into patches, and nothing here imports the
+backend itself.
 """
 
 import dataclasses
@@ -29,7 +30,7 @@ class Arguments(Protocol):
     """The arguments of one call of a backend's function. A method's first is `self`."""
 
     def argument(self, position: int, *names: str) -> Any:
-        """The argument at `position`, or else under one of `names`."""
+        """Returns the argument at `position`, or else under one of `names`."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class DumpedNode:
 
 @dataclass(frozen=True)
 class DumpFormat:
-    """How the backend's own graph is written as a graph dump, and read from one."""
+    """The way that a backend's own graph is written as a graph dump, and read from one."""
 
     name: str
     serializer: Target
@@ -93,10 +94,10 @@ class DumpFormat:
 
 @dataclass(frozen=True, kw_only=True)
 class Backend:
-    """All that passlight knows of one backend."""
+    """The declaration of one backend, with all that passlight knows of it."""
 
     name: str
-    """What its probes are called."""
+    """The name that the backend's probes go by."""
     ids: tuple[str, ...]
     """The names of its `BackendDetails` classes, which a `.pte` knows it by."""
     wording: Wording = field(default_factory=Wording)
@@ -106,11 +107,11 @@ class Backend:
     build_option: str | None = None
     """The CMake option that builds it into a runtime."""
     keep_out: Callable[[str], str] | None = None
-    """From an op, the partitioner that leaves it out, as code."""
+    """Takes an op, and returns the code of a partitioner that leaves the op out."""
     max_rank: int | None = None
     """The most dimensions that its runtime loads, where its partitioner takes more."""
     logged_trait: Callable[[str], str | None] = lambda _: None
-    """From its runtime's log of an error, a trait of the node that the log is about."""
+    """Takes the runtime's log of an error, and returns a trait of the node that it is about."""
     reason_log: ReasonLog | None = None
     inline_passes: tuple[Target, ...] = ()
     """Its passes that are plain functions, called by name."""
@@ -129,7 +130,11 @@ class Backend:
 def delegate_graph(
     read: Callable[[int, int], bytes], mark: bytes, schema: Schema
 ) -> tuple[FlatTable, int] | None:
-    """The root of a blob that begins with the usual header, and the offset of its own weights."""
+    """Returns the root table of a delegate's graph, and the offset of its own weights.
+
+    Returns None unless the blob begins with the header that XNNPACK and Vulkan share, and has
+    `mark`.
+    """
     try:
         header = read(0, 30)
     except Corrupt:
@@ -143,7 +148,10 @@ def delegate_graph(
 
 
 def json_data(value: Any, adapt: Callable[[Any], Any]) -> Any:
-    """A backend's dataclasses as lists and dicts. Each value goes through `adapt` first."""
+    """Converts a backend's dataclasses to lists and dicts.
+
+    Each value goes through `adapt` first.
+    """
     value = adapt(value)
     if dataclasses.is_dataclass(value):
         value = vars(value)
@@ -151,4 +159,6 @@ def json_data(value: Any, adapt: Callable[[Any], Any]) -> Any:
         return {name: json_data(member, adapt) for name, member in value.items()}
     if isinstance(value, list | tuple):
         return [json_data(item, adapt) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value

@@ -1,4 +1,4 @@
-"""Core ML, which logs each of its reasons once, and without the node."""
+"""Declares Core ML, whose partitioner logs each reason once, and without the node."""
 
 from passlight.backends.base import Arguments, Backend, ReasonLog, Target
 from passlight.explain.reason_codes import ReasonCode

@@ -1,4 +1,4 @@
-"""OpenVINO."""
+"""Declares OpenVINO, of which passlight knows only the id and the build option."""
 
 from passlight.backends.base import Backend
 

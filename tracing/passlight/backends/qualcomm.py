@@ -21,18 +21,19 @@ _NESTED_TOTALS = (
 
 
 def _counter(event: str) -> Counter | None:
-    if (found := _UNIT.search(event)) is None:
+    """Reads an event's name as a counter. Returns None if the name ends in no unit."""
+    if (unit := _UNIT.search(event)) is None:
         return None
     # The SDK's own name for it may end in the unit already.
-    name = event[: found.start()].removesuffix(found[0])
+    name = event[: unit.start()].removesuffix(unit[0])
     total = None
     if name in _NESTED_TOTALS:
         total = 1 + _NESTED_TOTALS.index(name)
     elif ":OpId_" not in name and _TOTAL.search(name):
         total = 0
-    if found[1] == "us":
+    if unit[1] == "us":
         return Counter(name, "us", total)
-    return Counter(name, "cycles" if found[1] == "cycles" else "other", total)
+    return Counter(name, "cycles" if unit[1] == "cycles" else "other", total)
 
 
 BACKEND = Backend(

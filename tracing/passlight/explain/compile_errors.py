@@ -33,6 +33,7 @@ from passlight.graphs.tensors import type_text
 from passlight.recorder.open_spans import message_of
 
 _MAX_CHAIN = 32
+"""The most exceptions that are followed through their causes, which may form a cycle."""
 _MAX_REASON = 600
 _NAMED_OP = re.compile(r"(\w+)(?:::|\.)(\w+)(?:\.(\w+))?")
 _PRINTED_GRAPH = re.compile(
@@ -40,8 +41,10 @@ _PRINTED_GRAPH = re.compile(
     r"|class \w+\(torch\.nn\.Module\)|def forward\(self|Graph signature:"
 )
 _UNBACKED = re.compile(r"\bu\d+\b")
+"""Matches torch's symbol for a size that depends on a tensor's values, such as `u0`."""
 _READS_A_VALUE = re.compile("is_nonzero|item|_local_scalar_dense|equal|allclose")
 _REWRAPPED = "An error occurred when running the"
+"""How the message begins when a pass manager wraps the exception of a pass."""
 # Upstream's exceptions have no codes, so these are known by their words. The first match wins.
 _KNOWN_ERRORS = (
     (r"Missing out variants.*quantized_decomposed", ReasonCode.MISSING_QUANTIZED_OUT_VARIANT),
@@ -59,15 +62,15 @@ _KNOWN_ERRORS = (
 
 @dataclass(frozen=True)
 class Explanation:
-    """Why a call failed, and where in the model."""
+    """The reason why a call failed, and the place in the model."""
 
     reason: str
     place: Place = NOWHERE
     problem: Problem | None = None
-    """Its kind, where that is one that may have a hint."""
+    """The kind of failure, if that kind may have a hint."""
     error_code: str | None = None
     hint: str | None = None
-    """One that was worked out earlier, in place of the problem's."""
+    """A hint that was worked out earlier, and is used in place of the problem's hint."""
 
 
 def causes_of(error: BaseException) -> list[BaseException]:
@@ -90,24 +93,26 @@ def traceback_frames(error: BaseException) -> list[tuple[FrameType, int]]:
     chain = [error]
     while chain[-1].__cause__ and len(chain) < _MAX_CHAIN:
         chain.append(chain[-1].__cause__)
-    return [entry for each in chain for entry in traceback.walk_tb(each.__traceback__)]
+    return [entry for cause in chain for entry in traceback.walk_tb(cause.__traceback__)]
 
 
 def frame_at(frame: FrameType, line: int) -> Frame:
-    """A running or finished frame, as plain data."""
+    """Copies a running or finished frame into plain data."""
     file = frame.f_code.co_filename
     return Frame(file, line, frame.f_code.co_name, linecache.getline(file, line))
 
 
 def summary_of(error: BaseException) -> str:
-    """The exception's class and the first paragraph of its text, on one line."""
+    """Returns the exception's class and the first paragraph of its text, on one line."""
     message = message_of(error).strip()
     # What follows these is advice, or a dump of the graph. The full text is kept beside it.
     head = re.split(r"\n\s*\n|\n(?=While executing|There are a few|stack trace:)", message)
     lead = " ".join(head[:2]) if head[0].endswith(":") else head[0]
     lead = _PRINTED_GRAPH.split(lead)[0]
     lead = text.shorten(" ".join(lead.split()), _MAX_REASON)
-    return f"{type(error).__name__}: {lead}" if lead else type(error).__name__
+    if lead:
+        return f"{type(error).__name__}: {lead}"
+    return type(error).__name__
 
 
 def _problem(error: BaseException) -> Problem | None:
@@ -124,14 +129,14 @@ def _nodes_in_hand(error: BaseException) -> list[Node]:
 
 
 def _named_nodes(message: str, graph: Snapshot) -> list[Any]:
-    """The nodes whose op the message names."""
+    """Returns the nodes whose op the message names."""
     message = re.sub(r"torch\.(_?ops\.)?", "", message)
     named = {(f"{space}.{op}", overload) for space, op, overload in _NAMED_OP.findall(message)}
-    found = []
+    nodes = []
     for row in graph.rows:
         packet, _, overload = target_name(row.target).rpartition(".")
         if node_op(row.node) and named & {(packet, overload), (packet, "")}:
-            found.append(row.node)
+            nodes.append(row.node)
 
     def on_constants(node: Node) -> bool:
         names = (
@@ -139,11 +144,11 @@ def _named_nodes(message: str, graph: Snapshot) -> list[Any]:
         )
         return all(name.startswith(("b_", "p_", "c_")) for name in names)
 
-    return sorted(found, key=lambda node: (not line_of(node).model_file, on_constants(node)))
+    return sorted(nodes, key=lambda node: (not line_of(node).model_file, on_constants(node)))
 
 
 def _size_source(reason: str, nodes: Iterable[Node]) -> Any:
-    """The first node that has a size of the message's which depends on a tensor's values."""
+    """Finds the first node whose value has a data-dependent size that the reason names."""
     symbols = set(_UNBACKED.findall(reason))
     for node in nodes if symbols else ():
         if symbols.intersection(_UNBACKED.findall(type_text(node.meta.get("val")))):
@@ -152,21 +157,24 @@ def _size_source(reason: str, nodes: Iterable[Node]) -> Any:
 
 
 def _read_from_a_tensor(node: Node) -> Any:
-    """The nearest node before this one that turns a tensor's values into a size."""
+    """Returns the nearest node before this one that turns a tensor's values into a size."""
     pending = [node]
     for candidate in pending:
-        has_one = _UNBACKED.search(type_text(candidate.meta.get("val")))
-        fed = [
+        has_size = _UNBACKED.search(type_text(candidate.meta.get("val")))
+        sized_inputs = [
             n for n in candidate.all_input_nodes if _UNBACKED.search(type_text(n.meta.get("val")))
         ]
-        if has_one and not fed:
+        if has_size and not sized_inputs:
             return candidate
-        pending += [n for n in fed if n not in pending]
+        pending += [n for n in sized_inputs if n not in pending]
     return None
 
 
 def _with_size_source(reason: str, problem: Problem, blamed: Node) -> Explanation | None:
-    """Every retracing renames such a size, so it is followed back through the graph."""
+    """Blames the node that reads a size from a tensor, if the reason names such a size.
+
+    Every retracing renames the size, so it is followed back through the graph.
+    """
     source = _size_source(reason, blamed.graph.nodes) or _read_from_a_tensor(blamed)
     if source is None or not _UNBACKED.search(reason):
         return None
@@ -217,7 +225,7 @@ def _mutation(error: BaseException, reason: str) -> Explanation | None:
 
 
 def own_frame(error: BaseException) -> Frame | None:
-    """The innermost frame of the traceback that is in the user's own code, such as their pass."""
+    """Finds the traceback's innermost frame in the user's own code, such as their pass."""
     frames = (frame_at(*frame) for frame in reversed(traceback_frames(error)))
     own = (
         frame for frame in frames if not is_framework(frame.file) and "-packages/" not in frame.file
@@ -239,22 +247,27 @@ def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation
     candidates = [node for node in in_hand if node_op(node) in named_ops] or named or in_hand
     if not candidates:
         return Explanation(reason, problem=problem)
-    node = next((each for each in candidates if line_of(each).model_file), candidates[0])
-    if problem and (found := _with_size_source(reason, problem, node)):
-        return found
+    node = next(
+        (candidate for candidate in candidates if line_of(candidate).model_file), candidates[0]
+    )
+    if problem and (explanation := _with_size_source(reason, problem, node)):
+        return explanation
     return Explanation(
         reason, replace(place_or_inputs(node), op=functional_name(node.target)), problem
     )
 
 
 def explain_export(error: BaseException) -> Explanation:
-    """Export runs the model, so the model's own line is in the traceback or the message."""
+    """Explains an exception from `torch.export.export`.
+
+    Export runs the model, so the model's own line is in the traceback or the message.
+    """
     frames = traceback_frames(error)
     place = innermost(frame_at(frame, line) for frame, line in frames)
     if place.model_file is None:
         place = place_in_trace(message_of(error))
     ops = (dispatched_in(frame) for frame, _ in frames)
-    op = next((target_name(each) for each in ops if is_op(each)), None)
+    op = next((target_name(target) for target in ops if is_op(target)), None)
     problem = _problem(error)
     # An op that needs to know more of a size is no branch in the model's code.
     if (

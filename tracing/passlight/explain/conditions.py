@@ -86,7 +86,7 @@ class Condition:
 
 @dataclass(frozen=True)
 class _Clause:
-    """One atom in words."""
+    """One atom of a test, put into words."""
 
     words: str
     source: str
@@ -96,7 +96,7 @@ class _Clause:
 
 @dataclass(frozen=True)
 class _Site:
-    """What decides one `return`, and the statements around it."""
+    """The tests that decide one `return`, and the assignments that come before it."""
 
     tests: list[Atom]
     """All of them had to come out as they did."""
@@ -116,7 +116,7 @@ def _covers(node: Any, line: int) -> bool:
 
 
 def _path_to(node: ast.AST, line: int) -> Iterator[ast.AST]:
-    """The statements that enclose `line`, outermost first."""
+    """Yields the statements that enclose `line`, outermost first."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.stmt | ast.ExceptHandler) and _covers(child, line):
             yield child
@@ -158,7 +158,9 @@ def _return_site(path: list[ast.AST], line: int) -> _Site | None:
     if not isinstance(value, ast.Constant):
         return _Site([(value, False)], assignments)
     tests = _tests_before(scope, path[path.index(scope) :], line)
-    return _Site(tests, assignments) if tests else None
+    if not (tests):
+        return None
+    return _Site(tests, assignments)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -171,12 +173,13 @@ def _site(file: str, function: str, line: int) -> _Site | None:
 
 
 def _only_refuses(branch: ast.If) -> bool:
-    results = [each.value for each in ast.walk(branch) if isinstance(each, ast.Return)]
-    return all(isinstance(each, ast.Constant) and not each.value for each in results)
+    """Says whether every `return` in the branch gives a false constant."""
+    results = [node.value for node in ast.walk(branch) if isinstance(node, ast.Return)]
+    return all(isinstance(result, ast.Constant) and not result.value for result in results)
 
 
 def _is_presence_test(test: ast.expr) -> bool:
-    """Such as `x is not None` or `len(args) >= 6`, which only make it safe to read something."""
+    """Says whether a test only makes it safe to read something, as `x is not None` does."""
     if not isinstance(test, ast.Compare):
         return False
     source = ast.unparse(test)
@@ -184,8 +187,8 @@ def _is_presence_test(test: ast.expr) -> bool:
 
 
 def _assigned(name: ast.Name, site: _Site) -> ast.expr | None:
-    """What the variable was last set to before the test."""
-    for assignment in sorted(site.assignments, key=lambda each: -each.lineno):
+    """Finds the expression that the variable was last set to before the test."""
+    for assignment in sorted(site.assignments, key=lambda statement: -statement.lineno):
         target = assignment.targets[0]
         first = target.elts[0] if isinstance(target, ast.Tuple) else target
         if isinstance(first, ast.Name) and first.id == name.id and assignment.lineno < name.lineno:
@@ -203,7 +206,9 @@ def _deciding_parts(test: ast.BoolOp, held: bool, names: Mapping[str, Any]) -> l
         if truth(part, names) is held:
             return [part]
     possible = [part for part in test.values if truth(part, names) is None]
-    return possible if len(possible) == 1 else []
+    if len(possible) == 1:
+        return possible
+    return []
 
 
 def _says_more_than_its_name(value: ast.expr, held: bool) -> bool:
@@ -231,7 +236,10 @@ def _atoms(test: ast.expr, held: bool, site: _Site, names: Mapping[str, Any]) ->
 def _refusing_callee(
     at: Return, atoms: list[Atom], returns: Sequence[Return], explained_in: FrameType | None
 ) -> Return | None:
-    """Where several helpers had to say no and one of them gave the reason, only it is followed."""
+    """Picks the helper function whose refusal to follow next, if any.
+
+    Where several helpers said no and one of them gave the reason, only that helper is followed.
+    """
     called = [returned for returned in reversed(returns) if returned.caller is at.frame]
     refusing = [
         callee
@@ -250,29 +258,37 @@ def _refusing_callee(
 
 
 def _values(expression: ast.expr, names: Mapping[str, Any]) -> dict[str, str]:
-    """The largest parts of the expression that have a value worth showing."""
+    """Returns the largest parts of the expression that have a value worth showing."""
     if isinstance(expression, ast.Constant | ast.GeneratorExp | ast.Lambda):
         return {}
     source = ast.unparse(expression)
     is_test = isinstance(expression, ast.Compare) or is_type_test(expression)
     shown = None if is_test else show(evaluate(expression, names))
     if shown is not None:
-        return {} if source in _DULL_NAMES or source.endswith(shown) else {source: shown}
+        if source in _DULL_NAMES or source.endswith(shown):
+            return {}
+        return {source: shown}
     parts = [part for part in ast.iter_child_nodes(expression) if isinstance(part, ast.expr)]
     return {name: value for part in parts for name, value in _values(part, names).items()}
 
 
 def _quoted(atom: Atom, names: Mapping[str, Any]) -> str:
+    """Quotes an atom's source, with its truth value and the values of its parts."""
     expression, held = atom
-    found = {} if isinstance(expression, ast.Name) else _values(expression, names)
+    part_values = {} if isinstance(expression, ast.Name) else _values(expression, names)
     values = ", ".join(
-        f"{name} is {shown}" for name, shown in found.items() if name != ast.unparse(expression)
+        f"{name} is {shown}"
+        for name, shown in part_values.items()
+        if name != ast.unparse(expression)
     )
     return f"`{ast.unparse(expression)}` is {held}" + (f" ({values})" if values else "")
 
 
 def _clause(atom: Atom, names: Mapping[str, Any], side: str | None) -> _Clause:
-    """`side` is `input` or `output`, if the check's name says which tensor it is about."""
+    """Words one atom, as a requirement where it can.
+
+    `side` is `input` or `output`, if the check's name says which tensor it is about.
+    """
     expression, held = atom
     source = ast.unparse(expression)
     if isinstance(expression, ast.Compare) and len(expression.ops) == 1:
@@ -301,22 +317,29 @@ def _asks_which_op(atom: Atom, names: Mapping[str, Any]) -> bool:
 
 
 def _dynamic_size(atoms: Sequence[Atom], names: Mapping[str, Any]) -> str | None:
+    """Returns the symbolic size that made an `isinstance` test fail, if there is one."""
     for test, held in atoms:
         if is_type_test(test) and not held and is_symbolic(value := evaluate(test.args[0], names)):
             return str(value)
     return None
 
 
+def _phrase(
+    atoms: Sequence[Atom], clauses: Sequence[_Clause], names: Mapping[str, Any]
+) -> tuple[str, bool]:
+    """Words the atoms, and says whether the words are a requirement and not a quotation."""
+    if len(clauses) <= 2 and all(clause.is_comparison for clause in clauses):
+        return "; or ".join(clause.words for clause in clauses), True
+    return ", and ".join(_quoted(atom, names) for atom in atoms[-3:]), False
+
+
 def _condition(at: Return, atoms: Sequence[Atom], side: str | None) -> Condition:
+    """Builds the condition from the atoms that decided one `return`."""
     names = at.variables
     # Parts that only pick out the op are no news beside one that is about its arguments.
     telling = [atom for atom in atoms if not _asks_which_op(atom, names)]
     clauses = [_clause(atom, names, side) for atom in telling or atoms]
-    is_requirement = len(clauses) <= 2 and all(clause.is_comparison for clause in clauses)
-    if is_requirement:
-        phrase = "; or ".join(clause.words for clause in clauses)
-    else:
-        phrase = ", and ".join(_quoted(atom, names) for atom in (telling or atoms)[-3:])
+    phrase, is_requirement = _phrase(telling or atoms, clauses, names)
     return Condition(
         phrase=phrase,
         source="; ".join(clause.source for clause in clauses),

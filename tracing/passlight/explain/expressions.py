@@ -14,6 +14,7 @@ from passlight.graphs.ops import node_op, target_name
 from passlight.graphs.tensors import dtype_name, is_symbolic, is_tensor, type_text
 
 UNKNOWN: Any = type("Unknown", (), {})()
+"""Stands for a value that cannot be found without running the check's code."""
 
 _CONTAINERS = (list, tuple, set, frozenset, dict)
 _NODE_ATTRIBUTES = frozenset(("op", "name", "target", "args", "kwargs", "meta", "users"))
@@ -47,17 +48,17 @@ _FUNCTIONS: dict[str, Any] = {
 
 
 def is_node(value: Any) -> bool:
-    """Whether it is an fx node."""
+    """Says whether the value is an fx node."""
     return type(value).__name__ == "Node" and hasattr(value, "users")
 
 
 def is_op(value: Any) -> bool:
-    """Whether it is one of torch's or ExecuTorch's ops, with or without an overload."""
+    """Says whether the value is an op of torch or ExecuTorch, with or without an overload."""
     return type(value).__name__.endswith(("OpOverload", "OpOverloadPacket"))
 
 
 def _is_inert(value: Any) -> bool:
-    """Whether comparing it runs no user code and adds no guard."""
+    """Says whether comparing the value runs no user code and adds no guard."""
     if isinstance(value, _CONTAINERS):
         return all(map(_is_inert, value))
     plain = value is None or isinstance(value, int | float | str) or inspect.isbuiltin(value)
@@ -65,29 +66,38 @@ def _is_inert(value: Any) -> bool:
 
 
 def _attribute(owner: Any, name: str) -> Any:
+    """Reads an attribute, unless that would run a property or other code."""
     if is_node(owner):
-        return getattr(owner, name) if name in _NODE_ATTRIBUTES else UNKNOWN
+        if name in _NODE_ATTRIBUTES:
+            return getattr(owner, name)
+        return UNKNOWN
     if is_tensor(owner):
-        return getattr(owner, name) if name in ("dtype", "shape", "ndim") else UNKNOWN
+        if name in ("dtype", "shape", "ndim"):
+            return getattr(owner, name)
+        return UNKNOWN
     if is_op(owner) and name == "__name__":
         return owner.__name__
     value = inspect.getattr_static(owner, name, UNKNOWN)
-    return UNKNOWN if hasattr(type(value), "__get__") else value
+    if hasattr(type(value), "__get__"):
+        return UNKNOWN
+    return value
 
 
 def is_type_test(expression: ast.expr) -> TypeGuard[ast.Call]:
-    """Whether it is a call of `isinstance`."""
+    """Says whether the expression is a call of `isinstance`."""
     return isinstance(expression, ast.Call) and ast.unparse(expression.func) == "isinstance"
 
 
 def _is_instance(value: Any, kinds: Any) -> Any:
-    """By inheritance alone, since a class may run code of its own for `isinstance`."""
+    """Answers `isinstance` by inheritance alone, since a class may run its own code for it."""
     listed = kinds if isinstance(kinds, tuple) else (kinds,)
     if value is UNKNOWN or not all(isinstance(kind, type) for kind in listed):
         return UNKNOWN
     if any(kind in type(value).__mro__ for kind in listed):
         return True
-    return UNKNOWN if any(isinstance(kind, abc.ABCMeta) for kind in listed) else False
+    if any(isinstance(kind, abc.ABCMeta) for kind in listed):
+        return UNKNOWN
+    return False
 
 
 def _builtin_call(name: str, arguments: list[Any]) -> Any:
@@ -162,7 +172,9 @@ def _evaluate(expression: ast.expr, names: Mapping[str, Any]) -> Any:
             values = [evaluate(item, names) for item in items]
             if any(value is UNKNOWN for value in values):
                 return UNKNOWN
-            return tuple(values) if isinstance(expression, ast.Tuple) else values
+            if isinstance(expression, ast.Tuple):
+                return tuple(values)
+            return values
         case ast.Subscript(owner, index):
             return _item(evaluate(owner, names), evaluate(index, names))
         case ast.Call():
@@ -171,7 +183,7 @@ def _evaluate(expression: ast.expr, names: Mapping[str, Any]) -> Any:
 
 
 def evaluate(expression: ast.expr, names: Mapping[str, Any]) -> Any:
-    """The expression's value, or UNKNOWN where finding it could have an effect."""
+    """Returns the expression's value, or UNKNOWN where finding it could have an effect."""
     try:
         return _evaluate(expression, names)
     except (TypeError, LookupError, AttributeError, ArithmeticError):
@@ -179,12 +191,16 @@ def evaluate(expression: ast.expr, names: Mapping[str, Any]) -> Any:
 
 
 def truth(expression: ast.expr, names: Mapping[str, Any]) -> bool | None:
-    """Whether the expression is true. None where that cannot be found without effect."""
+    """Says whether the expression is true. None where that cannot be found without effect."""
     if isinstance(expression, ast.UnaryOp) and isinstance(expression.op, ast.Not):
         inner = truth(expression.operand, names)
-        return None if inner is None else not inner
+        if inner is None:
+            return None
+        return not inner
     value = evaluate(expression, names)
-    return bool(value) if _is_inert(value) else None
+    if not (_is_inert(value)):
+        return None
+    return bool(value)
 
 
 def _show_node(node: Node) -> str:

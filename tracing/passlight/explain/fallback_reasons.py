@@ -25,7 +25,7 @@ def _config_name(node: Node) -> str:
 
 @dataclass(frozen=True)
 class Evidence:
-    """What one partitioner was seen to do with one method."""
+    """The checks and refusals that one partitioner was seen to make on one method."""
 
     backend: str
     wording: Wording
@@ -36,7 +36,7 @@ class Evidence:
     early: EarlyRefusals
 
     def why_left(self, node: Node, in_branch: bool) -> Refusal:
-        """Why the partitioner did not tag this node."""
+        """Says why the partitioner did not tag this node."""
         return (
             self._with_neighbour(node, in_branch)
             or self._as_piece(node)
@@ -45,6 +45,7 @@ class Evidence:
         )
 
     def _with_neighbour(self, node: Node, in_branch: bool) -> Refusal | None:
+        """Explains a quantize op by the op that it serves, if that op fell back too."""
         own = self.checked.get(node)
         # A quantize op that was checked and refused fails for its own reasons.
         if is_quantize_op(node_op(node)) and (own is None or own.cause == "unsupported_op"):
@@ -61,6 +62,7 @@ class Evidence:
         return None
 
     def _as_piece(self, node: Node) -> Refusal | None:
+        """Explains a node by the refusal of the op that it was decomposed from."""
         key = ancestor_key(node)
         whole = self.early.get(key) if key else None
         if whole is None or whole.op == node_op(node):
@@ -71,7 +73,10 @@ class Evidence:
         return replace(whole, cause="decomposed", reason=reason)
 
     def _lacks(self, node: Node) -> str:
-        """The op is named as the model's code has it, with its overload if another one is taken."""
+        """Says that the backend has no such op, by the name that the model's code uses.
+
+        The overload is named only if the backend takes another overload.
+        """
         op = node_op(node) or ""
         title = self.wording.title or self.backend
         if op.count(".") != 2 or is_custom_op(op):
@@ -79,10 +84,13 @@ class Evidence:
         _, packet, overload = op.split(".")
         name = packet.lstrip("_").removeprefix("native_").removesuffix("_copy")
         configs = (*(self.configs or ()), *self.wording.all_configs())
-        has_another = any(each.partition(".")[0] == packet for each in configs)
-        return f"{title} has no {packet}.{overload}" if has_another else f"{title} has no {name}"
+        has_another = any(config.partition(".")[0] == packet for config in configs)
+        if has_another:
+            return f"{title} has no {packet}.{overload}"
+        return f"{title} has no {name}"
 
     def _never_refused(self, node: Node, in_branch: bool) -> Refusal:
+        """Explains a node that fell back although no check refused it."""
         if node in self.checked:
             if self.wording.at_boundary and is_quantize_op(node_op(node)):
                 return Refusal("constraint", self.wording.at_boundary)

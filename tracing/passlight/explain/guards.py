@@ -21,6 +21,7 @@ from passlight.graphs.dynamic_sizes import SYMBOL, SizeGuard, size_variable, wit
 from passlight.graphs.tensors import is_tensor
 
 _LARGEST_TRIED = 2**31
+"""The size that stands in for the upper bound of a `Dim` that has none."""
 _VARIABLE = re.compile(r"input(\d+)_(dim|at)(m?\d+)")
 
 
@@ -53,7 +54,7 @@ def _fails(test: str, values: Mapping[str, int | None]) -> bool:
 
 
 def _allowed_sizes(marker: Any, example: int) -> list[int]:
-    """A few of the sizes that a `Dim` allows. Export itself assumes that none is 0 or 1."""
+    """Picks a few sizes that a `Dim` allows. Export itself assumes that none is 0 or 1."""
     root = getattr(marker, "root", marker)
     low = max(2, int(getattr(root, "min", None) or 0))
     most = getattr(root, "max", None)
@@ -61,18 +62,23 @@ def _allowed_sizes(marker: Any, example: int) -> list[int]:
     values = [
         v for v in (low, low + 1, example - 1, example + 1, high - 1, high) if low <= v <= high
     ]
-    return list(map(marker.fn, values)) if hasattr(marker, "fn") else values
+    if hasattr(marker, "fn"):
+        return list(map(marker.fn, values))
+    return values
 
 
 def _violations(
     guards: Sequence[Guard], message: str, dims: Mapping[str, Any]
 ) -> Iterator[tuple[Guard, str, int]]:
-    """Each guard that an allowed size fails, with that symbol and size, if the message names it."""
+    """Yields each guard that an allowed size fails, with that symbol and size.
+
+    Only the symbols that the message names are tried.
+    """
     for guard in guards:
         examples = {name: symbol.example for name, symbol in guard.symbols.items()}
         for name, symbol in guard.symbols.items():
             named = (
-                re.search(rf"(?<!\w){re.escape(each)}(?!\w)", message) for each in symbol.names
+                re.search(rf"(?<!\w){re.escape(alias)}(?!\w)", message) for alias in symbol.names
             )
             if symbol.example is None or not any(named):
                 continue
@@ -82,19 +88,23 @@ def _violations(
 
 
 def readable(name: str) -> str:
-    """`x.shape[1]`, for torch's `L['x'].size()[1]`."""
+    """Rewrites torch's name for a size, `L['x'].size()[1]`, as `x.shape[1]`."""
     return re.sub(r"^L\['(\w+)'\]", r"\1", name).replace(".size()[", ".shape[")
 
 
 def explain_violation(
     message: str, guards: Sequence[Guard], dims: Mapping[str, Any]
 ) -> Explanation | None:
-    """For export's complaint that a `Dim` does not hold. `dims` has the user's, by name."""
-    found = list(_violations(guards, message.partition("Suggested fixes")[0], dims))
-    if not found:
+    """Explains export's complaint that a `Dim` does not hold, by the line to blame.
+
+    `dims` has the user's `Dim` objects by name.
+    """
+    violations = list(_violations(guards, message.partition("Suggested fixes")[0], dims))
+    if not violations:
         return None
-    guard, symbol, size = next((each for each in found if each[0].fixes is not None), found[0])
-    names = {name: readable(each.names[0]) for name, each in guard.symbols.items() if each.names}
+    fixing = (violation for violation in violations if violation[0].fixes is not None)
+    guard, symbol, size = next(fixing, violations[0])
+    names = {name: readable(used.names[0]) for name, used in guard.symbols.items() if used.names}
     dim = f"the Dim {names[symbol]}" if names[symbol] in dims else f"the size {names[symbol]}"
     if guard.fixes is not None:
         reason = f"{dim} was marked dynamic, but this line fixes it at {guard.fixes}"
@@ -109,30 +119,35 @@ def explain_violation(
     return Explanation(reason, guard.place, problem)
 
 
-def with_size_source(found: Explanation, made_at: Mapping[str, Place]) -> Explanation:
+def with_size_source(explanation: Explanation, made_at: Mapping[str, Place]) -> Explanation:
     """Adds where each size that depends on a tensor's values came from."""
-    symbols = [each for each in dict.fromkeys(SYMBOL.findall(found.reason)) if each in made_at]
+    symbols = [
+        name for name in dict.fromkeys(SYMBOL.findall(explanation.reason)) if name in made_at
+    ]
     sources = [
         f"{symbol} is read from a tensor at {text.model_line(made_at[symbol])}"
         for symbol in symbols
         if made_at[symbol].model_file
     ]
-    return replace(found, reason="; ".join([found.reason, *sources[:2]]))
+    return replace(explanation, reason="; ".join([explanation.reason, *sources[:2]]))
 
 
 def portable_guards(
     guards: Sequence[Guard], inputs: Mapping[str, tuple[int, int]]
 ) -> list[SizeGuard]:
-    """Those on inputs alone, for the source map. `inputs` has each symbol's input and dimension."""
+    """Converts the guards that depend on inputs alone into the source map's form.
+
+    `inputs` has each symbol's input and dimension.
+    """
     names = {symbol: size_variable(*where) for symbol, where in inputs.items()}
     on_inputs = (
-        each for each in guards if each.place.model_file and each.symbols.keys() <= names.keys()
+        guard for guard in guards if guard.place.model_file and guard.symbols.keys() <= names.keys()
     )
-    return [SizeGuard(with_names(each.test, names), each.place) for each in on_inputs]
+    return [SizeGuard(with_names(guard.test, names), guard.place) for guard in on_inputs]
 
 
 def _variable(inputs: Sequence[Any], index: int, kind: str, at: int) -> tuple[str, int | None]:
-    """What to call it, and its value if the call has one."""
+    """Returns the printed name of a guard's variable, and its value if the call has one."""
     given = inputs[index] if index < len(inputs) and is_tensor(inputs[index]) else None
     name = f"input{index}.shape[{at}]" if kind == "dim" else f"input{index}[{at}]"
     if given is None:
@@ -145,16 +160,16 @@ def _variable(inputs: Sequence[Any], index: int, kind: str, at: int) -> tuple[st
 
 
 def broken_guard(guards: Sequence[SizeGuard], inputs: Sequence[Any]) -> tuple[str, Place] | None:
-    """The first guard that a call's inputs fail, in words, and its line."""
+    """Words the first guard that a call's inputs fail, and returns that with the guard's line."""
     for guard in guards:
         used = {
-            found[0]: _variable(inputs, int(found[1]), found[2], int(found[3].replace("m", "-")))
-            for found in _VARIABLE.finditer(guard.test)
+            match[0]: _variable(inputs, int(match[1]), match[2], int(match[3].replace("m", "-")))
+            for match in _VARIABLE.finditer(guard.test)
         }
         values = {name: value for name, (_, value) in used.items()}
         # Export assumes everywhere that no size is 1, and few programs mind.
-        is_about_one = "_at" not in guard.test and 1 in values.values()
-        if not is_about_one and None not in values.values() and _fails(guard.test, values):
+        has_size_one = "_at" not in guard.test and 1 in values.values()
+        if not has_size_one and None not in values.values() and _fails(guard.test, values):
             test = guard.test
             for name in sorted(used, key=len, reverse=True):
                 test = test.replace(name, used[name][0])

@@ -31,7 +31,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Hint:
-    """What to try for the problems that have `code`, and for which `when` holds."""
+    """A remedy for the problems that have `code`, and for which `when` holds."""
 
     key: str
     """Its name in the tests."""
@@ -41,20 +41,22 @@ class Hint:
 
 
 def hint_for_code(code: Code, text: str) -> Hint:
-    """A hint that goes with every problem of one code."""
+    """Declares a hint that goes with every problem of one code."""
     return Hint(code.value, text, code)
 
 
 def first_hint(hints: Iterable[Hint], problem: Problem) -> str | None:
-    """The text of the first of these hints that suits the problem."""
+    """Returns the text of the first of these hints that suits the problem."""
     for hint in hints:
         if hint.code in (None, problem.code) and hint.when(problem):
-            return hint.text.format_map(problem.words) if problem.words else hint.text
+            if problem.words:
+                return hint.text.format_map(problem.words)
+            return hint.text
     return None
 
 
 def initialize_hint(buffers: Iterable[str]) -> str:
-    """How to have the initial values of these mutated buffers saved in the `.pte`."""
+    """Says how to have the initial values of these mutated buffers saved in the `.pte`."""
     # The pass matches part of a placeholder's name, which is the buffer's path in lower case.
     names = sorted({name.rpartition(".")[2].lower() for name in buffers})
     return (
@@ -64,7 +66,7 @@ def initialize_hint(buffers: Iterable[str]) -> str:
 
 
 def is_recurrent_layer(op: str) -> bool:
-    """Whether the op runs a whole sequence, and not one cell's step."""
+    """Says whether the op runs a whole sequence, and not one cell's step."""
     return op.startswith(("aten.lstm", "aten.gru", "aten.rnn")) and "_cell" not in op
 
 

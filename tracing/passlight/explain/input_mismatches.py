@@ -15,7 +15,7 @@ from passlight.explain.guards import broken_guard
 from passlight.explain.reason_codes import ReasonCode, saved_reason_code
 from passlight.graphs.dynamic_sizes import DynamicSize
 from passlight.graphs.tensors import dtype_name, is_tensor, layout_name, tensor_info, tensors_in
-from passlight.readers.pte import Tensor
+from passlight.readers.pte import ProgramTensor
 from passlight.store.demands import Demands
 
 _OF_SIZES = (ReasonCode.STATIC_SHAPE, ReasonCode.UPPER_BOUND)
@@ -23,9 +23,9 @@ _OF_SIZES = (ReasonCode.STATIC_SHAPE, ReasonCode.UPPER_BOUND)
 
 @dataclass(frozen=True)
 class InputSpecs:
-    """What a method takes: from its `.pte`, and from its source map."""
+    """The inputs that a method takes, as its `.pte` and its source map describe them."""
 
-    tensors: Sequence[Tensor | None]
+    tensors: Sequence[ProgramTensor | None]
     sizes: Sequence[DynamicSize] = ()
     demands: Demands | None = None
     """None without a source map."""
@@ -41,14 +41,14 @@ class InputProblem:
 
     @property
     def is_layout(self) -> bool:
-        """Whether it is about the order of a tensor's elements in memory."""
+        """Whether the problem is about the order of a tensor's elements in memory."""
         return self.code in (ReasonCode.LAYOUT_CONTIGUOUS, ReasonCode.LAYOUT_CHANNELS_LAST)
 
 
 def _wrong_tensor(
-    spec: Tensor, shape: tuple[int, ...], dtype: str
+    spec: ProgramTensor, shape: tuple[int, ...], dtype: str
 ) -> tuple[ReasonCode, str] | None:
-    """The reason code, and what the method wants instead."""
+    """Returns the reason code and what the method wants, if the runtime refuses this tensor."""
     if spec.dtype and dtype != spec.dtype:
         return ReasonCode.INPUT_DTYPE, f"the dtype {spec.dtype} and shape {spec.sizes}"
     if not spec.dynamic and shape != spec.sizes:
@@ -61,7 +61,7 @@ def _wrong_tensor(
 
 
 def refused_problem(specs: InputSpecs, inputs: Sequence[Any]) -> InputProblem | None:
-    """What the runtime itself objects to, though it gives only an error code."""
+    """Finds the input that the runtime refuses, for which it gives only an error code."""
     if len(inputs) != len(specs.tensors):
         takes = text.plural(len(specs.tensors), "input")
         return InputProblem(
@@ -88,20 +88,23 @@ def refused_problem(specs: InputSpecs, inputs: Sequence[Any]) -> InputProblem | 
 
 
 def _is_dynamic(specs: InputSpecs, index: int, dim: int) -> bool:
-    """Without a source map, any dimension may be."""
+    """Says whether a dimension is dynamic. Without a source map, any dimension may be."""
     return specs.demands is None or any(
-        (each.input, each.dim) == (index, dim) for each in specs.sizes
+        (size.input, size.dim) == (index, dim) for size in specs.sizes
     )
 
 
 def _fixed_sizes(
-    specs: InputSpecs, index: int, spec: Tensor, shape: Sequence[int]
+    specs: InputSpecs, index: int, spec: ProgramTensor, shape: Sequence[int]
 ) -> Iterator[InputProblem]:
+    """Yields a problem for each static dimension that the input has another size in."""
     for dim, (size, exported) in enumerate(zip(shape, spec.sizes, strict=False)):
         if size != exported and not _is_dynamic(specs, index, dim):
             reason = f"dimension {dim} of input {index} is {size}, but is fixed at {exported}"
-            meant = specs.demands.fixed if specs.demands else ()
-            fixed = next((each for each in meant if (each.input, each.dim) == (index, dim)), None)
+            meant_dynamic = specs.demands.fixed if specs.demands else ()
+            fixed = next(
+                (entry for entry in meant_dynamic if (entry.input, entry.dim) == (index, dim)), None
+            )
             if fixed is None:
                 yield InputProblem(ReasonCode.STATIC_SHAPE, reason)
             else:
@@ -111,10 +114,13 @@ def _fixed_sizes(
 
 def _formula(size: DynamicSize) -> str:
     scaled = size.name if size.scale == 1 else f"{size.scale}*{size.name}"
-    return f"{scaled}{size.offset:+}" if size.offset else scaled
+    if size.offset:
+        return f"{scaled}{size.offset:+}"
+    return scaled
 
 
 def _dynamic_sizes(specs: InputSpecs, inputs: Sequence[Any]) -> Iterator[InputProblem]:
+    """Yields a problem for each dynamic size that its `Dim` does not allow."""
     settled: dict[str, tuple[int, str]] = {}
     for size in specs.sizes:
         given = inputs[size.input].shape[size.dim]
@@ -134,9 +140,10 @@ def _dynamic_sizes(specs: InputSpecs, inputs: Sequence[Any]) -> Iterator[InputPr
             yield InputProblem(ReasonCode.LOWER_BOUND, f"{reason} {size.low}")
 
 
-def _layout(index: int, spec: Tensor, given: Any) -> Iterator[InputProblem]:
+def _layout(index: int, spec: ProgramTensor, given: Any) -> Iterator[InputProblem]:
+    """Yields a problem if the input is laid out in memory otherwise than it was exported."""
     order = tensor_info(given).dim_order
-    moved = [[dim for dim in each if given.shape[dim] > 1] for each in (order, spec.dim_order)]
+    moved = [[dim for dim in dims if given.shape[dim] > 1] for dims in (order, spec.dim_order)]
     if moved[0] != moved[1]:
         exported = layout_name(spec.dim_order)
         reason = f"input {index} is {layout_name(order)}, but was exported {exported}"
@@ -151,7 +158,7 @@ def _layout(index: int, spec: Tensor, given: Any) -> Iterator[InputProblem]:
 def unnoticed_problems(
     specs: InputSpecs | None, inputs: Sequence[Any] | None
 ) -> list[InputProblem]:
-    """What is wrong with inputs that pass the runtime's own checks."""
+    """Lists what is wrong with inputs that pass the runtime's own checks."""
     if specs is None or inputs is None or refused_problem(specs, inputs):
         return []
     problems = list(_dynamic_sizes(specs, inputs))

@@ -25,7 +25,7 @@ class KnownMessage:
 
 
 def unsupported(pattern: str) -> KnownMessage:
-    """A message which says that the backend has no such op."""
+    """Declares a message which says that the backend has no such op."""
     return KnownMessage(pattern, ReasonCode.UNSUPPORTED_OP, "unsupported_op")
 
 
@@ -47,11 +47,12 @@ _CHECK_CODES = (
     (r"dtype|mixed input", "invalid_dtype"),
     (r"shape|rank|\bdims?\b|numel|batch", "invalid_shape"),
 )
+"""Patterns of a check's message or source, each with its code in `check.failed`."""
 
 
 @dataclass(frozen=True)
 class Wording:
-    """How one backend words its refusals. The defaults suit a backend that we do not know."""
+    """The way that one backend words its refusals. The defaults suit an unknown backend."""
 
     messages: tuple[KnownMessage, ...] = _USUAL_MESSAGES
     """The first that matches wins. Any other message is a `constraint`."""
@@ -69,11 +70,11 @@ class Wording:
     """The names of the configs that the backend ships, whatever this partitioner was given."""
 
     def is_vague(self, message: str) -> bool:
-        """Whether the message says no more than that the check said no."""
+        """Says whether the message says no more than that the check said no."""
         return bool(re.fullmatch(self.vague, message.strip(), re.I))
 
     def recognize(self, message: str) -> KnownMessage | None:
-        """The known message that this is, if any."""
+        """Finds the first known message that matches this message, if any."""
         for known in (*self.messages, *_ANY_BACKENDS_MESSAGES):
             if re.search(known.pattern, message, re.I):
                 return known
@@ -82,7 +83,7 @@ class Wording:
 
 @dataclass(frozen=True)
 class Message:
-    """What a check logged, and from which line of its source."""
+    """The text that a check logged, and the line of its source that logged it."""
 
     text: str
     file: str
@@ -91,7 +92,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Refusal:
-    """Why a partitioner does not take one op."""
+    """The reason why a partitioner does not take one op."""
 
     cause: Cause
     reason: str
@@ -109,13 +110,16 @@ class Refusal:
     """For an op that fell back with a neighbour, the cause of that one."""
 
     def with_names(self, names: SizeNames) -> "Refusal":
-        """With the user's names for dynamic sizes, in place of torch's symbols."""
+        """Returns a copy with the user's names for dynamic sizes in place of torch's symbols."""
         values = {source: with_names(value, names) for source, value in self.values.items()}
         return replace(self, reason=with_names(self.reason, names), values=values)
 
 
 def _with_condition(message: str | None, condition: Condition, wording: Wording) -> str:
-    """The reason for a failed constraint. A message that gives its values needs nothing added."""
+    """Returns the reason for a failed constraint.
+
+    A message that gives its values needs nothing added.
+    """
     if condition.dynamic_size:
         return f"the size {condition.dynamic_size} is dynamic, where this op takes only a fixed one"
     if message is None:
@@ -123,12 +127,16 @@ def _with_condition(message: str | None, condition: Condition, wording: Wording)
     if wording.is_vague(message):
         # One message for a whole group of checks may blame the dtype where something else decided.
         is_misleading = "dtype" in message and "dtype" not in condition.source
-        return condition.phrase if is_misleading else f"{message}: {condition.phrase}"
+        if is_misleading:
+            return condition.phrase
+        return f"{message}: {condition.phrase}"
     if re.search(r"\bgot\b|\[.*\]|\(.*\)", message):
         return message
     values = ", ".join(f"{name} is {value}" for name, value in condition.values.items())
     detail = condition.phrase if condition.is_requirement else values
-    return f"{message.rstrip('.')} ({detail})" if detail else message
+    if detail:
+        return f"{message.rstrip('.')} ({detail})"
+    return message
 
 
 def _check_code(cause: Cause, upstream_text: str) -> str:

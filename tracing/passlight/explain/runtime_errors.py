@@ -11,7 +11,12 @@ from passlight.events.common import NOWHERE
 from passlight.explain.compile_errors import Explanation, summary_of
 from passlight.explain.guards import broken_guard
 from passlight.explain.hints import Problem
-from passlight.explain.input_mismatches import InputSpecs, refused_problem, unnoticed_problems
+from passlight.explain.input_mismatches import (
+    InputProblem,
+    InputSpecs,
+    refused_problem,
+    unnoticed_problems,
+)
 from passlight.explain.reason_codes import ReasonCode
 from passlight.explain.runtime_log import (
     KernelCheck,
@@ -48,20 +53,21 @@ CODES = {
     0x31: "DelegateMemoryAllocationFailed",
     0x32: "DelegateInvalidHandle",
 }
+"""The name of each value of the runtime's `Error` enum."""
 _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
 _LACKS_DATA = re.compile("external_data_map is null|named_data_map|Failed to get constant data")
 
 
 @dataclass(frozen=True)
 class Registry:
-    """What a runtime was built with."""
+    """The kernels and backends that a runtime was built with."""
 
     kernels: Set[str]
     backends: Set[str]
 
     @classmethod
     def of(cls, operators: Sequence[str], backends: Sequence[str]) -> "Registry":
-        """From the names as the bindings give them, such as `aten::add.out`."""
+        """Builds a registry from the names that the bindings give, such as `aten::add.out`."""
         kernels = {kernel_name(*name.partition(".")[::2]) for name in operators}
         return cls(kernels, set(backends))
 
@@ -77,13 +83,13 @@ class MissingPart:
 
     @property
     def problem(self) -> Problem:
-        """What a hint for it is keyed on."""
+        """The problem by which a hint for the missing part is chosen."""
         if self.code == WarningCode.MISSING_BACKEND:
             return Problem(self.code, backend=self.name)
         return Problem(self.code, op=self.name)
 
     def reason(self, runtime: str) -> str:
-        """The gap in words, where `runtime` is what to call the runtime."""
+        """Says what is missing. `runtime` is what the sentence calls the runtime."""
         if self.code == WarningCode.MISSING_KERNEL:
             return f"{runtime} has no kernel for {self.name}"
         present = ", ".join(self.backends_present) or "none"
@@ -99,7 +105,7 @@ def _kernel_place(index: int, kernel: str, sources: Sequence[InstructionSource])
 def missing_from(
     registry: Registry, method: Method, sources: Sequence[InstructionSource]
 ) -> Iterator[MissingPart]:
-    """Each backend and kernel that the method needs and the runtime lacks."""
+    """Yields each backend and kernel that the method needs and the runtime lacks."""
     for backend in sorted(method.delegates().keys() - registry.backends):
         yield MissingPart(WarningCode.MISSING_BACKEND, backend, sorted(registry.backends))
     seen = set(registry.kernels)
@@ -130,40 +136,49 @@ class FailedCall:
 
 
 def failed_place(log: str, sources: Sequence[InstructionSource]) -> Place:
-    """The op and the model line of the instruction that the log blames, if it does."""
+    """Returns the op and the model line of the instruction that the log blames, if it does."""
     if kernel := failed_kernel(log):
         return _kernel_place(*kernel, sources)
     index = failed_delegate(log)
-    return sources[index].place if index is not None and index < len(sources) else NOWHERE
+    if index is not None and index < len(sources):
+        return sources[index].place
+    return NOWHERE
 
 
 def _foretold(call: FailedCall, code: str) -> Explanation | None:
-    for warning in (each for demands in call.demands for each in demands.warnings):
+    """Explains the failure by a warning with this code that was given at compile time, if any."""
+    for warning in (saved for demands in call.demands for saved in demands.warnings):
         if warning.code == code:
             return Explanation(warning.reason, warning.place, hint=warning.hint)
     return None
 
 
 def _bad_file(call: FailedCall, error: BaseException) -> Explanation | None:
+    """Explains a failure by the file: it is damaged, plans too much memory, or lacks weights."""
     if call.file_problem and not has_run(call.log) and not isinstance(error, TypeError):
         return Explanation(call.file_problem)
     if call.program is not None and isinstance(error, MemoryError):
-        planned = max((sum(each.arenas) for each in call.program.methods.values()), default=0)
+        planned = max((sum(method.arenas) for method in call.program.methods.values()), default=0)
         reason = f"there is too little memory for a program that plans {text.size(planned)}"
         return _foretold(call, WarningCode.LARGE_ARENA) or Explanation(reason)
     if _LACKS_DATA.search(call.log):
-        files = next((" and ".join(each.data_files) for each in call.demands), "") or "a .ptd file"
+        files = (
+            next((" and ".join(needs.data_files) for needs in call.demands), "") or "a .ptd file"
+        )
         reason = f"the program keeps its weights apart, in {files}, and was loaded without them"
         return Explanation(reason, problem=Problem(ReasonCode.MISSING_DATA))
     return None
 
 
 def _lacking(call: FailedCall, error: BaseException) -> Explanation | None:
+    """Explains a failure by the backends and kernels that the runtime lacks."""
     if call.method is None or has_run(call.log):
         return None
     gaps = list(missing_from(call.registry, call.method, call.sources))
     reason = "; ".join(gap.reason("this runtime") for gap in gaps[:5])
-    return Explanation(reason, gaps[0].place, gaps[0].problem) if gaps else None
+    if not (gaps):
+        return None
+    return Explanation(reason, gaps[0].place, gaps[0].problem)
 
 
 def _delegate_name(call: FailedCall) -> str:
@@ -174,24 +189,32 @@ def _delegate_name(call: FailedCall) -> str:
     return f"{instructions[index].name} delegate {instructions[index].delegate_index}"
 
 
+def _may_be_the_cause(problem: InputProblem, log: str) -> bool:
+    # A layout that the runtime misreads gives wrong numbers, and is seldom why it failed.
+    return not problem.is_layout or not has_run(log) or "dim order" in logged_reason(log)
+
+
 def _wrong_input(call: FailedCall, error: BaseException) -> Explanation | None:
+    """Explains a failure by an input that is not as it was exported."""
     if call.specs is None or call.inputs is None:
         return None
-    inside = (
-        f"; {_delegate_name(call)} fails on it" if failed_delegate(call.log) is not None else ""
-    )
-    ran_in = failed_place(call.log, call.sources)
+    inside = ""
+    if failed_delegate(call.log) is not None:
+        inside = f"; {_delegate_name(call)} fails on it"
     refused = refused_problem(call.specs, call.inputs)
-    for problem in [refused] if refused else unnoticed_problems(call.specs, call.inputs):
-        # A layout that the runtime misreads gives wrong numbers, and is seldom why it failed.
-        if not problem.is_layout or not has_run(call.log) or "dim order" in logged_reason(call.log):
-            place = problem.place if problem.place.model_file else ran_in
+    problems = [refused] if refused else unnoticed_problems(call.specs, call.inputs)
+    for problem in problems:
+        if _may_be_the_cause(problem, call.log):
+            place = problem.place
+            if not place.model_file:
+                place = failed_place(call.log, call.sources)
             return Explanation(
                 problem.reason + inside, place, Problem(problem.code, op=place.op or "")
             )
     guards = call.specs.demands.guards if call.specs.demands else ()
     if has_run(call.log) and (broken := broken_guard(guards, call.inputs)):
-        return Explanation(broken[0] + inside, broken[1], Problem(ReasonCode.BROKEN_GUARD))
+        reason, place = broken
+        return Explanation(reason + inside, place, Problem(ReasonCode.BROKEN_GUARD))
     return None
 
 
@@ -209,6 +232,7 @@ def _delegate_contents(source: InstructionSource) -> str:
 
 
 def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None:
+    """Explains a failure by the delegate that could not load or execute, if the log names one."""
     said = logged_reason(call.log)
     index = failed_delegate(call.log)
     if backend := failed_backend(call.log):
@@ -222,7 +246,9 @@ def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None
         holds = _delegate_contents(call.sources[index])
         reason = f"{_delegate_name(call)}{holds} failed: {said}"
     else:
-        return Explanation(f"{_delegate_name(call)} failed: {said}") if index is not None else None
+        if index is not None:
+            return Explanation(f"{_delegate_name(call)} failed: {said}")
+        return None
     trait = call.logged_trait(backend, call.log)
     places = {node.place for node in nodes if trait in node.traits}
     if len(places) == 1:
@@ -233,6 +259,7 @@ def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None
 
 
 def _in_a_kernel(call: FailedCall, error: BaseException) -> Explanation:
+    """Explains a failure by the logged check. This is the last resort, so it always answers."""
     reason = logged_reason(call.log) or summary_of(error)
     kernel = failed_kernel(call.log)
     if kernel is not None and kernel[0] < len(call.sources) and call.sources[kernel[0]].inputs:
@@ -254,9 +281,12 @@ def explain_runtime(error: BaseException, call: FailedCall) -> Explanation:
 
 
 def explain_abort(check: KernelCheck, sources: Sequence[InstructionSource]) -> Explanation:
-    """A fatal check names no instruction, so its kernel is looked up by the name of its file."""
+    """Explains a check that aborted the process.
+
+    Such a check names no instruction, so its kernel is looked up by the name of its file.
+    """
     stem = re.sub(r"^op_|\.\w+$", "", check.file)
-    kernels = [index for index, each in enumerate(sources) if each.name.count(".") == 2]
+    kernels = [index for index, source in enumerate(sources) if source.name.count(".") == 2]
     exact = [index for index in kernels if sources[index].name.split(".")[1].strip("_") == stem]
     alike = exact or [index for index in kernels if stem in sources[index].name]
     places = [_kernel_place(index, sources[index].name, sources) for index in alike]

@@ -16,11 +16,13 @@ _INIT_FAILED = re.compile(r"Init failed for backend (\w+)")
 # A tensor's shape or order is logged one item a line.
 _ITEM = re.compile(r"\s*(\w+)\((\d+)\): (-?\d+)$")
 _NOISE = ("cpuinfo", "threadpool", "method.cpp")
+"""The source files whose log lines never give the reason for a failed check."""
 _PLAINER = (
     (r"indices_ptr\[\d+\] (-?\d+) >= weight.size\(0\) (\d+)", r"index \1 in a table of \2 rows"),
     (r"indices_ptr\[\d+\] (-\d+) < 0", r"index \1 is negative"),
     (r".*index (-?\d+) must be in range \[0, (\d+)\)", r"index \1 in a table of \2 rows"),
 )
+"""Patterns of kernel messages, each with a plainer way to say the same."""
 FATAL_MARK = "assert failed"
 
 
@@ -36,16 +38,16 @@ class KernelCheck:
     """Only a check that aborts the process names its own."""
 
     def words(self) -> str:
-        """What it found. A check with no message has only its condition to show."""
+        """Says what the check found. A check with no message has only its condition to show."""
         for pattern, plainer in _PLAINER:
-            if found := re.search(pattern, self.message):
-                return f"{found.expand(plainer)} ({self.message})"
+            if match := re.search(pattern, self.message):
+                return f"{match.expand(plainer)} ({self.message})"
         return self.message or f"the check `{self.condition}` failed"
 
 
 def _joined(lines: list[str]) -> str:
-    """Such as `Expected …, but got dim order (0, 2, 1, 3)`."""
-    items = [found for line in lines if (found := _ITEM.match(line))]
+    """Joins log lines into one, such as `Expected …, but got dim order (0, 2, 1, 3)`."""
+    items = [match for line in lines if (match := _ITEM.match(line))]
     words = [line.strip() for line in lines if not _ITEM.match(line)]
     if items:
         words.append(f"{items[0][1].replace('_', ' ')} ({', '.join(item[3] for item in items)})")
@@ -53,7 +55,10 @@ def _joined(lines: list[str]) -> str:
 
 
 def kernel_checks(log: str) -> list[KernelCheck]:
-    """The failed checks, innermost first. One with no message gets the lines just before it."""
+    """Lists the failed checks, innermost first.
+
+    A check with no message gets the lines logged just before it.
+    """
     checks = []
     before = list[str]()
     for file, line, message in _LINE.findall(log):
@@ -70,32 +75,38 @@ def kernel_checks(log: str) -> list[KernelCheck]:
 
 
 def logged_reason(log: str) -> str:
-    """The innermost failed check that says anything, or else the first lines of the log."""
+    """Returns the innermost failed check that says anything, or else the first lines of the log."""
     checks = kernel_checks(log)
     if checks:
-        return next((each for each in checks if each.message), checks[0]).words()
+        return next((check for check in checks if check.message), checks[0]).words()
     logged = [message.strip() for file, _, message in _LINE.findall(log) if "cpuinfo" not in file]
     return "; ".join([line for line in logged if not _DELEGATE_FAILED.match(line)][:2])
 
 
 def failed_kernel(log: str) -> tuple[int, str] | None:
-    """The instruction and the name of the kernel that the log blames."""
-    found = _KERNEL_FAILED.search(log)
-    return (int(found[1]), kernel_name(found[2], found[3])) if found else None
+    """Returns the instruction and the name of the kernel that the log blames."""
+    match = _KERNEL_FAILED.search(log)
+    if not (match):
+        return None
+    return (int(match[1]), kernel_name(match[2], match[3]))
 
 
 def failed_delegate(log: str) -> int | None:
-    """The instruction of the delegate call that the log blames."""
-    found = _DELEGATE_FAILED.search(log)
-    return int(found[1]) if found else None
+    """Returns the instruction of the delegate call that the log blames."""
+    match = _DELEGATE_FAILED.search(log)
+    if not (match):
+        return None
+    return int(match[1])
 
 
 def failed_backend(log: str) -> str | None:
-    """The backend that could not load one of its delegates."""
-    found = _INIT_FAILED.search(log)
-    return found[1] if found else None
+    """Returns the backend that could not load one of its delegates."""
+    match = _INIT_FAILED.search(log)
+    if not (match):
+        return None
+    return match[1]
 
 
 def has_run(log: str) -> bool:
-    """Whether the call failed in an instruction, and not before its first."""
+    """Says whether the call failed in an instruction, and not before its first."""
     return failed_kernel(log) is not None or failed_delegate(log) is not None

@@ -14,22 +14,27 @@ from passlight.graphs.tensors import plain_size
 
 MANY_NODES = 300
 _MANY_STEPS = 20
+"""The number of unrolled steps from which a recurrent layer gets a warning."""
 _RECURRENT = ("aten.lstm.input", "aten.gru.input", "aten.rnn_tanh.input", "aten.rnn_relu.input")
+# The positions of arguments in the schemas of the recurrent ops.
 _LAYERS = 4
 _BIDIRECTIONAL = 7
 _BATCH_FIRST = 8
 
 
 def unrolled(place: Place, what: str) -> RunWarning:
-    """The warning, where `what` says what became of the line."""
+    """Makes the warning about an unrolled line. `what` says what became of the line."""
     reason = f"{what}, and the time to compile grows with each"
     hint = first_hint(HINTS, Problem(ReasonCode.UNROLLED))
     return RunWarning(code=WarningCode.UNROLLED, reason=reason, hint=hint, place=place)
 
 
 def recurrent_layers(nodes: Iterable[Node]) -> Iterator[RunWarning]:
-    """Those that decomposition is about to unroll. Waiting for it could take minutes."""
-    for node in (each for each in nodes if node_op(each) in _RECURRENT):
+    """Yields a warning for each long recurrent layer that decomposition is about to unroll.
+
+    The warning comes beforehand, because decomposition could take minutes.
+    """
+    for node in (candidate for candidate in nodes if node_op(candidate) in _RECURRENT):
         steps = plain_size(node.args[0].meta["val"].shape[int(node.args[_BATCH_FIRST])])
         cells = node.args[_LAYERS] * (2 if node.args[_BIDIRECTIONAL] else 1)
         if isinstance(steps, int) and steps * cells >= _MANY_STEPS:
@@ -38,7 +43,7 @@ def recurrent_layers(nodes: Iterable[Node]) -> Iterator[RunWarning]:
 
 
 def crowded_lines(nodes: Iterable[Node]) -> Iterator[RunWarning]:
-    """The lines that have become many nodes in one module."""
+    """Yields a warning for each model line that has become many nodes in one module."""
     calls = [(line_of(node), node) for node in nodes if node.op == "call_function"]
     first = dict(reversed(calls))
     for place, count in Counter(place for place, _ in calls).items():

@@ -27,6 +27,7 @@ _CLOSENESS: Mapping[Cause, int] = {
     "constraint": 4,
     "neighbour": 5,
 }
+"""How near each cause of a refusal is to the op being taken. Higher is nearer."""
 
 
 def closest(refusals: Sequence[tuple[str, Refusal]]) -> tuple[str, Refusal]:
@@ -35,13 +36,12 @@ def closest(refusals: Sequence[tuple[str, Refusal]]) -> tuple[str, Refusal]:
     Among equals, the first backend's last turn wins, because special partitioners go first.
     """
     backends = [backend for backend, _ in refusals]
-    return max(
-        reversed(refusals),
-        key=lambda each: (
-            _CLOSENESS[each[1].root_cause or each[1].cause],
-            -backends.index(each[0]),
-        ),
-    )
+
+    def rank(verdict: tuple[str, Refusal]) -> tuple[int, int]:
+        backend, refusal = verdict
+        return _CLOSENESS[refusal.root_cause or refusal.cause], -backends.index(backend)
+
+    return max(reversed(refusals), key=rank)
 
 
 def _exported_name(node: Node) -> str:
@@ -49,7 +49,7 @@ def _exported_name(node: Node) -> str:
 
 
 def constant_at_export(program: ExportedProgram) -> set[str]:
-    """The names of an exported program's nodes that can be folded before they are decomposed."""
+    """Names the nodes of an exported program that can be folded before decomposition."""
     return set(map(_exported_name, constant_nodes(program, _is_not_quantizing)))
 
 
@@ -58,13 +58,13 @@ def _is_not_quantizing(node: Node) -> bool:
 
 
 def _folds_once_lowered(node: Node) -> bool:
-    """`constant_prop_pass` then leaves these alone, and so all that reads them."""
+    """Says whether `constant_prop_pass` would fold this node in a lowered program."""
     is_skipped = is_delegate_call(node) or node_op(node) == "aten.full.default"
     return not is_skipped and _is_not_quantizing(node)
 
 
 def _weight_of(node: Node) -> Any:
-    """The weight of a convolution or a linear layer, which `weight_norm`, for one, computes."""
+    """Returns the weight node of a convolution or a linear layer, and None for other ops."""
     op = node_op(node)
     if op == "aten.convolution.default":
         return node.args[1]
@@ -74,7 +74,7 @@ def _weight_of(node: Node) -> Any:
 
 
 class LoweredMethod:
-    """One method as the partitioners left it."""
+    """Makes the fallback records of one method, from its graph as the partitioners left it."""
 
     def __init__(
         self, name: str, program: ExportedProgram, foldable: Set[str], ops: Set[str]
@@ -96,38 +96,43 @@ class LoweredMethod:
         return Problem(code, words={"kept": kept and f", {{{kept}}}"})
 
     def _folding(self, node: Node, refusal: Refusal) -> Problem | None:
+        """Returns the problem whose hint is to fold constants, if that would help this node."""
         if node in self._constant and _exported_name(node) in self._foldable:
             return self._fold_before_lowering(ReasonCode.FOLD_EXPORTED)
         if refusal.code == ReasonCode.STATIC_WEIGHT and _weight_of(node) in self._constant:
             return self._fold_before_lowering(ReasonCode.FOLD_WEIGHT)
-        return Problem(ReasonCode.FOLD_LOWERED) if node in self._foldable_once_lowered else None
+        if node in self._foldable_once_lowered:
+            return Problem(ReasonCode.FOLD_LOWERED)
+        return None
 
     def fallback(
         self, node: Node, refusals: Sequence[tuple[str, Refusal]]
     ) -> tuple[Fallback, Problem | None]:
-        """The record without its hint, and the problem to pick that by."""
+        """Returns a node's fallback record without a hint, and the problem that picks the hint."""
         place = node_place(node)
         origin = origin_of(node)
         op = place.op or ""
         literal = cast_literal(self._program, node)
         if literal is not None:
             reason = f"the whole number {literal} is cast to a float in every call"
-            refusals = [(name, replace(each, reason=reason)) for name, each in refusals]
-        backend, found = closest(refusals)
+            refusals = [(name, replace(refusal, reason=reason)) for name, refusal in refusals]
+        backend, nearest = closest(refusals)
         fallback = Fallback(
             method=self._name,
             place=place,
             origin=origin,
             backend=backend,
-            cause=found.cause,
-            reason=found.reason,
+            cause=nearest.cause,
+            reason=nearest.reason,
             verdicts=[Verdict(backend=b, cause=r.cause, reason=r.reason) for b, r in refusals],
-            custom=(is_custom_op(op) and found.cause == "unsupported_op") or None,
+            custom=(is_custom_op(op) and nearest.cause == "unsupported_op") or None,
             constant=(node in self._constant and literal is None) or None,
         )
         if literal is not None:
             return fallback, Problem(ReasonCode.LITERAL, words={"literal": str(literal)})
         if fallback.custom:
             return fallback, None
-        refused = Problem(found.code, backend, found.op or op, origin, found.dtype, found.values)
-        return fallback, self._folding(node, found) or refused
+        refused = Problem(
+            nearest.code, backend, nearest.op or op, origin, nearest.dtype, nearest.values
+        )
+        return fallback, self._folding(node, nearest) or refused

@@ -1,4 +1,4 @@
-"""The asserts of an exported program that are about its inputs, as guards for the source map.
+"""Turns an exported program's asserts about its inputs into guards for the source map.
 
 `to_executorch` drops them. A position past the end of a KV cache then gets as far as some later
 op, which fails for a reason that has nothing to do with it.
@@ -24,6 +24,7 @@ class _Unknown(Exception):
 
 
 def _element(node: Node, inputs: dict[Any, int]) -> str:
+    """Names the input element that this node holds. Raises `_Unknown` if it holds none."""
     if node in inputs:
         return value_variable(inputs[node], 0)
     source: Any = node.args[0] if node_op(node) in _PICKS else None
@@ -33,9 +34,12 @@ def _element(node: Node, inputs: dict[Any, int]) -> str:
 
 
 def _source(value: Any, inputs: dict[Any, int], nested: bool = False) -> str:
+    """Writes a value as Python source over the inputs. Raises `_Unknown` if it cannot."""
     if isinstance(value, int):
         return str(value)
-    op = node_op(value) or "" if hasattr(value, "users") else ""
+    if not hasattr(value, "users"):
+        raise _Unknown
+    op = node_op(value) or ""
     if op in _READS:
         return _element(value.args[0], inputs)
     if op == "aten.sym_size.int" and value.args[0] in inputs:
@@ -43,24 +47,31 @@ def _source(value: Any, inputs: dict[Any, int], nested: bool = False) -> str:
     name = op.removeprefix("operator.")
     if name not in _SIGNS | _TESTS:
         raise _Unknown
-    left, right = (_source(each, inputs, nested=name in _SIGNS) for each in value.args)
+    left, right = (_source(operand, inputs, nested=name in _SIGNS) for operand in value.args)
     joined = f"{left} {(_SIGNS | _TESTS)[name]} {right}"
-    return f"({joined})" if nested else joined
+    if nested:
+        return f"({joined})"
+    return joined
 
 
-def _reader(node: Node) -> Any:
-    """The node that reads the element which an assert is about, and has the model's line."""
+def _reader(node: Node) -> Node | None:
+    """Finds the node that reads the element which an assert is about. It has the model's line."""
     for source in node.all_input_nodes:
-        if found := source if node_op(source) in _READS else _reader(source):
-            return found
+        if node_op(source) in _READS:
+            return source
+        if reader := _reader(source):
+            return reader
     return None
 
 
 def input_asserts(program: ExportedProgram) -> list[SizeGuard]:
-    """Those that are about an element of an input. Those on sizes alone are watched in export."""
+    """Returns a guard for each assert that is about an element of an input.
+
+    Asserts on sizes alone are left out, because their guards are recorded during export.
+    """
     inputs = {node: index for index, node in enumerate(user_inputs(program))}
     inputs = {node: index for node, index in inputs.items() if is_tensor(node.meta.get("val"))}
-    found: dict[str, SizeGuard] = {}
+    guards: dict[str, SizeGuard] = {}
     for node in program.graph.nodes:
         if node_op(node) != "aten._assert_scalar.default":
             continue
@@ -70,5 +81,5 @@ def input_asserts(program: ExportedProgram) -> list[SizeGuard]:
             continue
         if (reader := _reader(node)) is not None:
             place = node_place(node) if node_place(node).model_file else node_place(reader)
-            found.setdefault(test, SizeGuard(test, replace(place, op=None, node=None)))
-    return list(found.values())
+            guards.setdefault(test, SizeGuard(test, replace(place, op=None, node=None)))
+    return list(guards.values())

@@ -1,4 +1,4 @@
-"""The nodes of a program whose values depend on no input and on no state."""
+"""Finds the nodes of a program whose values depend on no input and on no state."""
 
 import operator
 import re
@@ -16,10 +16,22 @@ _HELD = ("PARAMETER", "BUFFER", "CONSTANT_TENSOR")
 
 
 def _is_repeatable(node: Node) -> bool:
+    """Says whether the op gives the same result whenever it gets the same inputs."""
     is_random = any(
         tag.name == "nondeterministic_seeded" for tag in getattr(node.target, "tags", ())
     )
     return not is_random and "empty" not in (node_op(node) or "") and not node.is_impure()
+
+
+def _unchanging_inputs(program: ExportedProgram) -> set[str]:
+    """Names the placeholders of the parameters, constants and buffers that are never mutated."""
+    signature = program.graph_signature
+    mutated = set(signature.buffers_to_mutate.values())
+    return {
+        spec.arg.name
+        for spec in signature.input_specs
+        if spec.kind.name in _HELD and spec.target not in mutated
+    }
 
 
 def constant_nodes(
@@ -27,34 +39,29 @@ def constant_nodes(
     passes: Callable[[Node], bool] = lambda _: True,
     given: Collection[str] = (),
 ) -> set[Any]:
-    """Those of the main graph. A call for which `passes` is false counts as not constant.
+    """Finds the constant nodes of the main graph.
 
-    `given` names the inputs that are constant, for a delegate's own program.
+    A call for which `passes` is false counts as not constant. `given` names the inputs that are
+    constant, for a delegate's own program.
     """
-    signature = program.graph_signature
-    mutated = set(signature.buffers_to_mutate.values())
-    held = {
-        spec.arg.name
-        for spec in signature.input_specs
-        if spec.kind.name in _HELD and spec.target not in mutated
-    }
-    found = set[Any]()
+    held = _unchanging_inputs(program)
+    constant = set[Any]()
     for node in program.graph.nodes:
         if is_delegate_call(node):
             if passes(node):
-                found |= _constant_results(program, node, found, passes)
+                constant |= _constant_results(program, node, constant, passes)
         elif node.op == "call_function":
-            if found.issuperset(node.all_input_nodes) and _is_repeatable(node) and passes(node):
-                found.add(node)
+            if constant.issuperset(node.all_input_nodes) and _is_repeatable(node) and passes(node):
+                constant.add(node)
         elif node.op == "get_attr" or node.name in held or node.name in given:
-            found.add(node)
-    return found
+            constant.add(node)
+    return constant
 
 
 def _constant_results(
     program: ExportedProgram, call: Any, constant: set[Any], passes: Callable[[Node], bool]
 ) -> set[Any]:
-    """The nodes that pick a delegate's constant results. It may do other work beside them."""
+    """Finds the `getitem` nodes that pick those results of a delegate which are constant."""
     inner = attribute_of(program.graph_module, call.args[0]).original_module
     signature = inner.graph_signature
     arguments = zip(signature.user_inputs, call.args[1:], strict=False)
@@ -66,7 +73,7 @@ def _constant_results(
 
 
 def cast_literal(program: ExportedProgram, node: Node) -> int | None:
-    """The whole number in the model's code that this node casts to a float, as in `x * 100`."""
+    """Returns the model's whole number that this node casts to a float, as in `x * 100`."""
     # A decomposition has numbers of its own, which the model's code cannot change.
     if node_op(node) not in _CASTS or not _ARITHMETIC.fullmatch(origin_of(node) or ""):
         return None
@@ -77,4 +84,6 @@ def cast_literal(program: ExportedProgram, node: Node) -> int | None:
     if value is None or "_lifted_tensor_constant" not in target or value.dim() or value.is_meta:
         return None
     is_cast = not value.is_floating_point() and node.meta["val"].is_floating_point()
-    return int(value) if is_cast else None
+    if not (is_cast):
+        return None
+    return int(value)

@@ -1,4 +1,4 @@
-"""Dynamic sizes: what the user called them, and what export allowed them to be."""
+"""Reads a program's dynamic sizes: what the user called them, and what export allowed."""
 
 import inspect
 import re
@@ -13,6 +13,7 @@ from passlight.graphs.tensors import is_symbolic, is_tensor
 
 SYMBOL = re.compile(r"\b[su]\d+\b")
 _UNBOUNDED = 2**62
+"""An upper bound of this much or more stands for no bound."""
 
 SizeNames = Mapping[str, str]
 """The user's name for each of torch's symbols, such as `seq` for `s27`."""
@@ -55,24 +56,24 @@ class SizeGuard:
 
 
 def size_variable(index: int, dim: int) -> str:
-    """What a `SizeGuard` calls a dimension of an input."""
+    """Returns the name that a `SizeGuard` gives a dimension of an input."""
     return f"input{index}_dim{dim}"
 
 
 def value_variable(index: int, position: int) -> str:
-    """What it calls one element of an input. `m1` stands for -1."""
+    """Returns the name that a `SizeGuard` gives an element of an input. `m1` stands for -1."""
     return f"input{index}_at{position}".replace("-", "m")
 
 
 def user_inputs(program: ExportedProgram) -> list[Any]:
-    """The placeholders that a caller fills, in order."""
+    """Returns the placeholders that a caller fills, in order."""
     specs = program.graph_signature.input_specs
     held = {spec.arg.name for spec in specs if spec.kind.name != "USER_INPUT"}
     return [node for node in program.graph.find_nodes(op="placeholder") if node.name not in held]
 
 
 def symbolic_dims(program: ExportedProgram) -> Iterator[tuple[int, Any, int, Any]]:
-    """Each input's index and node, with the index and size of each of its dynamic dimensions."""
+    """Yields the input index, node, dimension and size of each dynamic input dimension."""
     for index, node in enumerate(user_inputs(program)):
         value = node.meta.get("val")
         for dim, size in enumerate(value.shape if is_tensor(value) else ()):
@@ -81,7 +82,7 @@ def symbolic_dims(program: ExportedProgram) -> Iterator[tuple[int, Any, int, Any
 
 
 def size_names(program: ExportedProgram) -> dict[str, str]:
-    """By its `Dim` where it has a named one, and otherwise like `x.shape[1]`."""
+    """Names each symbol after its `Dim` if that has a name, and otherwise like `x.shape[1]`."""
     names: dict[str, str] = {}
     for _, node, dim, size in symbolic_dims(program):
         expression = expression_of(size)
@@ -95,13 +96,13 @@ def size_names(program: ExportedProgram) -> dict[str, str]:
 
 
 def with_names(words: str, names: SizeNames) -> str:
-    """The text with the user's names in place of torch's symbols."""
-    return SYMBOL.sub(lambda found: names.get(found[0], found[0]), words)
+    """Returns the text with the user's names in place of torch's symbols."""
+    return SYMBOL.sub(lambda match: names.get(match[0], match[0]), words)
 
 
 def dynamic_sizes(program: ExportedProgram, names: SizeNames) -> list[DynamicSize]:
-    """What an exported program demands of the sizes of its inputs."""
-    found = []
+    """Lists what an exported program demands of the sizes of its inputs."""
+    sizes = []
     for index, _, dim, size in symbolic_dims(program):
         expression = expression_of(size)
         (symbol,) = expression.free_symbols
@@ -113,8 +114,8 @@ def dynamic_sizes(program: ExportedProgram, names: SizeNames) -> list[DynamicSiz
         low = int(bounds.lower) if bounds.lower > 0 else 0
         high = int(bounds.upper) if bounds.upper < _UNBOUNDED else None
         name = names.get(str(symbol), str(symbol))
-        found.append(DynamicSize(index, dim, name, int(scale), int(offset), low, high))
-    return found
+        sizes.append(DynamicSize(index, dim, name, int(scale), int(offset), low, high))
+    return sizes
 
 
 def _dynamic_markers(tensor: Tensor, spec: Any) -> Iterator[tuple[Any, int, Any]]:
@@ -127,6 +128,7 @@ def _dynamic_markers(tensor: Tensor, spec: Any) -> Iterator[tuple[Any, int, Any]
 
 
 def _marked_dims(value: Any, spec: Any) -> Iterator[tuple[Any, int, Any]]:
+    """Walks the example inputs and `dynamic_shapes` together, and yields the marked dimensions."""
     if isinstance(spec, dict) and isinstance(value, dict):
         for key in spec.keys() & value.keys():
             yield from _marked_dims(value[key], spec[key])
@@ -139,7 +141,7 @@ def _marked_dims(value: Any, spec: Any) -> Iterator[tuple[Any, int, Any]]:
 
 
 def marked_dims(module: Any, args: Any, kwargs: Any, shapes: Any) -> list[tuple[Any, int, Any]]:
-    """Each example tensor and dimension that `dynamic_shapes` marks, with its `Dim` or hint."""
+    """Lists each example tensor and dimension that `dynamic_shapes` marks, with its marker."""
     try:
         arguments = inspect.signature(module.forward).bind(*args, **(kwargs or {})).arguments
     except (TypeError, ValueError, AttributeError):

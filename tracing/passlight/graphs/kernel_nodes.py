@@ -1,4 +1,4 @@
-"""Which nodes of a lowered graph will run as kernels on tensors.
+"""Says which nodes of a lowered graph will run as kernels on tensors.
 
 `to_executorch` removes asserts and all that only fed them, and turns most views into aliases.
 Arithmetic on sizes stays, but works on plain numbers. None of those is an op worth delegating.
@@ -29,9 +29,9 @@ def _has_effect(node: Node) -> bool:
 
 
 def tensor_ops(module: Any) -> list[Any]:
-    """The nodes of one graph whose op works on tensors and outlasts the asserts, in order."""
+    """Lists, in order, the nodes that work on tensors and remain once asserts are removed."""
     needed = set[Any]()
-    found = []
+    kept = []
     for node in reversed(module.graph.nodes):
         op = node_op(node)
         if op is not None and _is_assert(op):
@@ -39,10 +39,13 @@ def tensor_ops(module: Any) -> list[Any]:
         if node.op == "output" or node in needed or (op is not None and _has_effect(node)):
             needed.update(node.all_input_nodes)
             if op is not None and not _gives_a_number(node):
-                found.append(node)
-    return found[::-1]
+                kept.append(node)
+    return kept[::-1]
 
 
 def becomes_an_alias(node: Node) -> bool:
-    """Whether it is a view that copies nothing. One that is an output is copied after all."""
+    """Says whether the node is a view that copies nothing.
+
+    A view that is an output is copied after all.
+    """
     return node_op(node) == _VIEW and all(user.op != "output" for user in node.users)

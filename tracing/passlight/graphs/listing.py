@@ -1,4 +1,4 @@
-"""A graph written out: as text that diffs well, and as JSON.
+"""Writes a graph out: as text that diffs well, and as JSON.
 
 fx numbers its nodes afresh in every pass, so one removed node would rename all that follow. Here a
 node is named after the exported node that it descends from, and keeps that name from dump to dump.
@@ -24,15 +24,19 @@ _LINE = re.compile(r"%([\w.]+)(?:: (.*?))? = ([^\s(]+)(?:\((.*?)\))?(?:  # (.*))
 
 
 def _operation(row: Row) -> str:
-    return target_name(row.target) if row.node.op == "call_function" else str(row.node.op)
+    if row.node.op == "call_function":
+        return target_name(row.target)
+    return str(row.node.op)
 
 
 def _line(row: Row) -> Place:
-    return Place() if row.node.op == "output" else line_of(row.node)
+    if row.node.op == "output":
+        return Place()
+    return line_of(row.node)
 
 
 def _stem(row: Row, inputs: list[str]) -> str:
-    """A name that depends on where the node came from, not on how many came before it."""
+    """Names a node by where it came from, and not by how many nodes came before it."""
     node = row.node
     operation = _operation(row)
     if node.op == "output":
@@ -44,19 +48,21 @@ def _stem(row: Row, inputs: list[str]) -> str:
     short = operation.split(".")[1] if "." in operation else operation
     if ancestor := first_ancestor(node):
         name = str(ancestor.name)
-        return name if re.sub(r"_\d+$", "", name) == short else f"{name}.{short}"
+        if re.sub(r"_\d+$", "", name) == short:
+            return name
+        return f"{name}.{short}"
     if "torch_fn" in node.meta and not is_edge_op(row.target):
         return str(node.name)
     return f"{short}_{zlib.crc32(' '.join(inputs).encode()) & 0xFFFF:04x}"
 
 
 def _named(rows: list[Row]) -> tuple[dict[Any, str], dict[Any, list[str]]]:
-    """Each node's stable name, and the names of its inputs."""
+    """Returns each node's stable name, and the names of its inputs."""
     names: dict[Any, str] = {}
     inputs: dict[Any, list[str]] = {}
     used = Counter[str]()
     for row in rows:
-        sources = inputs[row.node] = [names.get(each, each.name) for each in row.inputs()]
+        sources = inputs[row.node] = [names.get(source, source.name) for source in row.inputs()]
         stem = re.sub(r"[^\w.]", "_", _stem(row, sources))
         used[stem] += 1
         names[row.node] = stem if used[stem] == 1 else f"{stem}.n{used[stem]}"
@@ -66,14 +72,19 @@ def _named(rows: list[Row]) -> tuple[dict[Any, str], dict[Any, list[str]]]:
 def _arguments(row: Row, names: dict[Any, str]) -> str:
     def shown(value: Any) -> str:
         full = argument_text(value, lambda node: f"%{names.get(node, node.name)}")
-        return full if "%" in full else text.shorten(full, _MAX_ARGUMENT)
+        if "%" in full:
+            return full
+        return text.shorten(full, _MAX_ARGUMENT)
 
     keywords = [f"{key}={shown(value)}" for key, value in row.kwargs.items()]
     return ", ".join([*map(shown, row.args), *keywords])
 
 
 def as_text(snapshot: Snapshot) -> str:
-    """One line a node, with its type, arguments and model line. Branches follow the main graph."""
+    """Writes one line for each node, with its type, arguments and model line.
+
+    Branches follow the main graph.
+    """
     edge = any(is_edge_op(row.target) for row in snapshot.rows)
     lines = [f"# {'Edge' if edge else 'ATen'} dialect"]
     for path, rows in snapshot.graphs.items():
@@ -98,7 +109,7 @@ def _delegate(row: Row) -> dict[str, Any]:
 
 
 def as_json(snapshot: Snapshot) -> dict[str, Any]:
-    """The document of an `fx-json` dump. A delegate call also lists the ops inside it."""
+    """Returns the document of an `fx-json` dump. A delegate call also lists the ops inside it."""
     nodes = []
     for path, rows in snapshot.graphs.items():
         names, inputs = _named(rows)
@@ -121,15 +132,15 @@ def as_json(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def parse_text(listing: str) -> dict[str, Any]:
-    """The part of `as_json` that the text form holds."""
+    """Reads a text listing back, into the part of `as_json`'s document that it holds."""
     nodes = []
     path = ""
     for line in listing.splitlines():
         if line.startswith("graph "):
             path = "" if line == "graph main:" else f"{line[6:-1]}."
-        elif found := _LINE.fullmatch(line.strip()):
-            name, kind, op, arguments, comment = found.groups("")
-            inputs = [path + each for each in dict.fromkeys(_REFERENCE.findall(arguments))]
+        elif match := _LINE.fullmatch(line.strip()):
+            name, kind, op, arguments, comment = match.groups("")
+            inputs = [path + source for source in dict.fromkeys(_REFERENCE.findall(arguments))]
             node: dict[str, Any] = {"name": path + name, "op": op, "inputs": inputs}
             where = re.fullmatch(r"(?:(.+?):(\d+) ?)?(.*)", comment)
             assert where is not None

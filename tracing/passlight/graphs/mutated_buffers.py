@@ -1,4 +1,4 @@
-"""The buffers that a program changes as it runs."""
+"""Finds the buffers that a program changes as it runs."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,22 +9,27 @@ from passlight.graphs.places import node_place
 
 
 def buffer_values(program: ExportedProgram) -> dict[str, Any]:
-    """Each of an exported program's buffers, by its path in the model."""
+    """Returns each of an exported program's buffers, by its path in the model."""
     held = {**program.constants, **program.state_dict}
     return {name: held[name] for name in program.graph_signature.buffers if name in held}
 
 
 def writer_place(node: Node) -> Place:
-    """Where the model computes the value that this node hands back, past copies with no line."""
+    """Finds where the model computes this node's value, looking past copies with no line."""
     place = node_place(node)
     while place.model_file is None and node.all_input_nodes:
         node = node.all_input_nodes[-1]
         place = node_place(node)
-    return place if place.model_file else replace(place, op=None, node=None)
+    if place.model_file:
+        return place
+    return replace(place, op=None, node=None)
 
 
 def mutated_buffers(program: ExportedProgram) -> dict[str, Place]:
-    """The place that changes each buffer. Only a program that has been decomposed lists them."""
+    """Returns the place that changes each buffer.
+
+    Only a program that has been decomposed lists them.
+    """
     outputs = program.graph.output_node().args[0]
     return {
         spec.target: writer_place(node)
@@ -34,7 +39,7 @@ def mutated_buffers(program: ExportedProgram) -> dict[str, Place]:
 
 
 def saved_buffers(program: ExportedProgram) -> set[str]:
-    """The buffers that emit is told to give their initial value, even if they are mutated."""
+    """Names the buffers whose initial value is saved in the `.pte`, even if they are mutated."""
     buffers = program.graph_signature.inputs_to_buffers
     marked = (n for n in program.graph.find_nodes(op="placeholder") if n.meta.get("et_init_buffer"))
     return {buffers[node.target] for node in marked if node.target in buffers}

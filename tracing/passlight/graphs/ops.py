@@ -1,4 +1,4 @@
-"""What counts as an op, and its name."""
+"""Says which nodes count as ops, and names them."""
 
 import functools
 from typing import Any
@@ -17,13 +17,13 @@ _QUANTIZE_WORDS = ("quantize_per", "quantize_affine", "choose_qparams")
 
 
 def kernel_name(name: str, overload: str) -> str:
-    """`aten.mean.out`, from `aten::mean` and `out`."""
+    """Joins a name and an overload: `aten::mean` and `out` give `aten.mean.out`."""
     return f"{name.replace('::', '.')}.{overload or 'default'}"
 
 
 @functools.lru_cache(maxsize=8192)
 def target_name(target: Any) -> str:
-    """The name of any node target, with its overload where it has one."""
+    """Returns the name of any node target, with its overload where it has one."""
     if (schema := schema_of(target)) is not None:
         schema = schema_of(op_kept_whole(target, schema.name))
         return kernel_name(schema.name, schema.overload_name)
@@ -40,46 +40,54 @@ def target_name(target: Any) -> str:
 
 @functools.lru_cache(maxsize=8192)
 def op_name(target: Any) -> str | None:
-    """The op that a `call_function` target is. None for getitem, alloc, views and delegates."""
+    """Names the op of a `call_function` target.
+
+    Returns None for getitem, alloc, views and delegates.
+    """
     name = target_name(target)
-    return None if name in ("getitem", DELEGATE_CALL) or name.startswith("memory.") else name
+    if name in ("getitem", DELEGATE_CALL) or name.startswith("memory."):
+        return None
+    return name
 
 
 def is_wrapper(target: Any) -> bool:
-    """Whether the target stands in for an op that changes its arguments, which is its first."""
+    """Says whether the target wraps a mutating op, which is then its first argument."""
     return target_name(target).startswith(_WRAPPER)
 
 
 def node_op(node: Node) -> str | None:
-    """The op that a node calls. None for inputs, outputs, and whatever `op_name` leaves out."""
+    """Returns the op that a node calls.
+
+    None for inputs, outputs, and whatever `op_name` leaves out.
+    """
     if node.op != "call_function":
         return None
     return op_name(node.args[0] if is_wrapper(node.target) else node.target)
 
 
 def is_custom_op(op: str) -> bool:
-    """Whether the op comes from a library other than torch's and ExecuTorch's own."""
+    """Says whether the op comes from a library other than torch's and ExecuTorch's own."""
     return op.count(".") == 2 and op.partition(".")[0] not in _OWN_NAMESPACES
 
 
 def is_delegate_call(node: Node) -> bool:
-    """Whether the node hands a partition to a backend."""
+    """Says whether the node hands a partition to a backend."""
     return bool(node.op == "call_function" and target_name(node.target) == DELEGATE_CALL)
 
 
 def is_edge_op(target: Any) -> bool:
-    """Whether a target belongs to the Edge dialect, as opposed to ATen."""
+    """Says whether a target belongs to the Edge dialect, as opposed to ATen."""
     return type(target).__name__ in ("EdgeOpOverload", "BackendOpOverload")
 
 
 def is_quantize_op(op: str | None) -> bool:
-    """Whether the op quantizes, dequantizes, or chooses the parameters for that."""
+    """Says whether the op quantizes, dequantizes, or chooses the parameters for that."""
     return op is not None and any(word in op for word in _QUANTIZE_WORDS)
 
 
 @functools.lru_cache(maxsize=8192)
 def functional_name(target: Any) -> str:
-    """The op behind an out variant: `aten.sort.default` for `aten.sort.values`."""
+    """Returns the op behind an out variant: `aten.sort.default` for `aten.sort.values`."""
 
     def inputs(op: Any) -> list[tuple[str, str]]:
         return [(arg.name, str(arg.type)) for arg in schema_of(op).arguments if not arg.is_out]

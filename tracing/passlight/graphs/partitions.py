@@ -1,10 +1,10 @@
-"""How many partitions a set of fallbacks costs."""
+"""Counts how many partitions a set of fallbacks costs."""
 
 from collections import defaultdict
 from collections.abc import Set
 from typing import Any
 
-from passlight.compat.torch_types import Node
+from passlight.compat.torch_types import GraphModule, Node
 from passlight.graphs.kernel_nodes import becomes_an_alias, tensor_ops
 from passlight.graphs.ops import is_delegate_call
 from passlight.graphs.places import line_of
@@ -13,7 +13,7 @@ from passlight.graphs.places import line_of
 class PartitionCost:
     """Counts the delegate calls that must run one after another, with fallbacks between them."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: GraphModule) -> None:
         nodes = list(module.graph.nodes)
         self._inputs = {node: node.all_input_nodes for node in nodes}
         self._delegates = set(filter(is_delegate_call, nodes))
@@ -21,6 +21,7 @@ class PartitionCost:
         self._now = self._needed(self._ops)
 
     def _needed(self, portable: Set[Any], also_delegated: Set[Any] = frozenset()) -> int:
+        """Counts the delegate calls in a row, if the `portable` nodes stay outside them."""
         # Phases alternate: even ones are portable, and odd ones are delegated.
         phases: dict[Any, int] = {}
         for node, inputs in self._inputs.items():
@@ -33,13 +34,16 @@ class PartitionCost:
         return (max(phases.values(), default=0) + 1) // 2
 
     def saved_by(self, nodes: Set[Node]) -> int | None:
-        """None where it cannot be told: nothing is delegated, or a node is in a branch."""
+        """Counts the partitions that delegating these nodes would save.
+
+        Returns None if nothing is delegated, or if a node is in a branch.
+        """
         if not self._delegates or not nodes <= self._ops:
             return None
         return max(0, self._now - self._needed(self._ops, nodes))
 
     def splitting_views(self) -> set[Any]:
-        """The views that copy nothing, but cut a partition in two where no kernel does."""
+        """Finds the views that copy nothing, but cut a partition in two where no kernel does."""
         by_line = defaultdict(set)
         for node in filter(becomes_an_alias, self._ops):
             by_line[line_of(node)].add(node)

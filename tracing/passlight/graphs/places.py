@@ -1,4 +1,4 @@
-"""Where in the user's model a node came from."""
+"""Finds where in the user's model a node came from."""
 
 import functools
 import re
@@ -27,7 +27,7 @@ _FRAMEWORK = re.compile(
 
 @functools.lru_cache(maxsize=4096)
 def is_framework(path: str) -> bool:
-    """Whether a file is torch's, ExecuTorch's or Python's own, and so no part of the model."""
+    """Says whether a file is torch's, ExecuTorch's or Python's own, and so no part of the model."""
     return bool(_FRAMEWORK.search(path.replace("\\", "/")))
 
 
@@ -51,7 +51,7 @@ class StackTrace(str):
 
     @classmethod
     def of(cls, text: str, place: Place) -> "StackTrace":
-        """`text` with the place that all of its frames give."""
+        """Makes a stack trace that equals `text`, and carries `place`."""
         trace = cls(text)
         trace.place = place
         return trace
@@ -67,12 +67,15 @@ class StackTrace(str):
 
 
 def _is_generated(frame: Frame) -> bool:
-    """fx calls the model through a lambda that it has made from text."""
+    """Says whether the frame is the generated lambda through which fx calls the model."""
     return (frame.file, frame.function) == ("<string>", "<lambda>")
 
 
 def innermost(frames: Iterable[Frame]) -> Place:
-    """The last of these frames that is not torch's own, with the model's frames that led to it."""
+    """Returns the place of the last frame that is not torch's own.
+
+    The place also has the model's frames that led to it.
+    """
     own = [frame for frame in frames if not is_framework(frame.file) and not _is_generated(frame)]
     own = own[-_MOST_FRAMES:]
     if not own:
@@ -87,13 +90,16 @@ def innermost(frames: Iterable[Frame]) -> Place:
 
 
 def frames_of(place: Place) -> list[Frame]:
-    """The frames that led to a place, outermost first. The last is its own line, if it has one."""
+    """Returns the frames that led to a place, outermost first.
+
+    The last is its own line, if it has one.
+    """
     if place.model_file is None or place.model_line is None:
         return []
-    found = filter(None, map(_STACK_ENTRY.fullmatch, place.model_stack or ()))
-    frames = [Frame(each[1], int(each[2]), each[3], None) for each in found]
-    is_listed = frames and frames[-1][:2] == (place.model_file, place.model_line)
-    function = frames.pop().function if is_listed else ""
+    matches = filter(None, map(_STACK_ENTRY.fullmatch, place.model_stack or ()))
+    frames = [Frame(match[1], int(match[2]), match[3], None) for match in matches]
+    ends_at_place = frames and frames[-1][:2] == (place.model_file, place.model_line)
+    function = frames.pop().function if ends_at_place else ""
     return [*frames, Frame(place.model_file, place.model_line, function, place.model_code)]
 
 
@@ -103,13 +109,16 @@ def _frames_in(text: str) -> list[Frame]:
 
 @functools.lru_cache(maxsize=16384)
 def place_in_trace(text: str) -> Place:
-    """The model line in a stack trace as Python prints it."""
+    """Returns the model line in a stack trace as Python prints it."""
     return innermost(_frames_in(text))
 
 
 @functools.lru_cache(maxsize=16384)
 def _place_in_unwatched_trace(text: str) -> Place:
-    """The default export keeps only the frames of `forward`, and so loses those of helpers."""
+    """Finds the model line in a stack trace from an export that passlight did not watch.
+
+    The default export keeps only the frames of `forward`, and so loses those of helpers.
+    """
     place = place_in_trace(text)
     own = (frame for frame in _frames_in(text) if not is_framework(frame.file))
     if place.model_file and all(frame.function == "forward" for frame in own):
@@ -122,28 +131,33 @@ def _own_place(node: Node) -> Place:
     place = trace.place if isinstance(trace, StackTrace) else _place_in_unwatched_trace(trace)
     modules = node.meta.get("nn_module_stack")
     module = next(reversed(modules.values()))[0] if modules else None
-    return replace(place, module=module) if module else place
+    if module:
+        return replace(place, module=module)
+    return place
 
 
 def quantized_neighbours(node: Node) -> list[Any]:
-    """The ops that a quantize op serves: its consumers and then its producers, past its kin."""
-    found = []
+    """Lists the ops that a quantize op serves: its consumers, and then its producers.
+
+    Other quantize ops on the way are looked past.
+    """
+    served = []
     for direction in ("users", "all_input_nodes"):
         frontier = [node]
         for _ in range(4):
-            near = [other for each in frontier for other in getattr(each, direction)]
+            near = [other for reached in frontier for other in getattr(reached, direction)]
             frontier = []
             for other in near:
                 op = node_op(other)
                 if op and not is_quantize_op(op):
-                    found.append(other)
+                    served.append(other)
                 elif other.op == "call_function":
                     frontier.append(other)
-    return found
+    return served
 
 
 def line_of(node: Node) -> Place:
-    """A node's model line and module. A quantize op has none, and takes its neighbour's."""
+    """Returns a node's model line and module. A quantize op has none, and takes its neighbour's."""
     place = _own_place(node)
     if place.model_file is None and is_quantize_op(node_op(node)):
         for neighbour in quantized_neighbours(node):
@@ -153,7 +167,7 @@ def line_of(node: Node) -> Place:
 
 
 def node_place(node: Node) -> Place:
-    """What any record about a node carries: its op, its name, its model line and its module."""
+    """Returns a node's place: its op, its name, its model line and its module."""
     return replace(line_of(node), op=node_op(node), node=node.name)
 
 
@@ -163,23 +177,23 @@ def _only_moves_data(node: Node) -> bool:
 
 
 def place_or_inputs(node: Node) -> Place:
-    """A view or a copy that a pass has added has no line, and takes that of its input."""
+    """Returns a node's place, with its input's line if it is a view or a copy that has none."""
     own = node_place(node)
     source = node
     while line_of(source).model_file is None and _only_moves_data(source):
         # An out variant's last input is its own output, and `copy_` writes to its first.
-        ops = [each for each in source.all_input_nodes if "alloc" not in each.name]
+        ops = [operand for operand in source.all_input_nodes if "alloc" not in operand.name]
         source = next(
-            (each for each in ops if each.op == "call_function"), source.all_input_nodes[0]
+            (operand for operand in ops if operand.op == "call_function"), source.all_input_nodes[0]
         )
-    fed = line_of(source)
-    if source is node or fed.model_file is None:
+    input_place = line_of(source)
+    if source is node or input_place.model_file is None:
         return own
-    return replace(fed, op=own.op, node=own.node, line_from="input")
+    return replace(input_place, op=own.op, node=own.node, line_from="input")
 
 
 def first_ancestor(node: Node) -> Any:
-    """The `NodeSource` of the exported node that this one descends from, if torch kept it."""
+    """Returns the `NodeSource` of the exported node that this node descends from, if kept."""
     source = None
     sources = node.meta.get("from_node")
     while sources:
@@ -189,17 +203,21 @@ def first_ancestor(node: Node) -> Any:
 
 
 def ancestor_key(node: Node) -> tuple[str, int] | None:
-    """The same for a node and for every piece that it is decomposed into."""
+    """Returns a key that is the same for a node and for every piece of its decomposition."""
     ancestor = first_ancestor(node)
-    return (ancestor.name, ancestor.graph_id) if ancestor else None
+    if not (ancestor):
+        return None
+    return (ancestor.name, ancestor.graph_id)
 
 
 def origin_of(node: Node) -> str | None:
-    """The torch function that the node came from, such as `scaled_dot_product_attention`."""
+    """Names the torch function that the node came from, such as `layer_norm`."""
     if (torch_fn := node.meta.get("torch_fn")) and not is_wrapper(node.target):
         # "builtin_function_or_method.linear", or after a second export "OpOverload.linear.default"
         return str([*torch_fn[1].split("."), torch_fn[1]][1])
     ancestor = first_ancestor(node)
     is_named = ancestor and "." in ancestor.target and not is_wrapper(node.target)
     name = ancestor.target if is_named else node_op(node)
-    return name.split(".")[1] if name and "." in name else name
+    if name and "." in name:
+        return name.split(".")[1]
+    return name

@@ -1,12 +1,12 @@
-"""The memory plan that planning left on a graph's nodes."""
+"""Reads the memory plan that planning left on a graph's nodes."""
 
 import itertools
 from collections.abc import Container, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from passlight.compat.executorch import is_view_spec
-from passlight.compat.torch_types import Node
+from passlight.compat.torch_types import GraphModule, Node, TensorSpec
 from passlight.events import MemoryPlanned, PlannedTensor
 from passlight.graphs.ops import is_delegate_call, node_op, target_name
 from passlight.graphs.places import line_of
@@ -14,12 +14,26 @@ from passlight.graphs.snapshot import attribute_of
 from passlight.graphs.tensors import dtype_name
 
 MAX_TENSORS = 32
+
+
+"""The most tensors that a record lists as live at the peak."""
 MAX_SLICES = 400
+"""The most points that a record has for the live bytes over time."""
+
+
+class _Planned(NamedTuple):
+    """A planned tensor, with the node that makes it and its position among that node's outputs."""
+
+    node: Node
+    output: int
+    spec: TensorSpec
 
 
 def _specs(node: Node) -> list[Any]:
     spec = node.meta.get("spec")
-    return list(spec) if isinstance(spec, list | tuple) else [spec]
+    if isinstance(spec, list | tuple):
+        return list(spec)
+    return [spec]
 
 
 def _is_planned(spec: Any) -> bool:
@@ -30,8 +44,9 @@ def _is_planned(spec: Any) -> bool:
 
 
 def _describe(
-    module: Any, buffers: Container[str], node: Node, index: int, spec: Any
+    module: GraphModule, buffers: Container[str], node: Node, index: int, spec: TensorSpec
 ) -> PlannedTensor:
+    """Describes a planned tensor, at the place of the op that makes it, even in a delegate."""
     maker = node
     if is_delegate_call(node):
         inner = attribute_of(module, node.args[0]).original_module.graph
@@ -54,39 +69,50 @@ def _describe(
     )
 
 
-def memory_plan(
-    method: str, module: Any, arenas: Sequence[int], buffers: Container[str] = ()
-) -> MemoryPlanned:
-    """The peak, the largest tensors live at it, and the bytes live over time.
-
-    `buffers` has the placeholders that are state, and no inputs.
-    """
-    nodes = list(module.graph.nodes)
-    planned: dict[int, tuple[Any, int, Any]] = {}
+def _planned_tensors(nodes: Sequence[Node]) -> list[_Planned]:
+    """Lists each planned tensor once."""
+    planned: dict[int, _Planned] = {}
     # An op shares its spec with an alloc and with getitems, and makes the better owner.
     makers = [n for n in nodes if n.op == "placeholder" or node_op(n) or is_delegate_call(n)]
     for node in [*makers, *nodes]:
         for index, spec in enumerate(_specs(node)):
             if _is_planned(spec):
-                planned.setdefault(id(spec), (node, index, spec))
+                planned.setdefault(id(spec), _Planned(node, index, spec))
+    return list(planned.values())
 
-    # Tensors that share storage in place (same arena and offset) count once.
-    starts: dict[int, list[Any]] = {}
-    for entry in planned.values():
-        starts.setdefault(entry[2].lifetime[0], []).append(entry)
-    live: list[Any] = []
+
+def _live_bytes(tensors: Sequence[_Planned], steps: int) -> tuple[list[int], list[_Planned]]:
+    """Returns the bytes that are live at each step, and the tensors that are live at the peak."""
+    starts: dict[int, list[_Planned]] = {}
+    for tensor in tensors:
+        starts.setdefault(tensor.spec.lifetime[0], []).append(tensor)
+    live: list[_Planned] = []
     totals: list[int] = []
-    at_peak: list[Any] = []
+    at_peak: list[_Planned] = []
     peak = 0
-    for step in range(len(nodes)):
-        live = [entry for entry in [*live, *starts.get(step, ())] if entry[2].lifetime[1] >= step]
-        distinct = {(entry[2].mem_id, entry[2].mem_offset): entry for entry in live}
-        totals.append(sum(entry[2].allocated_memory for entry in distinct.values()))
+    for step in range(steps):
+        begun = [*live, *starts.get(step, ())]
+        live = [tensor for tensor in begun if tensor.spec.lifetime[1] >= step]
+        # Tensors that share storage in place (same arena and offset) count once.
+        distinct = {(tensor.spec.mem_id, tensor.spec.mem_offset): tensor for tensor in live}
+        totals.append(sum(tensor.spec.allocated_memory for tensor in distinct.values()))
         if totals[-1] > peak:
             peak = totals[-1]
             at_peak = list(distinct.values())
+    return totals, at_peak
 
-    at_peak.sort(key=lambda entry: -entry[2].allocated_memory)
+
+def memory_plan(
+    method: str, module: GraphModule, arenas: Sequence[int], buffers: Container[str] = ()
+) -> MemoryPlanned:
+    """Records a method's peak, the largest tensors live at it, and the bytes live over time.
+
+    `buffers` names the placeholders that are state, as opposed to inputs.
+    """
+    nodes = list(module.graph.nodes)
+    totals, at_peak = _live_bytes(_planned_tensors(nodes), len(nodes))
+    peak = max(totals, default=0)
+    at_peak.sort(key=lambda tensor: -tensor.spec.allocated_memory)
     slices = min(len(totals), MAX_SLICES)
     edges = [len(totals) * index // slices for index in range(slices + 1)]
     return MemoryPlanned(
@@ -96,5 +122,5 @@ def memory_plan(
         peak_step=totals.index(peak),
         steps=len(totals),
         live_bytes=[max(totals[start:end]) for start, end in itertools.pairwise(edges)],
-        tensors=[_describe(module, buffers, *entry) for entry in at_peak[:MAX_TENSORS]],
+        tensors=[_describe(module, buffers, *tensor) for tensor in at_peak[:MAX_TENSORS]],
     )

@@ -1,4 +1,4 @@
-"""Model lines for the nodes that a backend's passes made without one, such as fused ops.
+"""Finds model lines for the nodes that a backend's passes made without one, such as fused ops.
 
 A new node's neighbours can usually be found again in the graph that went in. Seen from each of
 them, some op on that side has vanished. If most of them point to one line, the new node took that
@@ -19,6 +19,7 @@ from passlight.graphs.places import ancestor_key, line_of, node_place, origin_of
 from passlight.graphs.snapshot import Snapshot
 
 _REACH = 6
+"""The most steps that are taken through the graph from a new node."""
 # These are added beside the model's ops, and replace none of them.
 _INSERTED = re.compile(r"to_copy|dim_order|clone|prepack|view|squeeze|permute|transpose")
 
@@ -28,6 +29,7 @@ def _is_inserted(op: str | None) -> bool:
 
 
 def _words(*names: str | None) -> set[str]:
+    """Returns the four-letter stems of the words in op names, by which like ops are matched."""
     words = re.findall("[a-z]{4,}", " ".join(filter(None, names)))
     return {word[:4] for word in words if word not in ("aten", "default", "ensor", "copy")}
 
@@ -57,34 +59,47 @@ class Replacements:
 
     @staticmethod
     def _key(node: Node) -> Any:
-        return ancestor_key(node) if node.op == "call_function" else (node.op, str(node.target))
+        if node.op == "call_function":
+            return ancestor_key(node)
+        return (node.op, str(node.target))
 
     def _anchors(self, node: Node, direction: str) -> Iterator[list[Any]]:
-        """The originals of each neighbour on one side, looking past nodes that were inserted."""
+        """Yields the originals of each neighbour on one side, looking past inserted nodes."""
         frontier = [node]
         for _ in range(_REACH):
-            near = [other for each in frontier for other in getattr(each, direction)]
-            known = {each: self._originals.get(self._key(each) or ()) for each in near}
+            near = [other for reached in frontier for other in getattr(reached, direction)]
+            known = {reached: self._originals.get(self._key(reached) or ()) for reached in near}
             yield from filter(None, known.values())
-            frontier = [each for each in near if not known[each] and _is_inserted(node_op(each))]
+            frontier = [
+                reached for reached in near if not known[reached] and _is_inserted(node_op(reached))
+            ]
 
     def _vanished(
         self, start: list[Any], direction: str, surviving: set[Any], op: str
     ) -> set[Place]:
-        """The places of the vanished ops beside `start`: the nearest like `op`, or else all."""
+        """Returns the places of the vanished ops beside `start`.
+
+        If some of those ops are named like `op`, only they count.
+        """
         alike = set[Any]()
         others = set[Any]()
         frontier = set(start)
         for _ in range(_REACH):
-            near = {other for each in frontier for other in self._links[direction].get(each, ())}
+            near = {
+                other for reached in frontier for other in self._links[direction].get(reached, ())
+            }
             near = {n for n in near if n.op == "call_function" and self._key(n) not in surviving}
-            alike |= {each for each in near if _words(op) & _words(node_op(each), origin_of(each))}
+            alike |= {
+                reached
+                for reached in near
+                if _words(op) & _words(node_op(reached), origin_of(reached))
+            }
             frontier = near - alike - others
             others |= frontier
         return set(map(line_of, alike or filter(node_op, others)))
 
     def _place(self, node: Node, op: str) -> Place | None:
-        """The one place that most of the neighbours point to."""
+        """Returns the one place that most of the neighbours point to."""
         surviving = set(map(self._key, node.graph.nodes))
         pointed = [
             places
@@ -95,10 +110,12 @@ class Replacements:
         # The far side of a fused activation points to that activation only, so a majority will do.
         votes = Counter(place for places in pointed for place in places).most_common(2)
         decided = votes and (len(votes) == 1 or votes[0][1] > votes[1][1])
-        return votes[0][0] if decided and 2 * votes[0][1] > len(pointed) else None
+        if decided and 2 * votes[0][1] > len(pointed):
+            return votes[0][0]
+        return None
 
     def node_place(self, node: Node) -> Place:
-        """The node's place, with the line of the op that it replaced where that can be told."""
+        """Returns the node's place, with the line of the op that it replaced if that is known."""
         own = node_place(node)
         if own.op is None or _is_inserted(own.op) or line_of(node) != Place():
             return own

@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from passlight.compat.torch_types import Node
+from passlight.compat.torch_types import GraphModule, Node
 from passlight.graphs.ops import is_delegate_call, is_wrapper, op_name, target_name
 from passlight.graphs.tensors import is_symbolic, is_tensor, type_text
 
@@ -34,64 +34,67 @@ class Row(NamedTuple):
     value: Any
 
     def inputs(self) -> list[Any]:
-        """The nodes among its arguments, in order."""
-        found: list[Any] = []
+        """Returns the nodes among its arguments, in order."""
+        nodes: list[Any] = []
         pending = [self.args, self.kwargs]
         while pending:
             value = pending.pop()
             if type(value).__name__ == "Node":
-                found.append(value)
+                nodes.append(value)
             elif isinstance(value, list | tuple | dict):
                 pending += value.values() if isinstance(value, dict) else value
-        return found[::-1]
+        return nodes[::-1]
 
 
 def graph_module_of(value: Any) -> Any:
-    """The fx GraphModule in a program, a pass result or the module itself; else None."""
+    """Returns the fx GraphModule in a program, a pass result or the module itself; else None."""
     for attribute in ("exported_program", "graph_module"):
         if not _is_graph_module(value):
             value = getattr(value, attribute, value)
-    return value if _is_graph_module(value) else None
+    if not (_is_graph_module(value)):
+        return None
+    return value
 
 
 def _is_graph_module(value: Any) -> bool:
     return hasattr(type(value), "recompile") and hasattr(type(value), "graph")
 
 
-def attribute_of(module: Any, node: Node) -> Any:
-    """What a `get_attr` node fetches."""
-    return functools.reduce(
-        lambda at, name: getattr(at, name, None), node.target.split("."), module
-    )
+def attribute_of(module: GraphModule, node: Node) -> Any:
+    """Returns the attribute of the module that a `get_attr` node fetches."""
+    value: Any = module
+    for name in node.target.split("."):
+        value = getattr(value, name, None)
+    return value
 
 
-def graphs_in(module: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The module and the branches and bodies of its control flow, each with its path."""
+def graphs_in(module: GraphModule, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields the module and the branches and bodies of its control flow, each with its path."""
     yield path, module
     for node in module.graph.find_nodes(op="get_attr"):
         if _is_graph_module(inner := attribute_of(module, node)):
             yield from graphs_in(inner, f"{path}{node.target}.")
 
 
-def delegates_in(module: Any) -> Iterator[tuple[Any, Any]]:
-    """Each delegate call, with its lowered module."""
-    for _, each in graphs_in(module):
-        for node in each.graph.nodes:
+def delegates_in(module: GraphModule) -> Iterator[tuple[Any, Any]]:
+    """Yields each delegate call, with its lowered module."""
+    for _, inner in graphs_in(module):
+        for node in inner.graph.nodes:
             if is_delegate_call(node):
-                yield node, attribute_of(each, node.args[0])
+                yield node, attribute_of(inner, node.args[0])
 
 
 def argument_text(value: Any, name_of: Callable[[Any], str]) -> str:
-    """An argument with no addresses and no tensor data."""
+    """Writes an argument as text, with no addresses and no tensor data."""
     kind = type(value)
     if kind is int or kind is float or kind is bool or value is None:
         return repr(value)
     if kind.__name__ == "Node":
         return name_of(value)
     if isinstance(value, list | tuple):
-        return f"[{', '.join([argument_text(each, name_of) for each in value])}]"
+        return f"[{', '.join([argument_text(item, name_of) for item in value])}]"
     if isinstance(value, dict):
-        pairs = [f"{key}={argument_text(each, name_of)}" for key, each in value.items()]
+        pairs = [f"{key}={argument_text(item, name_of)}" for key, item in value.items()]
         return f"{{{', '.join(pairs)}}}"
     if is_tensor(value) or is_symbolic(value):
         return type_text(value)
@@ -100,11 +103,9 @@ def argument_text(value: Any, name_of: Callable[[Any], str]) -> str:
 
 def _type_key(value: Any) -> Any:
     # A shape's text, since comparing symbolic sizes would add guards.
-    return (
-        (value.dtype, repr(value.shape))
-        if type(value).__name__ == "FakeTensor"
-        else type_text(value)
-    )
+    if type(value).__name__ == "FakeTensor":
+        return (value.dtype, repr(value.shape))
+    return type_text(value)
 
 
 class Snapshot:
@@ -113,11 +114,11 @@ class Snapshot:
     Each of those is kept as one list, which the interpreter can fill and compare in C.
     """
 
-    def __init__(self, *modules: Any) -> None:
+    def __init__(self, *modules: GraphModule) -> None:
         self._nodes = {
-            path: list(each.graph.nodes)
+            path: list(inner.graph.nodes)
             for index, module in enumerate(modules)
-            for path, each in graphs_in(module, f"{index}." if index else "")
+            for path, inner in graphs_in(module, f"{index}." if index else "")
         }
         self.nodes = nodes = list(itertools.chain.from_iterable(self._nodes.values()))
         self._targets, self._args, self._kwargs = (list(map(part, nodes)) for part in _PARTS)
@@ -141,7 +142,7 @@ class Snapshot:
         }
 
     def listing(self, render: Callable[["Snapshot"], str]) -> str:
-        """The text form, rendered once."""
+        """Returns the text form, rendered once."""
         self._listing = self._listing or render(self)
         return self._listing
 
@@ -166,7 +167,7 @@ class Snapshot:
 
     @functools.cached_property
     def fingerprint(self) -> int:
-        """Equal for graphs with the same ops, wiring, arguments and types, whatever the names."""
+        """A hash of the ops, wiring, arguments and types, which ignores the nodes' names."""
         positions = dict(zip(self.nodes, map(str, itertools.count()), strict=False))
         replace_nodes = sys.modules["torch.fx.node"].map_arg
         # The output's type repeats its inputs', and passes fill it in as they please.
@@ -178,14 +179,14 @@ class Snapshot:
         return hash((*targets, *types, wiring.translate(_BRACKETS)))
 
     def is_identical(self, other: "Snapshot") -> bool:
-        """Whether not even an object was replaced."""
+        """Says whether both snapshots hold the very same objects."""
         return len(self.nodes) == len(other.nodes) and all(
             all(map(operator.is_, mine, theirs))
             for mine, theirs in zip(self._columns(), other._columns(), strict=True)
         )
 
     def differs(self, other: "Snapshot") -> bool:
-        """Whether the graphs compute something else, as opposed to being named otherwise."""
+        """Says whether the graphs compute different things. Other names are no difference."""
         if self is other:
             return False
         if len(self.nodes) != len(other.nodes) or self.counts != other.counts:

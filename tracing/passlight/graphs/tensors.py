@@ -1,4 +1,4 @@
-"""A tensor's shape and layout, read without touching its data or adding a guard."""
+"""Reads a tensor's shape and layout, without touching its data or adding a guard."""
 
 import math
 from collections.abc import Sequence
@@ -26,36 +26,42 @@ class TensorInfo:
 
 
 def _expression(size: Any) -> Any:
-    return size if isinstance(size, int) else expression_of(size)
+    if isinstance(size, int):
+        return size
+    return expression_of(size)
 
 
 def _plain(expression: Any) -> Size:
-    return str(expression) if getattr(expression, "free_symbols", None) else int(expression)
+    if getattr(expression, "free_symbols", None):
+        return str(expression)
+    return int(expression)
 
 
 def plain_size(size: Any) -> Size:
-    """A size as a number, or as text if it is symbolic."""
+    """Returns a size as a number, or as text if it is symbolic."""
     if isinstance(size, str):
         return size
     return _plain(expression_of(size) if is_symbolic(size) else size)
 
 
 def is_symbolic(value: Any) -> bool:
-    """Whether it is one of torch's symbolic numbers, on which any comparison adds a guard."""
+    """Says whether the value is a symbolic number, on which any comparison adds a guard."""
     return type(value).__name__ in ("SymInt", "SymFloat", "SymBool")
 
 
 def is_tensor(value: Any) -> bool:
-    """Whether it is a tensor, real or fake. Told without importing torch."""
+    """Says whether the value is a tensor, real or fake, without importing torch."""
     return hasattr(type(value), "stride") and hasattr(type(value), "dtype")
 
 
 def dtype_name(dtype: Any) -> str:
-    """`float32`, for `torch.float32`."""
+    """Returns a dtype's short name: `float32` for `torch.float32`."""
     return str(dtype).removeprefix("torch.")
 
 
 def _dim_order(sizes: list[Any], strides: list[Any]) -> tuple[int, ...]:
+    """Orders the dimensions from outermost in memory. Each symbol is given a sample value."""
+
     def sample(expression: Any) -> int:
         symbols = getattr(expression, "free_symbols", ())
         return int(expression.subs(dict.fromkeys(symbols, 64)) if symbols else expression)
@@ -94,14 +100,14 @@ def tensor_info(node_or_tensor: Any) -> TensorInfo:
 
 
 def tensors_in(value: Any) -> list[JsonObject]:
-    """`tensor_info`, as plain data, for each dense tensor in a node's value."""
+    """Returns `tensor_info`, as plain data, for each dense tensor in a node's value."""
     values = value if isinstance(value, list | tuple) else [value]
-    dense = [each for each in values if is_tensor(each) and str(each.layout) == "torch.strided"]
-    return [dict(vars(tensor_info(each))) for each in dense]
+    dense = [item for item in values if is_tensor(item) and str(item.layout) == "torch.strided"]
+    return [dict(vars(tensor_info(item))) for item in dense]
 
 
 def input_tensors(node: Node) -> list[JsonObject]:
-    """The tensors that a node takes, each with the name of the node that made it."""
+    """Returns the tensors that a node takes, each with the name of the node that made it."""
     return [
         {"node": source.name, **tensor}
         for source in node.all_input_nodes[:8]
@@ -110,25 +116,27 @@ def input_tensors(node: Node) -> list[JsonObject]:
 
 
 def type_text(value: Any) -> str:
-    """`float32[1, s77, 8]` for a tensor; likewise for tuples of them and for symbolic numbers."""
+    """Writes a value's type, such as `float32[1, s77, 8]` for a tensor."""
     if is_tensor(value):
         return f"{dtype_name(value.dtype)}[{', '.join(map(str, value.shape))}]"
     if isinstance(value, list | tuple):
         return f"({', '.join(map(type_text, value))})"
     if is_symbolic(value):
         return str(value)
-    return "" if value is None else type(value).__name__
+    if value is None:
+        return ""
+    return type(value).__name__
 
 
 def shapes_text(inputs: Sequence[Any] | None) -> str:
-    """`[1, 100], [1]` for the tensors among a call's inputs."""
+    """Writes the shapes of the tensors among a call's inputs, such as `[1, 100], [1]`."""
     if inputs is None:
         return "unknown"
-    return ", ".join(str(list(each.shape)) for each in inputs if is_tensor(each)) or "no tensors"
+    return ", ".join(str(list(given.shape)) for given in inputs if is_tensor(given)) or "no tensors"
 
 
 def layout_name(dim_order: Sequence[int]) -> str:
-    """`contiguous`, `channels_last`, or else the order itself."""
+    """Names a layout: `contiguous`, `channels_last`, or else the dim order itself."""
     dims = list(range(len(dim_order)))
     if list(dim_order) == dims:
         return "contiguous"
@@ -138,6 +146,6 @@ def layout_name(dim_order: Sequence[int]) -> str:
 
 
 def typed_layout(value: Any) -> str:
-    """`type_text`, and then a tensor's layout unless that is contiguous."""
+    """Writes a value's type, and then a tensor's layout unless that is contiguous."""
     layouts = [layout_name(tensor_info(value).dim_order)] if tensors_in([value]) else []
-    return " ".join([type_text(value), *(each for each in layouts if each != "contiguous")])
+    return " ".join([type_text(value), *(layout for layout in layouts if layout != "contiguous")])

@@ -1,4 +1,4 @@
-"""All that a program's file says of itself, read once and kept as plain data."""
+"""Reads all that a program's file says of itself, and keeps it as plain data."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,11 +33,15 @@ class Anatomy:
 
 
 def _returned(file: containers.Container, plan: Plan) -> list[object]:
-    values = [plan.values[index] for index in plan.outputs]
-    return [
-        plans.small_constant(file, each) or each if isinstance(each, pte.Tensor) else each
-        for each in values
-    ]
+    """Lists a constant method's outputs. A small tensor is given as its elements."""
+    outputs: list[object] = []
+    for index in plan.outputs:
+        value = plan.values[index]
+        if isinstance(value, pte.ProgramTensor):
+            outputs.append(plans.small_constant(file, value) or value)
+        else:
+            outputs.append(value)
+    return outputs
 
 
 def dissect(
@@ -54,23 +58,23 @@ def dissect(
     with containers.corruption_in(name):
         file = containers.open_container(source, name, allow_weights=True)
         program = pte.program_in(file) if file.is_program else None
-        found = plans.plans_in(file, readers) if file.is_program else []
+        method_plans = plans.plans_in(file, readers) if file.is_program else []
         names = names_for(program)
-        extents = storage.extents_of(file, found, names)
+        extents = storage.extents_of(file, method_plans, names)
         if find_duplicates:
             parts = storage.with_duplicates(source, extents)
         else:
-            parts = [each.part for each in extents]
+            parts = [extent.part for extent in extents]
         suites = file.bundle["method_test_suites"] if file.bundle else ()
-        constant = (plan for plan in found if not plan.steps and not plan.inputs)
+        constant = (plan for plan in method_plans if not plan.steps and not plan.inputs)
         return Anatomy(
             size=len(source),
             program=program,
-            plans=found,
+            plans=method_plans,
             parts=parts,
             names=names,
-            external=storage.external_weights(file, found),
-            keys=[each["key"] for each in file.root["named_data"]],
+            external=storage.external_weights(file, method_plans),
+            keys=[entry["key"] for entry in file.root["named_data"]],
             constants={plan.name: _returned(file, plan) for plan in constant},
             test_cases={suite["method_name"]: len(suite["test_cases"]) for suite in suites},
         )

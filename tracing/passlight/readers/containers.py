@@ -36,6 +36,7 @@ _OTHER_FILES = (
     (0, b"\x1f\x8b", "compressed with gzip"),
     (0, b"<", "a web page, or other markup"),
 )
+"""Files that are mistaken for a program: the offset of a mark, the mark, and what it means."""
 
 
 class ByteSource(Protocol):
@@ -94,7 +95,7 @@ class Container:
 
 
 def is_known(head: bytes) -> bool:
-    """Whether a file's first 8 bytes are those of a program, a bundle or weights."""
+    """Says whether a file's first 8 bytes are those of a program, a bundle or weights."""
     return head[4:8] in (PROGRAM_MARK, WEIGHTS_MARK) or bool(_BUNDLE_MARK.fullmatch(head[4:8]))
 
 
@@ -119,7 +120,7 @@ def corruption_in(name: str) -> Iterator[None]:
 
 
 def _flatbuffer_end(head: bytes, available: int) -> tuple[int, int]:
-    """Where the flatbuffer ends, and where its segments begin."""
+    """Returns where the flatbuffer ends, and where its segments begin."""
     if head[8:12] == b"eh00":
         size, base = struct.unpack_from("<QQ", head, 16)
     elif head[8:12] == b"FH01":
@@ -150,7 +151,7 @@ def open_container(source: ByteSource, name: str, allow_weights: bool = False) -
         data = source[: start + length] if isinstance(source, Chunks) else source
         schema = schemas.FLAT_TENSOR if is_weights else schemas.PROGRAM
         root = Flatbuffer(data, schema, start, start + length).root
-        segments = [(start + base + each["offset"], each["size"]) for each in root["segments"]]
+        segments = [(start + base + entry["offset"], entry["size"]) for entry in root["segments"]]
         needed = max((at + count - start for at, count in segments if count), default=0)
         if needed > size:
             raise Corrupt(f"it has {size:,} of its {needed:,} bytes")
@@ -159,7 +160,7 @@ def open_container(source: ByteSource, name: str, allow_weights: bool = False) -
 
 @contextlib.contextmanager
 def mapped(path: Path) -> Iterator[ByteSource]:
-    """A file's bytes, for the length of the block."""
+    """Maps a file into memory for the length of the `with` block."""
     require_file(path)
     if not 0 < (size := path.stat().st_size) <= MAX_BYTES:
         problem = f"is larger than the limit of {text.size(MAX_BYTES)}" if size else "is empty"

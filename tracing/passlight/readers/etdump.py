@@ -19,8 +19,11 @@ MAGIC = b"ED00"
 Ints = NDArray[np.int64]
 
 _CHUNK = 1 << 16
+"""The events that are read in one step, which bounds the memory used."""
 _MIX = np.uint64(0x9E3779B97F4A7C15)
+"""The multiplier of the hash by which equal names are found."""
 _SHORT_NAME = 128
+"""Names of up to this many bytes are hashed together. Longer names are decoded one by one."""
 _MAX_DISTINCT_NAMES = 1_000_000
 # Slots of the ProfileEvent table.
 _NAME = 0
@@ -33,7 +36,11 @@ _END = 7
 
 @dataclass(frozen=True)
 class Events:
-    """One column a field. Block `b` holds the events from `bounds[b]` up to `bounds[b + 1]`."""
+    """The profile events of an ETDump, with one array for each field.
+
+    A block is ETDump's record of one execution. Block `b` holds the events from `bounds[b]` up to
+    `bounds[b + 1]`.
+    """
 
     names: list[str]
     bounds: Ints
@@ -51,21 +58,23 @@ class Events:
 
 
 class _Corrupt(Exception):
-    pass
+    """The ETDump is damaged. The message says how."""
 
 
 def is_etdump(head: bytes) -> bool:
-    """Whether a file's first 12 bytes are an ETDump's, with or without a size in front."""
+    """Says whether a file's first 12 bytes are an ETDump's, with or without a size in front."""
     return MAGIC in (head[4:8], head[8:12])
 
 
 def numbers_in(data: Any, dtype: str) -> NDArray[Any]:
-    """An array whose item `i` is the number that starts at byte `i`."""
+    """Views bytes as an array whose item `i` is the number that starts at byte `i`."""
     count = max(0, len(data) - np.dtype(dtype).itemsize + 1)
     return np.ndarray((count,), dtype, data, strides=(1,))
 
 
 class _Reader:
+    """Reads a flatbuffer at many positions at once. Position 0 stands for an absent field."""
+
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.names: dict[str, int] = {"": 0}
@@ -73,34 +82,38 @@ class _Reader:
         self._text_budget = 4 * len(data) + (1 << 20)
 
     def read(self, dtype: str, at: Ints) -> Ints:
+        """Reads the number at each position, once all are known to lie in the file."""
         view = numbers_in(self.data, dtype)
         if at.size and (at.min() < 0 or at.max() >= len(view)):
             raise _Corrupt("an offset points outside it")
         return view[at].astype(np.int64, copy=False)
 
     def fields(self, tables: Ints, *slots: int) -> list[Ints]:
-        """For each slot, where each table stores it, or 0."""
+        """Returns, for each slot, the position at which each table stores it, or 0."""
         vtables = tables - self.read("<i4", tables)
         sizes = self.read("<u2", vtables)
-        found = []
+        positions = []
         for slot in slots:
             present = sizes > 4 + 2 * slot
             offsets = self.read("<u2", vtables + present * (4 + 2 * slot)) * present
-            found.append((tables + offsets) * (offsets > 0))
-        return found
+            positions.append((tables + offsets) * (offsets > 0))
+        return positions
 
     def scalars(self, dtype: str, at: Ints, default: int) -> Ints:
+        """Reads a scalar field at each position, with `default` where it is absent."""
         return np.where(at > 0, self.read(dtype, at), default)
 
     def follow(self, at: Ints) -> Ints:
+        """Returns the position that the offset at each position points to."""
         return at + self.read("<u4", at)
 
     def vectors(self, at: Ints) -> tuple[Ints, Ints]:
-        """Where each vector's items begin, and how many it has."""
+        """Returns where each vector's items begin, and how many it has."""
         starts = self.follow(at) * (at > 0)
         return starts + 4, self.scalars("<u4", starts, 0)
 
     def intern(self, name: str) -> int:
+        """Returns a name's index in `names`, and adds the name if it is new."""
         if len(self.names) > _MAX_DISTINCT_NAMES:
             raise _Corrupt(f"it has over {_MAX_DISTINCT_NAMES:,} distinct event names")
         return self.names.setdefault(name, len(self.names))
@@ -109,6 +122,7 @@ class _Reader:
         return self.intern(self.data[start : start + length].decode(errors="replace"))
 
     def strings(self, at: Ints) -> Ints:
+        """Reads the string field at each position, as an index into `names`."""
         starts, lengths = self.vectors(at)
         if (starts + lengths > len(self.data)).any():
             raise _Corrupt("a name runs past its end")
@@ -124,7 +138,7 @@ class _Reader:
         return ids[inverse]
 
     def _short_strings(self, starts: Ints, lengths: Ints) -> Ints:
-        """Each event has its own copy of its name. Hash them all, and decode one of each."""
+        """Hashes the names and decodes each distinct name once, since every event has a copy."""
         words = numbers_in(self.data, "<u8")
         hashes = lengths.astype(np.uint64) * _MIX
         for offset in range(0, int(lengths.max(initial=0)), 8):
@@ -136,6 +150,7 @@ class _Reader:
         return np.array(ids, np.int64)[inverse]
 
     def profile_events(self, slots: Ints) -> tuple[NDArray[np.bool_], list[NDArray[Any]]]:
+        """Says which of these events are profile events, and reads the columns of those."""
         (profile,) = self.fields(self.follow(slots), 0)
         is_profile = profile > 0
         name, instruction, number, label, start, end = self.fields(
@@ -158,6 +173,7 @@ class _Reader:
         ]
 
     def events(self, root: int, progress: Callable[[int, int], None]) -> Events:
+        """Reads the profile events of every block, a chunk at a time."""
         (block_list,) = self.fields(self.follow(np.array([root])), 1)
         (first,), (count,) = self.vectors(block_list)
         if first + 4 * count > len(self.data):

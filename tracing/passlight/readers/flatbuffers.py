@@ -43,7 +43,7 @@ class Schema:
         for table, declared in self.tables.items():
             slot = 0
             fields = self.slots.setdefault(table, {})
-            for name, _, kind in (each.partition(":") for each in declared.split()):
+            for name, _, kind in (entry.partition(":") for entry in declared.split()):
                 # A union takes two slots, of which the first says which member it is.
                 slot += kind in self.unions
                 fields[name] = slot, kind
@@ -62,7 +62,7 @@ class Flatbuffer:
 
     @property
     def root(self) -> "FlatTable":
-        """Its outermost table."""
+        """The outermost table of the flatbuffer."""
         return FlatTable(self, self.schema.root, self.start + self.number("uint", self.start))
 
     def require(self, at: int, size: int) -> None:
@@ -71,7 +71,7 @@ class Flatbuffer:
             raise Corrupt("an offset points outside it")
 
     def number(self, kind: str, at: int) -> Any:
-        """The scalar at this position."""
+        """Returns the scalar at this position."""
         self.require(at, _WIDTHS[kind])
         return struct.unpack_from(f"<{_SCALARS[kind]}", self.data, at)[0]
 
@@ -91,6 +91,7 @@ class FlatTable:
     at: int
 
     def _position(self, slot: int) -> int:
+        """Returns where the table stores a field, or 0 if the field is absent."""
         vtable = self.at - self.buffer.number("int", self.at)
         self.buffer.require(vtable, 2)
         entry = vtable + 4 + 2 * slot
@@ -101,11 +102,15 @@ class FlatTable:
         return int(offset and self.at + offset)
 
     def _target(self, slot: int) -> int:
+        """Returns where a field's offset points, or 0 if the field is absent."""
         at = self._position(slot)
         return int(at and at + self.buffer.number("uint", at))
 
     def span(self, name: str) -> tuple[int, int]:
-        """Where a vector's items begin in the data, and how many there are. None are read."""
+        """Returns where a vector's items begin in the data, and how many there are.
+
+        None are read.
+        """
         slot, kind = self.buffer.schema.slots[self.kind][name]
         if not (at := self._target(slot)):
             return 0, 0
@@ -126,7 +131,9 @@ class FlatTable:
         slot, kind = buffer.schema.slots[self.kind][name]
         if kind in _SCALARS:
             at = self._position(slot)
-            return buffer.number(kind, at) if at else 0
+            if at:
+                return buffer.number(kind, at)
+            return 0
         if kind == "string":
             start, count = self.span(name)
             buffer.spend(count // 8)
@@ -139,4 +146,6 @@ class FlatTable:
             number = buffer.number("ubyte", at) if at else 0
             kind = members[number - 1] if 0 < number <= len(members) else ""
         at = self._target(slot)
-        return FlatTable(buffer, kind, at) if at and kind else None
+        if at and kind:
+            return FlatTable(buffer, kind, at)
+        return None

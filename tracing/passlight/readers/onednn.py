@@ -35,14 +35,21 @@ class Execution:
 
 
 def _failed_check(rest: str, columns: list[str]) -> CheckFailure:
-    location = _LOCATION.search(rest)
-    check, *parts = rest[: location.start() if location else None].split(",")
+    """Reads the line of a failed check. Its long form has the columns of an exec line too."""
+    file = None
+    line = None
+    if location := _LOCATION.search(rest):
+        file = location[1]
+        line = int(location[2])
+        rest = rest[: location.start()]
+    check, *parts = rest.split(",")
     component = parts.pop(0) if parts else "onednn"
     described = columns[1:-1]
-    long_form = len(parts) > len(described) and parts[0].partition(":")[0] in _ENGINES
-    values = {k: v for k, v in zip(described, parts, strict=False) if v} if long_form else {}
-    reason = ",".join(parts[len(described) if long_form else 0 :])
-    file, line = (location[1], int(location[2])) if location else (None, None)
+    values = {}
+    if len(parts) > len(described) and parts[0].partition(":")[0] in _ENGINES:
+        values = {column: cell for column, cell in zip(described, parts, strict=False) if cell}
+        parts = parts[len(described) :]
+    reason = ",".join(parts)
     return CheckFailure(
         component=component, check=check, reason=reason, values=values, file=file, line=line
     )
@@ -61,8 +68,14 @@ def _execution(rest: str, columns: list[str], where: str) -> Execution:
     )
 
 
+def _inner_ns(partition: Execution, primitives: list[int]) -> int:
+    """Sums the latest primitives that fit in a partition, since nothing marks where it began."""
+    sums = itertools.accumulate(reversed(primitives), initial=0)
+    return max(total for total in sums if total <= partition.duration_ns)
+
+
 def decode(lines: Iterable[str], name: str) -> Iterator[Execution | CheckFailure]:
-    """Each execution and each failed check, in order. `name` is the file's, for messages."""
+    """Yields each execution and each failed check, in order. `name` is the file's, for messages."""
     templates = {api: template.split(",") for api, template in _TEMPLATES.items()}
     primitives: list[int] = []
     for number, line in enumerate(lines, 1):
@@ -80,10 +93,7 @@ def decode(lines: Iterable[str], name: str) -> Iterator[Execution | CheckFailure
         elif operation in ("exec", "exec:external") and api in templates:
             execution = _execution(rest, templates[api], f"{name} line {number}")
             if api == "graph":
-                # Nothing marks where a partition began: take the latest primitives that fit in it.
-                sums = itertools.accumulate(reversed(primitives), initial=0)
-                inner = max(total for total in sums if total <= execution.duration_ns)
-                execution = replace(execution, inner_ns=inner)
+                execution = replace(execution, inner_ns=_inner_ns(execution, primitives))
             primitives.append(execution.duration_ns)
             yield execution
         if api == "graph":

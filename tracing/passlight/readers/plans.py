@@ -1,4 +1,4 @@
-"""A method's values, and which instruction reads and writes each: all that `pte` leaves unread."""
+"""Reads a method's values, and which instruction reads and writes each value."""
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from passlight.readers import pte, schemas
 from passlight.readers.containers import Container
 from passlight.readers.flatbuffers import Corrupt, FlatTable
-from passlight.readers.pte import Tensor
+from passlight.readers.pte import ProgramTensor
 
-Value = Tensor | int | float | bool | str | tuple[object, ...] | None
+Value = ProgramTensor | int | float | bool | str | tuple[object, ...] | None
 _SCALAR_FIELDS = {
     "Int": "int_val",
     "Bool": "bool_val",
@@ -34,7 +34,7 @@ class BlobWeight:
 
 @dataclass(frozen=True)
 class Blob:
-    """What a backend can tell of one of its delegates from the bytes alone."""
+    """The weights and the number of outputs that a backend reads from a delegate's bytes."""
 
     weights: Sequence[BlobWeight] = ()
     outputs: int = 1
@@ -64,7 +64,7 @@ class TensorAccess:
 
 @dataclass(frozen=True)
 class Plan:
-    """One method in full."""
+    """One method's values, instructions and delegates, from its `ExecutionPlan`."""
 
     name: str
     values: Sequence[Value]
@@ -74,19 +74,23 @@ class Plan:
     delegates: Sequence[DelegateBlob]
 
     @property
-    def tensors(self) -> dict[int, Tensor]:
+    def tensors(self) -> dict[int, ProgramTensor]:
         """The values that are tensors, by index."""
-        return {index: each for index, each in enumerate(self.values) if isinstance(each, Tensor)}
+        return {
+            index: value
+            for index, value in enumerate(self.values)
+            if isinstance(value, ProgramTensor)
+        }
 
     @property
-    def state(self) -> dict[int, Tensor]:
+    def state(self) -> dict[int, ProgramTensor]:
         """The buffers that outlast a call. Emit lists them ahead of the inputs."""
         first_input = min(self.inputs, default=0)
         return {
-            index: each
-            for index, each in self.tensors.items()
-            if each.planned_at and index not in self.inputs
-            if index < first_input or each.name or each.buffer
+            index: tensor
+            for index, tensor in self.tensors.items()
+            if tensor.planned_at and index not in self.inputs
+            if index < first_input or tensor.name or tensor.buffer
         }
 
 
@@ -97,11 +101,13 @@ def _value(member: FlatTable | None, members: Sequence[FlatTable | None]) -> Val
         return pte.tensor_in(member)
     if member.kind in _SCALAR_FIELDS:
         scalar: Value = member[_SCALAR_FIELDS[member.kind]]
-        return bool(scalar) if member.kind == "Bool" else scalar
+        if member.kind == "Bool":
+            return bool(scalar)
+        return scalar
     if member.kind == "IntList":
         # Its items are the indexes of other values.
         items = (members[index] for index in member["items"])
-        return tuple(each["int_val"] if each and each.kind == "Int" else None for each in items)
+        return tuple(item["int_val"] if item and item.kind == "Int" else None for item in items)
     return tuple(member["items"])
 
 
@@ -155,10 +161,13 @@ def _step(
 
 
 def plans_in(file: Container, readers: Mapping[str, BlobReader]) -> list[Plan]:
-    """Every method. `readers` are by backend. Call it under `corruption_in`."""
+    """Reads every method.
+
+    `readers` has each backend's blob reader. Call this under `corruption_in`.
+    """
     plans = []
     for plan in file.root["execution_plan"]:
-        members = [each["val"] for each in plan["values"]]
+        members = [entry["val"] for entry in plan["values"]]
         delegates = [_delegate(file, entry, readers) for entry in plan["delegates"]]
         inputs = plan["inputs"]
         outputs = plan["outputs"]
@@ -170,8 +179,8 @@ def plans_in(file: Container, readers: Mapping[str, BlobReader]) -> list[Plan]:
     return plans
 
 
-def stored_at(file: Container, tensor: Tensor) -> int | None:
-    """Where a constant's values, or a buffer's first ones, lie in the file."""
+def stored_at(file: Container, tensor: ProgramTensor) -> int | None:
+    """Returns where a constant's values, or a buffer's first ones, lie in the file."""
     if not tensor.buffer or tensor.is_external:
         return None
     if tensor.planned_at is not None:
@@ -190,8 +199,8 @@ def stored_at(file: Container, tensor: Tensor) -> int | None:
     return int(segment_start + offset)
 
 
-def small_constant(file: Container, tensor: Tensor) -> list[object] | None:
-    """The elements of a stored tensor that has only a few."""
+def small_constant(file: Container, tensor: ProgramTensor) -> list[object] | None:
+    """Returns the elements of a stored tensor that has only a few."""
     code = _ELEMENT_CODES.get(tensor.dtype or "")
     at = stored_at(file, tensor)
     if (

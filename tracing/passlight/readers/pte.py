@@ -13,8 +13,11 @@ from passlight.readers.flatbuffers import Corrupt, FlatTable
 
 VIEW = "executorch_prim.et_view.default"
 _HASHED_STRUCTURE = 16 << 20
+"""The most bytes of the flatbuffer that go into a fingerprint."""
 _HASHED_DELEGATE = 256 << 10
+"""The most bytes of each delegate's blob that go into a fingerprint."""
 _SAMPLE = 64
+"""The bytes from the middle of each segment that go into a fingerprint."""
 _MAX_RANK = 64
 
 
@@ -28,7 +31,7 @@ class Instruction:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class ProgramTensor:
     """A tensor among a method's values."""
 
     sizes: tuple[int, ...]
@@ -53,20 +56,20 @@ class Method:
 
     name: str
     instructions: tuple[Instruction, ...]
-    inputs: tuple[Tensor | None, ...]
+    inputs: tuple[ProgramTensor | None, ...]
     """None for an input that is not a tensor."""
     arenas: tuple[int, ...]
     operators: tuple[str, ...] = ()
     """The kernels as a runtime registers them, such as `aten::add.out`."""
 
     def ops(self) -> Counter[str]:
-        """How often each kernel is called. A view runs no kernel."""
-        kernels = (each.name for each in self.instructions if each.delegate_index is None)
+        """Counts the calls of each kernel. A view runs no kernel."""
+        kernels = (call.name for call in self.instructions if call.delegate_index is None)
         return Counter(name for name in kernels if name and name != VIEW)
 
     def delegates(self) -> Counter[str]:
-        """How many calls each backend gets."""
-        return Counter(each.name for each in self.instructions if each.delegate_index is not None)
+        """Counts the delegate calls of each backend."""
+        return Counter(call.name for call in self.instructions if call.delegate_index is not None)
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,8 @@ class Program:
     size: int
 
 
-def tensor_in(value: FlatTable | None) -> Tensor | None:
-    """The tensor that a member of `KernelTypes` is, if it is one."""
+def tensor_in(value: FlatTable | None) -> ProgramTensor | None:
+    """Reads a member of `KernelTypes` as a tensor. Returns None for any other kind of value."""
     if value is None or value.kind != "Tensor":
         return None
     dtype, width = schemas.DTYPES.get(value["scalar_type"], (None, 0))
@@ -90,7 +93,7 @@ def tensor_in(value: FlatTable | None) -> Tensor | None:
     if len(sizes) > _MAX_RANK or min(sizes, default=0) < 0 or math.prod(sizes) >= 1 << 60:
         raise Corrupt("a tensor has an impossible shape")
     offset = planned and planned["memory_offset_high"] << 32 | planned["memory_offset_low"]
-    return Tensor(
+    return ProgramTensor(
         sizes,
         dtype,
         value["shape_dynamism"] != 0,
@@ -105,13 +108,16 @@ def tensor_in(value: FlatTable | None) -> Tensor | None:
 
 
 def calls_in(plan: FlatTable) -> list[FlatTable | None]:
-    """The arguments of each instruction of an `ExecutionPlan`, whose kind says what it does."""
-    return [each["instr_args"] for chain in plan["chains"][:1] for each in chain["instructions"]]
+    """Lists the arguments of each instruction of an `ExecutionPlan`.
+
+    Their kind says what the instruction does.
+    """
+    return [entry["instr_args"] for chain in plan["chains"][:1] for entry in chain["instructions"]]
 
 
 def _method(plan: FlatTable) -> Method:
-    operators = [(each["name"], each["overload"]) for each in plan["operators"]]
-    backends = [each["id"] for each in plan["delegates"]]
+    operators = [(entry["name"], entry["overload"]) for entry in plan["operators"]]
+    backends = [entry["id"] for entry in plan["delegates"]]
     instructions = []
     for call in calls_in(plan):
         if call is not None and call.kind == "DelegateCall":
@@ -137,7 +143,7 @@ def _fingerprint(file: Container) -> str:
     structure = hashlib.blake2b(buffer.data[buffer.start : end], digest_size=10)
     # A delegate's graph leads its blob, and is all that tells some programs apart.
     blobs = [
-        each["processed"] for plan in file.root["execution_plan"] for each in plan["delegates"]
+        entry["processed"] for plan in file.root["execution_plan"] for entry in plan["delegates"]
     ]
     kept = {blob["index"] for blob in blobs if blob["location"] == schemas.IN_SEGMENT}
     for start, size in (file.segments[index] for index in sorted(kept)):

@@ -1,5 +1,6 @@
-"""The fields of ExecuTorch's files that we read. A test holds them against the wheel's `.fbs`
-files.
+"""Declares the fields of ExecuTorch's files that passlight reads.
+
+A test compares them with the wheel's `.fbs` files.
 """
 
 from passlight.readers.flatbuffers import Schema

@@ -17,8 +17,11 @@ from passlight.readers.plans import Plan, stored_at
 from passlight.store.parts import FilePart, WeightName, state_key
 
 _LEAST_DUPLICATE = 1024
+"""Weights of fewer bytes than this are not searched for duplicates."""
 _SAMPLE = 64
+"""The bytes in each of the three samples by which weights are first compared."""
 _BLOCK = 1 << 22
+"""The bytes that are hashed at a time."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class _Claims:
 
     def take(self, start: int, count: int) -> int:
         """Claims these bytes, and says how many of them were free."""
-        start, end = min(start, self._size), min(start + count, self._size)
+        end = min(start + count, self._size)
         if start >= end:
             return 0
         low = bisect.bisect_left(self._edges, start)
@@ -50,18 +53,23 @@ class _Claims:
             inside.insert(0, start)
         else:
             edges.append(start)
-        (inside if high % 2 else edges).append(end)
+        if high % 2:
+            inside.append(end)
+        else:
+            edges.append(end)
         self._edges[low:high] = edges
         return end - start - (sum(inside[1::2]) - sum(inside[::2]))
 
 
 def _named_segments(file: Container) -> dict[str, tuple[int, int]]:
-    return {each["key"]: file.segments[each["segment_index"]] for each in file.root["named_data"]}
+    return {
+        entry["key"]: file.segments[entry["segment_index"]] for entry in file.root["named_data"]
+    }
 
 
 def _kernels_weights(file: Container, plan: Plan) -> Iterator[Extent]:
     # A view of a weight has the weight's buffer, and never more of it.
-    for tensor in sorted(plan.tensors.values(), key=lambda each: -each.nbytes):
+    for tensor in sorted(plan.tensors.values(), key=lambda stored: -stored.nbytes):
         if (start := stored_at(file, tensor)) is not None:
             planned = tensor.planned_at
             part = FilePart(
@@ -108,6 +116,7 @@ def _named_data(file: Container) -> Iterator[Extent]:
 
 
 def _claimants(file: Container, plans: Sequence[Plan]) -> Iterator[Extent]:
+    """Yields every part of the file in the order in which they claim bytes, innermost first."""
     named = _named_segments(file)
     buffer = file.root.buffer
     for plan in plans:
@@ -116,10 +125,10 @@ def _claimants(file: Container, plans: Sequence[Plan]) -> Iterator[Extent]:
         yield from _delegates_weights(plan, named)
     yield from _named_data(file)
     for plan in plans:
-        for index, each in enumerate(plan.delegates):
+        for index, blob in enumerate(plan.delegates):
             name = f"{plan.name} delegate {index}"
-            part = FilePart(kind="delegate", bytes=each.size, name=name, method=plan.name)
-            yield Extent(each.start, replace(part, backend=each.backend, delegate_index=index))
+            part = FilePart(kind="delegate", bytes=blob.size, name=name, method=plan.name)
+            yield Extent(blob.start, replace(part, backend=blob.backend, delegate_index=index))
     yield Extent(buffer.start, FilePart(kind="instructions", bytes=buffer.end - buffer.start))
     yield Extent(buffer.start, FilePart(kind="padding", bytes=file.end - buffer.start))
     yield Extent(0, FilePart(kind="tests", bytes=len(file.source)))
@@ -128,9 +137,9 @@ def _claimants(file: Container, plans: Sequence[Plan]) -> Iterator[Extent]:
 def extents_of(
     file: Container, plans: Sequence[Plan], names: Mapping[str, WeightName]
 ) -> list[Extent]:
-    """Every part that has bytes of its own. Call it under `corruption_in`."""
+    """Lists every part that has bytes of its own. Call this under `corruption_in`."""
     claims = _Claims(len(file.source))
-    found = []
+    extents = []
     for extent in _claimants(file, plans):
         if own := claims.take(extent.start, extent.part.bytes):
             part = replace(extent.part, bytes=own)
@@ -138,19 +147,23 @@ def extents_of(
                 part = replace(
                     part, name=known.name or part.name, name_from=known.name_from, place=known.place
                 )
-            found.append(Extent(extent.start, part))
-    return found
+            extents.append(Extent(extent.start, part))
+    return extents
 
 
 def external_weights(file: Container, plans: Sequence[Plan]) -> dict[str, int]:
-    """The bytes of each weight that the program leaves to a `.ptd` file, by its key."""
+    """Returns the bytes of each weight that the program leaves to a `.ptd` file, by its key."""
     named = _named_segments(file)
-    found = dict[str, int]()
+    sizes = dict[str, int]()
     for plan in plans:
-        found |= {each.name: each.nbytes for each in plan.tensors.values() if each.is_external}
-        weights = (weight for each in plan.delegates for weight in each.contents.weights)
-        found |= {each.key: each.size for each in weights if each.key and each.key not in named}
-    return found
+        for tensor in plan.tensors.values():
+            if tensor.is_external:
+                sizes[tensor.name] = tensor.nbytes
+        for delegate in plan.delegates:
+            for weight in delegate.contents.weights:
+                if weight.key and weight.key not in named:
+                    sizes[weight.key] = weight.size
+    return sizes
 
 
 def _sample(source: ByteSource, extent: Extent) -> bytes:
@@ -166,28 +179,33 @@ def _digest(source: ByteSource, extent: Extent) -> bytes:
     return digest.digest()
 
 
-def with_duplicates(source: ByteSource, extents: Sequence[Extent]) -> list[FilePart]:
-    """The parts, where each later copy of a weight names the first.
-
-    Only weights whose size and samples agree are read whole. A parameter that a backend has laid
-    out in another order is known by its name.
-    """
+def _alike_weights(source: ByteSource, extents: Sequence[Extent]) -> list[list[int]]:
+    """Groups the indexes of the larger weights by their size and samples."""
     alike = defaultdict(list)
     for index, extent in enumerate(extents):
         if extent.part.kind == "weight" and extent.part.bytes >= _LEAST_DUPLICATE:
             alike[extent.part.bytes, _sample(source, extent)].append(index)
+    return list(alike.values())
+
+
+def with_duplicates(source: ByteSource, extents: Sequence[Extent]) -> list[FilePart]:
+    """Returns the parts, with each later copy of a weight naming the first copy.
+
+    Only weights whose size and samples agree are read whole. A parameter that a backend has laid
+    out in another order is known by its name.
+    """
+    groups = _alike_weights(source, extents)
+    group_sizes = {index: len(group) for group in groups for index in group}
     parts = [extent.part for extent in extents]
     firsts: dict[object, int] = {}
-    compared = {index for indexes in alike.values() if len(indexes) > 1 for index in indexes}
-    for index in sorted(index for indexes in alike.values() for index in indexes):
+    for index in sorted(group_sizes):
         part = parts[index]
         identities = list[object]()
-        if index in compared:
+        if group_sizes[index] > 1:
             identities.append(_digest(source, extents[index]))
         if part.name and not part.name_from and part.sizes:
             identities.append((part.name, part.bytes, tuple(sorted(part.sizes))))
-        if (
-            first := min((firsts.setdefault(each, index) for each in identities), default=index)
-        ) < index:
+        first = min((firsts.setdefault(identity, index) for identity in identities), default=index)
+        if first < index:
             parts[index] = replace(part, duplicate_of=parts[first].label)
     return parts

@@ -24,7 +24,7 @@ class Times:
 
 
 def _falls(start: _Ints, end: _Ints) -> NDArray[np.bool_]:
-    """Which of the runtime's events is the first to end after a wrap."""
+    """Marks each of the runtime's events that is the first to end after a wrap."""
     before = np.concatenate([end[:1], end[:-1]])
     # A fall of under half a period, with no other sign, is only an event that is out of order.
     far_below = np.minimum(start, end) < before - PERIOD // 2
@@ -32,32 +32,48 @@ def _falls(start: _Ints, end: _Ints) -> NDArray[np.bool_]:
     return falls
 
 
-def _stretch_outermost(start: _Ints, host: _Ints, falls: NDArray[np.bool_], bounds: _Ints) -> None:
-    """A block's last event holds all of its others, so it may be several periods long."""
-    for block in np.unique(np.searchsorted(bounds, host[falls], "right") - 1):
-        low, high = np.searchsorted(host, bounds[block : block + 2])
-        events = host[low:high]
+def _stretch_outermost(
+    start: _Ints, runtime_events: _Ints, falls: NDArray[np.bool_], bounds: _Ints
+) -> None:
+    """Moves the start of each block's last event back by whole periods, to hold the others.
+
+    A block is ETDump's record of one execution, which may be several periods long.
+    """
+    for block in np.unique(np.searchsorted(bounds, runtime_events[falls], "right") - 1):
+        low, high = np.searchsorted(runtime_events, bounds[block : block + 2])
+        events = runtime_events[low:high]
         late_by = start[events[-1]] - start[events].min()
         start[events[-1]] -= -(-late_by // PERIOD) * PERIOD
 
 
 def unwrap(start: _Ints, end: _Ints, from_delegate: NDArray[np.bool_], bounds: _Ints) -> Times:
-    """Times that do not fit in 32 bits are left as they are, even if they run backwards."""
+    """Puts the events' times on a clock that does not wrap.
+
+    Times that do not fit in 32 bits are left as they are, even if they run backwards.
+    """
     narrow = (start | end) >> 32 == 0
     backwards = narrow & (end < start)
-    host = np.flatnonzero(~from_delegate)
-    falls = _falls(start[host], end[host]) if narrow[host].all() else np.zeros(0, np.bool_)
+    runtime_events = np.flatnonzero(~from_delegate)
+    falls = (
+        _falls(start[runtime_events], end[runtime_events])
+        if narrow[runtime_events].all()
+        else np.zeros(0, np.bool_)
+    )
     if not falls.any():
         # A delegate may have a narrow counter of its own.
-        return (
-            Times(start, end + backwards * PERIOD, True) if backwards.any() else Times(start, end)
-        )
-    host_ends = end[host] + np.cumsum(falls) * PERIOD
+        if backwards.any():
+            return Times(start, end + backwards * PERIOD, True)
+        return Times(start, end)
+    runtime_ends = end[runtime_events] + np.cumsum(falls) * PERIOD
     # A delegate's event ended shortly before the runtime's next one. One that starts at 0 is a
     # count, and on no clock.
-    following = np.searchsorted(host, np.arange(len(end))).clip(max=len(host) - 1)
+    following = np.searchsorted(runtime_events, np.arange(len(end))).clip(
+        max=len(runtime_events) - 1
+    )
     on_clock = narrow & (~from_delegate | (start > 0))
-    ends = np.where(on_clock, host_ends[following] - (host_ends[following] - end) % PERIOD, end)
+    ends = np.where(
+        on_clock, runtime_ends[following] - (runtime_ends[following] - end) % PERIOD, end
+    )
     starts = np.where(on_clock, ends - (end - start) % PERIOD, start)
-    _stretch_outermost(starts, host, falls, bounds)
+    _stretch_outermost(starts, runtime_events, falls, bounds)
     return Times(starts, ends, True)

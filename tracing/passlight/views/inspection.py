@@ -10,7 +10,7 @@ from passlight.graphs.dynamic_sizes import DynamicSize
 from passlight.graphs.tensors import layout_name
 from passlight.readers.anatomy import Anatomy
 from passlight.readers.plans import Plan
-from passlight.readers.pte import Program, Tensor
+from passlight.readers.pte import Program, ProgramTensor
 from passlight.store.parts import state_key
 from passlight.store.sourcemap import SourceMap
 from passlight.views.rows import Row
@@ -51,7 +51,7 @@ def _range(size: DynamicSize, high: int) -> str:
 
 def _described(value: object, sizes: Sequence[DynamicSize] = ()) -> Row:
     """Returns the columns that describe an input, an output or a constant."""
-    if not isinstance(value, Tensor):
+    if not isinstance(value, ProgramTensor):
         return {"value": repr(value)}
     known = {size.dim: size for size in sizes}
     dims = [

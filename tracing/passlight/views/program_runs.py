@@ -28,7 +28,7 @@ from passlight.graphs.ops import DELEGATE_CALL
 from passlight.graphs.planned_memory import MAX_SLICES, MAX_TENSORS
 from passlight.readers.anatomy import Anatomy
 from passlight.readers.plans import Plan
-from passlight.readers.pte import Method, Program, Tensor
+from passlight.readers.pte import Method, Program, ProgramTensor
 from passlight.store import run_folder
 from passlight.store.parts import state_key
 from passlight.store.sourcemap import InstructionSource, SourceMap
@@ -134,7 +134,7 @@ def _memory_plan(tensors: Sequence[PlannedTensor], method: Method) -> MemoryPlan
     )
 
 
-def _type_text(tensors: Sequence[Tensor]) -> str:
+def _type_text(tensors: Sequence[ProgramTensor]) -> str:
     types = [f"{tensor.dtype}{list(tensor.sizes)}" for tensor in tensors]
     if len(types) == 1:
         return types[0]

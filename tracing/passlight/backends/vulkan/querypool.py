@@ -23,11 +23,11 @@ def _is_header(line: str) -> bool:
 
 
 class _Columns:
-    """How the rows under one header are split."""
+    """Splits the rows under one header into cells."""
 
     def __init__(self, header: str, where: str) -> None:
-        found = _DELIMITER.search(header)
-        self._delimiter = found[1] if found else None
+        match = _DELIMITER.search(header)
+        self._delimiter = match[1] if match else None
         titles = header.lower().split(self._delimiter or "\n")
         self._indexes = []
         for title in _TITLES:
@@ -38,18 +38,23 @@ class _Columns:
         """Whether a log has put a time, a process or a tag before each name."""
 
     def cells(self, line: str) -> list[str] | None:
-        """The name, the two sizes and the duration."""
+        """Returns a row's name, two workgroup sizes and duration, or None if it is short."""
         if self._delimiter is None:
-            found = _SPACED.search(line)
-            return [line[: found.start()], *found.groups()] if found else None
+            match = _SPACED.search(line)
+            if not (match):
+                return None
+            return [line[: match.start()], *match.groups()]
         # The runtime prints the quotes in a name bare, and a spreadsheet doubles them.
         bare = 'kernel_name":' in line
         quoting = csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL
         cells = next(csv.reader([line], delimiter=self._delimiter, quoting=quoting))  # type: ignore[arg-type]
-        return [cells[i] for i in self._indexes] if len(cells) > max(self._indexes) else None
+        if len(cells) > max(self._indexes):
+            return [cells[i] for i in self._indexes]
+        return None
 
 
 def _dispatch(line: str, columns: _Columns, where: str) -> Sample:
+    """Reads one shader's row. Raises InputError, which calls the row `where`."""
     try:
         name, *sizes, duration = map(str.strip, columns.cells(line) or ["", "", ""])
     except csv.Error as error:
@@ -59,20 +64,20 @@ def _dispatch(line: str, columns: _Columns, where: str) -> Sample:
     if not _DURATION.fullmatch(duration):
         raise InputError(f"{where} needs a whole number of ns, but has {duration!r}")
     shader = shaders.decode(name) or Kernel(name.split()[-1] if columns.prefixed else name)
-    first, second = ("{" + ", ".join(re.findall(r"\d+", size)) + "}" for size in sizes)
+    global_size, local_size = ("{" + ", ".join(re.findall(r"\d+", size)) + "}" for size in sizes)
     timed = Timed(
         name=shader.name,
         kind="kernel",
         place=Place(op=shader.op),
         tensors=shader.tensors,
-        global_workgroup=first,
-        local_workgroup=second,
+        global_workgroup=global_size,
+        local_workgroup=local_size,
     )
     return Sample(timed, int(duration.partition(".")[0].replace(",", "")))
 
 
 def _read(lines: Iterable[str], name: str) -> Log:
-    """Each table is one delegate call."""
+    """Reads every table of a report. Each table is one delegate call."""
     tables: list[list[Sample]] = []
     columns = None
     for number, line in enumerate(lines, 1):

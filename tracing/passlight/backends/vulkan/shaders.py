@@ -1,4 +1,4 @@
-"""Vulkan's events in an ETDump: the phases of a call, and each shader, whose name is JSON."""
+"""Decodes Vulkan's events in an ETDump: a call's phases, and shaders, whose names are JSON."""
 
 import contextlib
 import json
@@ -24,9 +24,9 @@ _COPY = re.compile(r"nchw_to_|_to_nchw")
 
 def _tensors(name: str) -> list[JsonObject]:
     tensors: list[JsonObject] = []
-    for found in _TENSOR.findall(name):
+    for tensor_json in _TENSOR.findall(name):
         with contextlib.suppress(ValueError, RecursionError):
-            tensor = json.loads(found)
+            tensor = json.loads(tensor_json)
             tensors.append(
                 {key: tensor.get(key) for key in ("dtype", "sizes", "storage", "packed_dim")}
             )
@@ -34,7 +34,10 @@ def _tensors(name: str) -> list[JsonObject]:
 
 
 def decode(name: str) -> Kernel | None:
-    """None if `name` is not in the runtime's JSON form, with or without its outer braces."""
+    """Reads a shader's event name, which is JSON with or without its outer braces.
+
+    Returns None for a name in any other form.
+    """
     kernel = _KERNEL.search(name)
     operator = _OPERATOR.search(name)
     if kernel is None:
@@ -50,13 +53,15 @@ def decode(name: str) -> Kernel | None:
 
 
 def _node_of(shader: Kernel, nodes: Sequence[DelegateNode]) -> DelegateNode | None:
-    """The node of this operator that has the shader's node id or output, or is the only one."""
+    """Finds a shader's node by its operator, and then by node id or output if several have it."""
     named = [node for node in nodes if node.name == shader.op]
     for trait in shader.traits:
-        found = [node for node in named if trait in node.traits]
-        if len(found) == 1:
-            return found[0]
-    return named[0] if len(named) == 1 else None
+        matching = [node for node in named if trait in node.traits]
+        if len(matching) == 1:
+            return matching[0]
+    if len(named) == 1:
+        return named[0]
+    return None
 
 
 DEVICE_EVENTS = DeviceEvents(

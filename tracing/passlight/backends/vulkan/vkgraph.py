@@ -1,4 +1,4 @@
-"""The VkGraph: where each of its operators came from, and its graph dump."""
+"""Notes where each operator of a VkGraph came from, and writes and reads its graph dump."""
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
@@ -28,17 +28,22 @@ def _added_nodes(
     builder = call.argument(0)
     node = call.argument(1, "node")
     return [
-        DelegateNode(each.name, place_of(node), [f"id:{each.node_id}", f"output:{each.args[-1]}"])
-        for each in builder.chain[known:]
+        DelegateNode(
+            added.name, place_of(node), [f"id:{added.node_id}", f"output:{added.args[-1]}"]
+        )
+        for added in builder.chain[known:]
     ]
 
 
 def _plain(value: Any) -> Any:
-    return json_data(value, lambda each: each.name if isinstance(each, enum.Enum) else each)
+    return json_data(value, lambda member: member.name if isinstance(member, enum.Enum) else member)
 
 
 def _value(value: Any) -> JsonObject:
-    """A value of the graph. A tensor also gets the layout that the runtime will give it."""
+    """Describes a value of the graph.
+
+    A tensor also gets the layout that the runtime will give it.
+    """
     described = {"value_type": type(value).__name__, "value": _plain(value)}
     if described["value_type"] != "VkTensor":
         return described
@@ -51,7 +56,7 @@ def _value(value: Any) -> JsonObject:
 
 
 def _write(graph: Any, nodes: Sequence[DelegateNode]) -> JsonObject:
-    document = _plain(graph) | {"values": [_value(each.value) for each in graph.values]}
+    document = _plain(graph) | {"values": [_value(entry.value) for entry in graph.values]}
     for operator, node in zip(document["chain"], nodes, strict=False):
         operator["source"] = fields_of(node.place)
     return dict(document)
@@ -60,7 +65,9 @@ def _write(graph: Any, nodes: Sequence[DelegateNode]) -> JsonObject:
 def _read(document: Mapping[str, Any]) -> list[DumpedNode]:
     def members(index: int) -> list[int]:
         value = document["values"][index]
-        return list(value["value"]["items"]) if value["value_type"] == "ValueList" else [index]
+        if value["value_type"] == "ValueList":
+            return list(value["value"]["items"])
+        return [index]
 
     nodes = []
     for operator in document["chain"]:

@@ -28,16 +28,16 @@ _DTYPES = dict(
 
 
 def read_blob(read: Callable[[int, int], bytes]) -> Blob:
-    """Each weight with its dtype and shape."""
-    if (found := delegate_graph(read, b"VH00", SCHEMA)) is None:
+    """Reads the weights of a Vulkan delegate, each with its dtype and shape."""
+    if (opened := delegate_graph(read, b"VH00", SCHEMA)) is None:
         return Blob()
-    graph, base = found
+    graph, base = opened
     weights = [
-        BlobWeight(each["named_key"], base + each["offset"], each["length"])
-        for each in graph["constants"]
+        BlobWeight(entry["named_key"], base + entry["offset"], entry["length"])
+        for entry in graph["constants"]
     ]
-    for value in (each["value"] for each in graph["values"]):
+    for value in (entry["value"] for entry in graph["values"]):
         if value is not None and value.kind == "VkTensor" and (index := value["constant_id"]) >= 0:
             dtype = _DTYPES.get(value["datatype"])
             weights[index] = replace(weights[index], dtype=dtype, sizes=value["dims"])
-    return Blob([each for each in weights if each.size], len(graph["output_ids"]))
+    return Blob([weight for weight in weights if weight.size], len(graph["output_ids"]))

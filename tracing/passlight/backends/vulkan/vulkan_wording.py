@@ -1,4 +1,4 @@
-"""How Vulkan words its refusals, and what to do about them."""
+"""Declares how Vulkan words its refusals, and the hints for them."""
 
 from passlight.backends.base import ReasonLog, Target
 from passlight.explain.hints import Hint

@@ -44,11 +44,12 @@ _ANCHORS = frozenset(("convolution", "deconvolution", "fullyconnected", "batchma
 
 
 def _family(kernel: str) -> str:
+    """Reduces a kernel's name to its operator family: `Add (ND) #3` gives `add`."""
     return re.sub(r"[^a-z0-9]", "", re.split(r"[(#]", kernel.lower())[0])
 
 
 def _slots(nodes: Sequence[DelegateNode]) -> list[tuple[DelegateNode, tuple[str, ...]]]:
-    """Each kernel that the nodes could give rise to, in order, with its possible families."""
+    """Lists each kernel that the nodes could give rise to, with its possible families."""
     slots = []
     for node in nodes:
         name = re.sub(r"(?<=concatenate)\d", "", node.name.lower())
@@ -63,15 +64,20 @@ def _slots(nodes: Sequence[DelegateNode]) -> list[tuple[DelegateNode, tuple[str,
 
 
 def _best_scores(scores: NDArray[np.int8]) -> NDArray[np.int32]:
-    """Item (i, j) is the best total for the first i slots and the first j kernels."""
+    """Scores the alignments: item (i, j) is the best total for i slots and j kernels."""
     best = np.zeros((scores.shape[0] + 1, scores.shape[1] + 1), np.int32)
     for i, row in enumerate(scores):
         best[i + 1, 1:] = np.maximum.accumulate(np.maximum(best[i, 1:], best[i, :-1] + row))
     return best
 
 
+def _come_from_one_place(nodes: Sequence[DelegateNode]) -> bool:
+    places = [node.place for node in nodes]
+    return len({(at.op, at.model_file, at.model_line, at.module) for at in places}) == 1
+
+
 def align(nodes: Sequence[DelegateNode], kernels: Sequence[str]) -> list[DelegateNode | None]:
-    """For each kernel its node, where every best alignment of the two sequences agrees on it."""
+    """Returns each kernel's node, or None where the best alignments do not all agree on it."""
     slots = _slots(nodes)
     families = [_family(kernel) for kernel in kernels]
     if not slots or len(slots) * len(kernels) > MAX_CELLS:
@@ -88,8 +94,6 @@ def align(nodes: Sequence[DelegateNode], kernels: Sequence[str]) -> list[Delegat
         may_be_extra = (before[:, j] + after[:, j + 1] == best).any()
         on_best = (scores[:, j] > 0) & (before[:-1, j] + scores[:, j] + after[1:, j + 1] == best)
         candidates = [slots[i][0] for i in np.flatnonzero(on_best)]
-        sources = {
-            (n.place.op, n.place.model_file, n.place.model_line, n.place.module) for n in candidates
-        }
-        matches.append(candidates[0] if len(sources) == 1 and not may_be_extra else None)
+        is_certain = _come_from_one_place(candidates) and not may_be_extra
+        matches.append(candidates[0] if is_certain else None)
     return matches

@@ -1,4 +1,4 @@
-"""The XNNGraph: where each of its nodes came from, and its graph dump."""
+"""Notes where each node of an XNNGraph came from, and writes and reads its graph dump."""
 
 import dataclasses
 import re
@@ -35,11 +35,13 @@ def _delegate_node(xnode: Any, place: Place) -> DelegateNode:
 
 
 def logged_trait(log: str) -> str | None:
-    """Loading names a node by its debug handle, and a tensor by its id in the delegate."""
+    """Returns the debug handle of the node, or the id of the tensor, that failed to load."""
     if node := re.search(r"Failed to create .*node (\d+)", log):
         return f"handle:{node[1]}"
     tensor = re.search(r"Failed to define tensor (\d+)", log)
-    return f"output:{tensor[1]}" if tensor else None
+    if not (tensor):
+        return None
+    return f"output:{tensor[1]}"
 
 
 def _added_nodes(
@@ -51,9 +53,11 @@ def _added_nodes(
 
 
 def _as_flatc_prints(value: Any) -> Any:
-    """A union's member has its type beside it."""
+    """Adapts a value to the JSON that flatc prints, where a union's type stands beside it."""
     if not dataclasses.is_dataclass(value):
-        return f"<{len(value)} bytes>" if isinstance(value, bytes | bytearray) else value
+        if isinstance(value, bytes | bytearray):
+            return f"<{len(value)} bytes>"
+        return value
     fields = {}
     for name, member in vars(value).items():
         if name.endswith("_union") or name == "quant_params":

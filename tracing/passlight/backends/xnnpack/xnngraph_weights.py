@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from passlight.backends.base import Target, delegate_graph
-from passlight.readers.flatbuffers import Schema
+from passlight.readers.flatbuffers import FlatTable, Schema
 from passlight.readers.plans import Blob, BlobWeight
 
 WRITER = Target("executorch.backends.xnnpack.operators.node_visitor", "NodeVisitor.define_tensor")
@@ -35,22 +35,29 @@ _DTYPES |= {8: "int4", 10: "int4", 12: "int32", 14: "bfloat16"}
 _SCALE_DTYPES = {"PerChannelQuant": "float32", "PerChannelGroupQuant": "bfloat16"}
 
 
+def _describe_weights(value: FlatTable, weights: list[BlobWeight]) -> None:
+    """Fills in the dtype and shape of the weights that one value of the graph refers to."""
+    tensor = value
+    if value.kind == "XNNQuantizedTensorValue":
+        scales = value["quant_params"]
+        tensor = value["tensor_value"]
+        if scales and scales.kind in _SCALE_DTYPES and (index := scales["scale_buffer_idx"]):
+            weights[index] = replace(weights[index], dtype=_SCALE_DTYPES[scales.kind])
+    if tensor is not None and (index := tensor["constant_buffer_idx"]):
+        dtype = _DTYPES.get(tensor["datatype"])
+        weights[index] = replace(weights[index], dtype=dtype, sizes=tensor["dims"])
+
+
 def read_blob(read: Callable[[int, int], bytes]) -> Blob:
-    """Each weight with its dtype and shape. Scales have a dtype alone."""
-    if (found := delegate_graph(read, b"XH00", SCHEMA)) is None:
+    """Reads an XNNPACK delegate's weights, with dtypes and shapes. Scales have only a dtype."""
+    if (opened := delegate_graph(read, b"XH00", SCHEMA)) is None:
         return Blob()
-    graph, base = found
+    graph, base = opened
     weights = [
-        BlobWeight(each["named_key"], base + each["offset"], each["size"])
-        for each in graph["constant_data"]
+        BlobWeight(entry["named_key"], base + entry["offset"], entry["size"])
+        for entry in graph["constant_data"]
     ]
-    for value in (each["xvalue_union"] for each in graph["xvalues"]):
-        if value is not None and value.kind == "XNNQuantizedTensorValue":
-            scales = value["quant_params"]
-            value = value["tensor_value"]
-            if scales and scales.kind in _SCALE_DTYPES and (index := scales["scale_buffer_idx"]):
-                weights[index] = replace(weights[index], dtype=_SCALE_DTYPES[scales.kind])
-        if value is not None and (index := value["constant_buffer_idx"]):
-            dtype = _DTYPES.get(value["datatype"])
-            weights[index] = replace(weights[index], dtype=dtype, sizes=value["dims"])
-    return Blob([each for each in weights if each.size], len(graph["output_ids"]))
+    for entry in graph["xvalues"]:
+        if (value := entry["xvalue_union"]) is not None:
+            _describe_weights(value, weights)
+    return Blob([weight for weight in weights if weight.size], len(graph["output_ids"]))

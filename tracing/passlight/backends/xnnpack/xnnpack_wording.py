@@ -1,4 +1,4 @@
-"""How XNNPACK words its refusals, and what to do about them."""
+"""Declares how XNNPACK words its refusals, and the hints for them."""
 
 import sys
 
@@ -27,7 +27,7 @@ def _all_configs() -> list[str]:
 
 
 def _rewrite(key: str, code: Code, text: str, *origins: str) -> Hint:
-    """Another way to write one of these functions. It is no use for a piece of a larger one."""
+    """Declares a hint that applies only if the op came from one of the functions in `origins`."""
     return Hint(key, text, code, when=lambda problem: problem.origin in origins)
 
 
@@ -135,7 +135,7 @@ _MATRIX_PRODUCTS = ("linear.default", "addmm.default", "mm.default")
 
 
 def keep_out(op: str) -> str:
-    """The partitioner without the configs that take this op."""
+    """Writes the code of a partitioner without the configs that take this op."""
     name = op.partition(".")[2]
     test = f"not in {_MATRIX_PRODUCTS}" if name in _MATRIX_PRODUCTS else f"!= {name!r}"
     return (
