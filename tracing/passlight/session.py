@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from passlight import detached
 from passlight.compat import otel
 from passlight.delivery import courier
 from passlight.delivery.outcome import failed, report_outcome
 from passlight.events import SpanDetails, SpanStart, codec
 from passlight.observers.observer_table import OBSERVERS, numerics_observers
 from passlight.probes import patch_table
+from passlight.probes.core import wrappers
 from passlight.probes.core.patching import Patcher
 from passlight.probes.core.tracing import Tracing
 from passlight.probes.runtime import endings, loading
@@ -306,7 +308,9 @@ def _exit_first() -> None:
 def _after_fork() -> None:
     """Gives a forked child a session of its own, which joins the parent's run."""
     global _session
-    # With no recorder, this is a fork of one of our own, in which nothing is traced.
+    if detached.is_our_fork():
+        # Nothing is traced in a worker of our own.
+        wrappers.active = active.recorder = None
     if _session is None or _patcher is None or active.recorder is None:
         return
     parent = _session

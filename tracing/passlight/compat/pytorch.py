@@ -70,6 +70,11 @@ def leaves_of(value: object) -> Any:
     return importlib.import_module("torch.utils._pytree").tree_leaves(value)
 
 
+def unflattened(leaves: list[Any], structure: object) -> Any:
+    """Puts flat values back into the containers that export took them from."""
+    return importlib.import_module("torch.utils._pytree").tree_unflatten(leaves, structure)
+
+
 def flat_call_graph(inputs: int, outputs: int) -> list[Any]:
     """Returns the `module_call_graph` of a program that takes and gives so many plain values."""
     export, trees = map(importlib.import_module, ("torch.export", "torch.utils._pytree"))

@@ -15,7 +15,7 @@ from passlight.events.accuracy import Source, Subject
 from passlight.explain.compile_errors import summary_of
 from passlight.explain.runtime_errors import missing_from
 from passlight.graphs.ops import DELEGATE_CALL, target_name
-from passlight.graphs.tensors import is_tensor, shapes_text
+from passlight.graphs.tensors import is_tensor
 from passlight.numerics.cuts import KeepOut
 from passlight.numerics.examples import EXAMPLES, RANDOM_INPUT, example_series
 from passlight.numerics.findings import Finding, Progress, with_effect
@@ -25,7 +25,7 @@ from passlight.numerics.pte_runner import Binary, RuntimeFailed, run_binary, run
 from passlight.numerics.runnables import Runnable
 from passlight.numerics.site_ranking import against_float
 from passlight.numerics.states import wrong_state
-from passlight.numerics.trails import MethodCall, Series, Trail
+from passlight.numerics.trails import Series, Trail
 from passlight.numerics.wrong_instructions import wrong_instructions
 from passlight.numerics.wrong_passes import wrong_passes
 from passlight.readers import pte
@@ -45,6 +45,7 @@ class Compiled:
     keep_out: KeepOut
     program: pte.Program | None = None
     binary: Binary | None = None
+    why_no_binary: str = "the script did not call to_executorch"
 
 
 def _runtime_source(trail: Trail) -> Source:
@@ -62,7 +63,7 @@ def _is_all_nan(value: Any) -> bool:
     return is_tensor(value) and value.numel() > 1 and bool(value.isnan().all())
 
 
-def _user_outputs(series: Series, results: Sequence[Sequence[Any]]) -> list[Any]:
+def user_outputs(series: Series, results: Sequence[Sequence[Any]]) -> list[Any]:
     """The runtime also returns the inputs that a method changes, ahead of its outputs."""
     outputs: list[Any] = []
     for call, result in zip(series.calls, results, strict=True):
@@ -71,13 +72,13 @@ def _user_outputs(series: Series, results: Sequence[Sequence[Any]]) -> list[Any]
     return outputs
 
 
-class _Check:
+class SeriesCheck:
     """Compares one series of calls with the reference, and finds the root causes of a gap."""
 
     def __init__(self, compiled: Compiled, series: Series, inputs: str) -> None:
         self._compiled = compiled
-        self._series = series
-        self._inputs = inputs
+        self.series = series
+        self.inputs = inputs
         """What the records call the series' inputs."""
         self._method = series.calls[-1].method
         self._trail = series.trails[self._method]
@@ -92,51 +93,51 @@ class _Check:
         """Runs the reference, and gives its judge, or else the reason why it cannot serve."""
         began = time.monotonic()
         try:
-            judge = self._series.judge({})
+            judge = self.series.judge({})
         except Exception as error:
             return f"PyTorch cannot run the exported program: {summary_of(error)}"
         self._patience += _TIMES_THE_REFERENCE * (time.monotonic() - began)
         if any(map(_is_all_nan, judge.expected)):
             return "an output or a buffer is all NaN in PyTorch itself, so nothing can be compared"
-        graphs = (self._series.trails[method].reference for method in self._series.methods)
+        graphs = (self.series.trails[method].reference for method in self.series.methods)
         if any(map(_is_tagged_random, graphs)) and judge.is_random():
             return "the model draws random numbers"
         return judge
 
     def _boundaries(self, judge: Judge, pte_is_right: bool) -> Iterator[Finding]:
         """Compares the graph at each boundary, such as `edge`, with the reference."""
-        for method in self._series.methods:
-            for checkpoint in self._series.trails[method].checkpoints:
+        for method in self.series.methods:
+            for checkpoint in self.series.trails[method].checkpoints:
                 if not checkpoint.is_boundary:
                     continue
                 work = Progress(method, "pass", checkpoint.graph.name, "stage")
                 yield work
                 try:
-                    judgement = judge.judge(self._series.run({method: checkpoint.graph}))
+                    judgement = judge.judge(self.series.run({method: checkpoint.graph}))
                 except Exception as error:
                     yield work.skipped(f"PyTorch cannot run this graph: {summary_of(error)}")
                     continue
                 if judgement.wrong and pte_is_right:
                     yield work.skipped("it means something else in PyTorch, and the .pte is right")
                 else:
-                    yield work.compared(judgement.gap, bool(judgement.wrong), self._inputs)
+                    yield work.compared(judgement.gap, bool(judgement.wrong), self.inputs)
 
     def _lowered(self) -> dict[str, Runnable]:
         """Each method's graph as it went into `to_executorch`."""
-        trails = self._series.trails
+        trails = self.series.trails
         return {
             name: trails[name].lowered or trails[name].checkpoints[-1].graph
-            for name in self._series.methods
+            for name in self.series.methods
         }
 
     def _wrong_passes(self) -> Iterator[Finding]:
-        for method in self._series.methods:
+        for method in self.series.methods:
             yield Progress(method, "pass", "the search among the passes")
-            graphs = [checkpoint.graph for checkpoint in self._series.trails[method].checkpoints]
-            yield from wrong_passes(self._series, method, graphs)
+            graphs = [checkpoint.graph for checkpoint in self.series.trails[method].checkpoints]
+            yield from wrong_passes(self.series, method, graphs)
 
     def _wrong_instructions(self, failed: bool) -> Iterator[Finding]:
-        for call, graph, state in self._series.steps(self._lowered()):
+        for call, graph, state in self.series.steps(self._lowered()):
             has_cause = False
             keep_out = self._compiled.keep_out
             for finding in wrong_instructions(
@@ -150,22 +151,22 @@ class _Check:
     def _last_runnable(self) -> tuple[dict[str, Runnable], Judge]:
         """Each method's last graph that PyTorch can run, and a judge with those as reference."""
         graphs = {
-            name: self._series.trails[name].checkpoints[-1].graph for name in self._series.methods
+            name: self.series.trails[name].checkpoints[-1].graph for name in self.series.methods
         }
         try:
-            return graphs, self._series.judge(graphs)
+            return graphs, self.series.judge(graphs)
         except Exception:
-            return self._lowered(), self._series.judge(self._lowered())
+            return self._lowered(), self.series.judge(self._lowered())
 
     def _causes(self, outputs: Sequence[Any] | None) -> Iterator[Finding]:
         graphs, judge = self._last_runnable()
-        reference = self._series.judge({})
+        reference = self.series.judge({})
         if reference.judge(judge.expected).wrong:
             yield from self._wrong_passes()
         if outputs is None or not judge.judge(outputs).wrong:
             return
         yield Progress(self._method, "state", "the search in the state")
-        in_state = list(wrong_state(self._series, graphs, outputs))
+        in_state = list(wrong_state(self.series, graphs, outputs))
         yield from in_state or self._wrong_instructions(failed=False)
 
     def causes(self, outputs: Sequence[Any] | None, gap: Gap) -> Iterator[Finding]:
@@ -177,7 +178,7 @@ class _Check:
                 has_cause = True
             yield finding
         if not has_cause and outputs is not None:
-            is_stateful = any(self._series.buffers[method] for method in self._series.methods)
+            is_stateful = any(self.series.buffers[method] for method in self.series.methods)
             reason = (
                 "each delegate and kernel that can run alone is right, so the gap comes from how "
                 f"they are put together: {'the state, ' if is_stateful else ''}the memory plan, "
@@ -190,19 +191,17 @@ class _Check:
         """Runs the `.pte`. Gives its outputs as a list, or findings that say why it has none."""
         program, binary = self._compiled.program, self._compiled.binary
         if program is None or binary is None:
-            yield work.skipped("the script did not call to_executorch")
+            yield work.skipped(self._compiled.why_no_binary)
             return
         registry = runtime_registry()
-        for method in self._series.methods:
+        for method in self.series.methods:
             for gap in missing_from(registry, program.methods[method], ()):
                 yield work.skipped(gap.reason("this host's runtime"))
                 return
         try:
-            yield _user_outputs(
-                self._series, run_binary(binary, self._series.calls, self._patience)
-            )
+            yield user_outputs(self.series, run_binary(binary, self.series.calls, self._patience))
         except RuntimeFailed as error:
-            reason = f"on {self._inputs}, {self._method} {error}"
+            reason = f"on {self.inputs}, {self._method} {error}"
             yield work.skipped(reason)
             yield from self.failure_causes(reason, error.is_crash)
 
@@ -236,7 +235,7 @@ class _Check:
             yield work.skipped(judge)
             return
         if with_float:
-            yield from against_float(self._series, self._inputs, judge.expected)
+            yield from against_float(self.series, self.inputs, judge.expected)
         outputs = None
         for item in self._run_binary(work):
             if isinstance(item, list):
@@ -246,7 +245,7 @@ class _Check:
         final = judge.judge(self._last_runnable()[1].expected if outputs is None else outputs)
         yield from self._boundaries(judge, outputs is not None and not final.wrong)
         if outputs is not None:
-            yield work.compared(final.gap, bool(final.wrong), self._inputs)
+            yield work.compared(final.gap, bool(final.wrong), self.inputs)
         if final.wrong and searches:
             yield from self.causes(outputs, final.gap)
 
@@ -259,54 +258,8 @@ def check_examples(compiled: Compiled) -> Iterator[Finding]:
         yield work.skipped("the exported program has no example inputs")
     explained: set[str | None] = set()
     for series, is_random in example_series(trails):
-        check = _Check(compiled, series, RANDOM_INPUT if is_random else EXAMPLES)
+        check = SeriesCheck(compiled, series, RANDOM_INPUT if is_random else EXAMPLES)
         for finding in check.whole(explained.isdisjoint(series.methods), with_float=not is_random):
             if isinstance(finding, Mismatch):
                 explained.add(finding.method)
             yield finding
-
-
-def check_failure(compiled: Compiled, calls: Sequence[MethodCall], name: str) -> Iterator[Finding]:
-    """Looks for the op on which the runtime failed in the last of the script's calls."""
-    inputs = shapes_text(calls[-1].inputs)
-    check = _Check(compiled, Series(compiled.trails, calls), inputs)
-    work = check.progress(name, "call")
-    yield work
-    if isinstance(judge := check.reference(), str):
-        yield work.skipped(judge)
-    else:
-        yield from check.failure_causes(f"{calls[-1].method} fails on {inputs}", is_crash=False)
-
-
-def check_call(
-    compiled: Compiled,
-    calls: Sequence[MethodCall],
-    name: str,
-    wrong_input: Mismatch | None,
-    searches: bool,
-) -> Iterator[Finding]:
-    """Checks the last of the script's calls. The others are those that set its state.
-
-    `wrong_input` is the mismatch to give, should that call's outputs be wrong.
-    """
-    series = Series(compiled.trails, calls)
-    call = calls[-1]
-    inputs = shapes_text(call.inputs)
-    check = _Check(compiled, series, inputs)
-    work = check.progress(name, "call")
-    yield work
-    if isinstance(judge := check.reference(), str):
-        yield work.skipped(judge)
-        return
-    outputs = _user_outputs(series, [made.outputs or () for made in calls])
-    own_count = len(_user_outputs(Series(compiled.trails, [call]), [call.outputs or ()]))
-    judgement = judge.judge(outputs[len(outputs) - own_count :], len(outputs) - own_count)
-    if wrong_input is not None and judgement.wrong:
-        yield replace(work, source="input").compared(judgement.gap, True, inputs)
-        yield with_effect(wrong_input, judgement.gap)
-        return
-    yield work.compared(judgement.gap, bool(judgement.wrong), inputs)
-    if len(calls) == 1:
-        yield from against_float(series, inputs, judge.expected)
-    if judgement.wrong and searches:
-        yield from check.causes(outputs, judgement.gap)

@@ -1,5 +1,6 @@
 """The findings that a search sends to the script's process, and how they describe an op."""
 
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +9,7 @@ from passlight import text
 from passlight.compat.pytorch import schema_of
 from passlight.events import Mismatch, NumericsCompared, Place, QuantizationSite, RunWarning
 from passlight.events.accuracy import Source, Subject
+from passlight.experiments.worker import Raised
 from passlight.graphs.ops import op_name, target_name
 from passlight.graphs.places import node_place
 from passlight.graphs.snapshot import Row, argument_text
@@ -45,7 +47,28 @@ class Progress:
         )
 
 
-Finding = Progress | NumericsCompared | Mismatch | QuantizationSite | RunWarning
+@dataclass(frozen=True)
+class OwnFault:
+    """An exception in passlight's own code, after which a search went on with other work."""
+
+    work: Progress
+    message: str
+    traceback: str
+
+    @classmethod
+    def of(cls, work: Progress, error: Exception) -> "OwnFault":
+        """The finding for an exception that has just been caught."""
+        message = f"{type(error).__name__}: {error}"
+        return cls(work, message, "".join(traceback.format_exception(error)))
+
+    def error(self) -> Exception:
+        """The exception to raise in the script's process under PASSLIGHT_STRICT."""
+        error = Raised(self.message)
+        error.add_note(self.traceback)
+        return error
+
+
+Finding = Progress | OwnFault | NumericsCompared | Mismatch | QuantizationSite | RunWarning
 
 
 def with_effect(mismatch: Mismatch, gap: Gap) -> Mismatch:

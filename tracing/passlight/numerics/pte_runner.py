@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from passlight.compat.executorch import load_methods, registered_names
+from passlight.experiments.worker import Crashed, Raised, Stalled, TimedOut, in_fork
 from passlight.explain.runtime_errors import Registry
 from passlight.explain.runtime_log import logged_reason
-from passlight.numerics.isolation import Crashed, Raised, TimedOut, in_fork
 from passlight.numerics.runnables import cloned
 from passlight.numerics.trails import MethodCall
 
@@ -74,6 +74,8 @@ def run_binary(binary: Binary, calls: Sequence[MethodCall], seconds: float) -> l
         raise RuntimeFailed(f"fails ({said})", is_crash=False) from None
     except Crashed as error:
         raise RuntimeFailed(f"crashes the runtime ({error})", is_crash=True) from None
+    except Stalled:
+        raise RuntimeFailed("hangs: it waits, and does no work", is_crash=True) from None
     except TimedOut:
         raise RuntimeFailed(
             f"hangs: it had not ended after {seconds:.0f} s", is_crash=True

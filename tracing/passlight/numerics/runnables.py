@@ -15,7 +15,9 @@ import torch
 
 from passlight.compat.pytorch import leaves_of
 from passlight.compat.torch_types import ExportedProgram, GraphModule
+from passlight.experiments.worker import inside_op
 from passlight.graphs.ops import is_delegate_call
+from passlight.graphs.places import node_place
 from passlight.graphs.snapshot import Row, Snapshot, attribute_of
 
 State = dict[str, Any]
@@ -23,6 +25,10 @@ State = dict[str, Any]
 
 Visit = Callable[[Row, Any, Any], Any]
 """Sees each node with its arguments and its value, and gives the value to go on with."""
+
+
+_TORCHS_NAMESPACES = ("aten", "prims", "quantized_decomposed", "dim_order_ops", "higher_order")
+"""An op of any other namespace is a custom op, which may run anything."""
 
 
 class Weights:
@@ -141,7 +147,10 @@ class Runnable:
             return getattr(args[0], row.target)(*args[1:], **kwargs)
         if is_delegate_call(row.node):
             return inside(args[0]).run(args[1:], state, visit)
-        return row.target(*args, **kwargs)
+        if getattr(row.target, "namespace", "aten") in _TORCHS_NAMESPACES:
+            return row.target(*args, **kwargs)
+        with inside_op(node_place(row.node)):
+            return row.target(*args, **kwargs)
 
     def _user_outputs(self, values: list[Any], state: State) -> list[Any]:
         if not self.outputs:
@@ -164,6 +173,20 @@ def inside(lowered: Any) -> Runnable:
 def cloned(value: Any) -> Any:
     """A copy of a tensor, in the same layout. Anything else as it is."""
     return value.detach().clone() if isinstance(value, torch.Tensor) else value
+
+
+def are_identical(first: object, second: object) -> bool:
+    """Whether two values, or nested lists of them, have the same types, layouts and elements."""
+    ours = flat(first)
+    theirs = flat(second)
+    return len(ours) == len(theirs) and all(map(_is_identical, ours, theirs))
+
+
+def _is_identical(first: object, second: object) -> bool:
+    if not isinstance(first, torch.Tensor) or not isinstance(second, torch.Tensor):
+        return type(first) is type(second) and first == second
+    is_laid_out_alike = first.dtype == second.dtype and first.stride() == second.stride()
+    return bool(is_laid_out_alike and torch.equal(first, second))
 
 
 def flat(value: Any) -> list[Any]:

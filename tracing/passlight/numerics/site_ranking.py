@@ -352,7 +352,7 @@ def against_float(series: Series, inputs: str, outputs: Sequence[Any]) -> Iterat
         if trail.observed is not None:
             exact = Simulation(trail.observed).run(call.inputs, ())
         elif trail.in_float is not None:
-            exact = Series(series.trails, [call]).run({call.method: trail.in_float})
+            exact = trail.in_float.run(call.inputs, trail.buffer_values())
         else:
             return
         count = sum(kind == "USER_OUTPUT" for kind, _ in trail.reference.outputs)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from passlight.events import Place
+from passlight.numerics.float_models import FloatModel
 from passlight.numerics.judging import Judge
 from passlight.numerics.runnables import Runnable, State, Visit, cloned
 from passlight.numerics.sites import Observed
@@ -48,8 +49,8 @@ class Trail:
     """
     observed: Observed | None = None
     """The float model with its observers, if this one was converted from it."""
-    in_float: Runnable | None = None
-    """The reference with the weights from before `quantize_`."""
+    in_float: FloatModel | None = None
+    """The model with the weights from before `quantize_`."""
 
     @property
     def reference(self) -> Runnable:

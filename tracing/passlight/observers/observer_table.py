@@ -38,8 +38,9 @@ OBSERVERS: tuple[type[Observer], ...] = (
 
 def numerics_observers() -> tuple[type[Observer], ...]:
     """The observers of the word `numerics`. They import torch, so they are loaded late."""
-    from passlight.observers.accuracy.program_checks import NumericsChecks
+    from passlight.observers.accuracy.call_checks import CallChecks
+    from passlight.observers.accuracy.program_checks import ProgramChecks
     from passlight.observers.accuracy.quantization_checks import QuantizationChecks
     from passlight.observers.accuracy.stage_graphs import Trails
 
-    return QuantizationChecks, Trails, NumericsChecks
+    return QuantizationChecks, Trails, ProgramChecks, CallChecks

@@ -4,8 +4,9 @@ import weakref
 from typing import Any
 
 from passlight.compat.pytorch import leaves_of
-from passlight.compat.torch_types import GraphModule, Module
+from passlight.compat.torch_types import ExportedProgram, GraphModule, Module
 from passlight.numerics import site_ranking
+from passlight.numerics.float_models import FloatModel
 from passlight.numerics.runnables import Runnable
 from passlight.numerics.sites import Observed
 from passlight.numerics.weight_errors import WEIGHTS, check_weights
@@ -37,7 +38,7 @@ class QuantizationChecks(Observer):
 
     def before(self, step: Step) -> None:
         if isinstance(step, QuantizeStep):
-            self._before = dict(step.model.named_parameters())
+            self._before = dict(step.model.named_parameters(remove_duplicate=False))
         elif isinstance(step, RewriteStep) and step.name == "convert_pt2e":
             self._before = self._check_calibration(step.call.argument(0, "model"))
         elif isinstance(step, RewriteStep) and step.name.startswith("prepare"):
@@ -56,14 +57,13 @@ class QuantizationChecks(Observer):
             self.converted[step.call.result] = self._before
             self._before = None
 
-    def float_weights(self) -> dict[int, Any]:
-        """The float weights that `quantize_` replaced, by the id of each one's replacement."""
-        return {
-            id(getattr(layer, name)): old
-            for layer, weights in self._replaced.items()
-            for name, old in weights.items()
-            if hasattr(layer, name)
-        }
+    def float_model(self, module: Module, program: ExportedProgram) -> FloatModel | None:
+        """The float form of an exported module. None if `quantize_` left the module alone."""
+        layers = [layer for _, layer in module.named_modules() if layer in self._replaced]
+        if not layers:
+            return None
+        weights = {layer: self._replaced[layer] for layer in layers}
+        return FloatModel(module, program.call_spec.in_spec, weights)
 
     def _check_calibration(self, model: GraphModule) -> Observed:
         """Ranks the sites of a calibrated model, and gives the model as it is now."""
@@ -79,7 +79,7 @@ class QuantizationChecks(Observer):
 
     def _check_weights(self, before: dict[str, Any], model: Module) -> None:
         """Measures the weights that `quantize_` replaced, and keeps their float values."""
-        after = dict(model.named_parameters())
+        after = dict(model.named_parameters(remove_duplicate=False))
         pairs = {
             path: (old, after[path])
             for path, old in before.items()
@@ -87,5 +87,5 @@ class QuantizationChecks(Observer):
         }
         for path, (old, _) in pairs.items():
             layer, _, name = path.rpartition(".")
-            self._replaced.setdefault(model.get_submodule(layer), {})[name] = old
+            self._replaced.setdefault(model.get_submodule(layer), {}).setdefault(name, old)
         self.tracing.state(Searches).run(WEIGHTS, lambda: check_weights(pairs))

@@ -1,93 +1,156 @@
-"""Runs the searches of `numerics` within their time budget, and records what they find."""
+"""Runs the searches of `numerics` in a worker, within their time budget, and records results."""
 
+import os
 import time
+import weakref
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from passlight import text
-from passlight.events import Event, Mismatch, RunWarning, WarningCode
-from passlight.numerics import isolation
-from passlight.numerics.findings import Finding, Progress
+from passlight.events import Event, Mismatch, Place, RunWarning, WarningCode
+from passlight.experiments import worker
+from passlight.numerics.findings import Finding, OwnFault, Progress
 from passlight.numerics.runnables import Weights
-from passlight.probes.core import wrappers
 from passlight.probes.core.tracing import SessionState, Tracing
-from passlight.recorder import active
 
 _PROGRESS_EVERY = 5.0
 
+Search = Callable[[], Iterable[Finding]]
+
+
+def _op_at(place: Place) -> str:
+    if place.model_file is None:
+        return f"the custom op {place.op}"
+    return f"the custom op {place.op} ({text.model_line(place)})"
+
 
 class Searches(SessionState):
-    """Runs each search in a fork. All of a script's searches share one time budget."""
+    """Runs each search in a worker. All of a script's searches share one time budget."""
 
     def __init__(self, tracing: Tracing) -> None:
         super().__init__(tracing)
         self.weights = Weights()
         self._seconds_left = self.recorder.settings.numerics_timeout
-        self._known: set[object] = set()
-        self._shown = 0.0
+        self._causes: set[object] = set()
+        """The root causes that have been recorded."""
+        self._cannot_run: dict[object, str] = {}
+        """For each program on which a worker has stalled, why. It would only stall again."""
+        self._shown_at = 0.0
+        self._deferred: list[Callable[[], None]] = []
+        self._exit_hook: weakref.finalize[Any, Any] | None = None
 
-    def run(
-        self, first: Progress, search: Callable[[], Iterable[Finding]], program: object = None
-    ) -> list[Event]:
+    def defer(self, checks: Callable[[], None]) -> None:
+        """Has `checks` called when the run ends, or earlier by `run_deferred`.
+
+        At exit, torch's finalizers unregister every op that was defined in Python, such as
+        torchao's, and running one after that reads freed memory. Python runs the newest finalizer
+        first, so a new one of ours gets the checks done before that.
+        """
+        if checks not in self._deferred:
+            self._deferred.append(checks)
+        if self._exit_hook is not None:
+            self._exit_hook.detach()
+        self._exit_hook = weakref.finalize(self, self._at_exit, os.getpid())
+
+    def _at_exit(self, owner: int) -> None:
+        # A fork of the script inherits the hook, but the checks are its parent's.
+        if os.getpid() == owner:
+            self.tracing.guarded("numerics", Searches.run_deferred, self)
+
+    def run_deferred(self) -> None:
+        """Runs the checks that were put off."""
+        if self._exit_hook is not None:
+            self._exit_hook.detach()
+        while self._deferred:
+            with self.recorder.at_root():
+                self._deferred.pop(0)()
+
+    def close(self, exiting: bool) -> None:
+        self.tracing.guarded("numerics", Searches.run_deferred, self)
+
+    def run(self, first: Progress, search: Search, program: object = None) -> list[Event]:
         """Runs a search, records its findings, and gives them.
 
         `first` is recorded as skipped if no work is begun. A root cause is recorded only once for
         each `program`.
         """
-
-        def untraced() -> Iterable[Finding]:
-            wrappers.active = active.recorder = None
-            return search()
-
-        began = self._shown = time.monotonic()
+        if program in self._cannot_run:
+            self.recorder.emit(first.skipped(self._cannot_run[program]))
+            return []
+        began = self._shown_at = time.monotonic()
         work = first
-        made: list[Event] = []
+        recorded: list[Event] = []
         try:
-            if self._seconds_left <= 0:
-                raise isolation.TimedOut
-            for finding in isolation.in_fork(untraced, self._seconds_left):
+            for finding in self._findings(search):
                 if isinstance(finding, Progress):
-                    self._show(work := finding)
+                    work = finding
+                    self._show(work)
+                elif isinstance(finding, OwnFault):
+                    self._own_fault(finding.work, finding.error())
                 elif self._is_new(finding, program):
-                    made.append(finding)
+                    recorded.append(finding)
                     self.recorder.emit(finding)
-        except isolation.TimedOut:
-            budget = f"PASSLIGHT_NUMERICS_TIMEOUT ({self.recorder.settings.numerics_timeout:g} s)"
-            self.recorder.emit(work.skipped(f"{budget} ran out before this and all that follows"))
-        except isolation.Crashed as error:
-            reason = f"running {work.name} in PyTorch crashed ({error}); the script is unharmed"
-            self.recorder.emit(work.skipped(reason))
-            self.recorder.warn(
-                RunWarning(method=work.method, code=WarningCode.CANNOT_RUN, reason=reason)
-            )
-        except (isolation.Raised, OSError) as error:
-            if self.recorder.settings.strict:
-                raise
-            self.recorder.emit(work.skipped(f"passlight could not do it: {error}"))
+        except (worker.Raised, OSError) as error:
+            self._own_fault(work, error)
+        except worker.WorkerError as error:
+            self._cut_short(work, error, program)
         finally:
             self._seconds_left -= time.monotonic() - began
-        return made
+        return recorded
+
+    def _findings(self, search: Search) -> Iterable[Finding]:
+        if self._seconds_left <= 0:
+            raise worker.TimedOut
+        return worker.in_fork(search, self._seconds_left)
+
+    def _own_fault(self, work: Progress, error: Exception) -> None:
+        if self.recorder.settings.strict:
+            raise error
+        self.recorder.emit(work.skipped(f"passlight could not do it: {error}"))
+
+    def _cut_short(self, work: Progress, error: worker.WorkerError, program: object) -> None:
+        """Records that a worker ran out of time, stalled or crashed, and in which custom op."""
+        what = _op_at(error.place) if error.place else work.name
+        if isinstance(error, worker.TimedOut):
+            budget = f"PASSLIGHT_NUMERICS_TIMEOUT ({self.recorder.settings.numerics_timeout:g} s)"
+            reason = f"{budget} ran out before this and all that follows"
+            if error.place:
+                reason += f", in {what}"
+            self.recorder.emit(work.skipped(reason))
+            return
+        if isinstance(error, worker.Stalled):
+            reason = (
+                f"{what} waits for a thread, a file or a connection of the script's, which "
+                "passlight's forked process does not have"
+            )
+            if program is not None:
+                self._cannot_run[program] = reason
+        else:
+            reason = f"running {what} in PyTorch crashed ({error}); the script is unharmed"
+        self.recorder.emit(work.skipped(reason))
+        place = error.place or Place()
+        self.recorder.warn(
+            RunWarning(method=work.method, code=WarningCode.CANNOT_RUN, reason=reason, place=place)
+        )
 
     def _is_new(self, finding: Event, program: object) -> bool:
+        """False for a mismatch whose root cause has been recorded before."""
         if not isinstance(finding, Mismatch):
             return True
         place = finding.place
-        where = (
-            (place.op, place.model_file, place.model_line) if place.model_file else finding.reason
-        )
-        key = (
-            program if finding.source != "quantization" else None,
-            finding.source,
-            finding.pass_name,
-            where,
-        )
-        is_new = key not in self._known
-        self._known.add(key)
+        where: object = finding.reason
+        if place.model_file:
+            where = (place.op, place.model_file, place.model_line)
+        if finding.source == "quantization":
+            # One quantized model may go into several programs.
+            program = None
+        cause = (program, finding.source, finding.pass_name, where)
+        is_new = cause not in self._causes
+        self._causes.add(cause)
         return is_new
 
     def _show(self, work: Progress) -> None:
-        if (
-            time.monotonic() - self._shown > _PROGRESS_EVERY
-            and "console" in self.recorder.settings.export
-        ):
-            self._shown = time.monotonic()
+        is_due = time.monotonic() - self._shown_at > _PROGRESS_EVERY
+        if is_due and "console" in self.recorder.settings.export:
+            self._shown_at = time.monotonic()
             text.say(f"numerics: {work.name} …")

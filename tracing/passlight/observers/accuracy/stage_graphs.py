@@ -53,18 +53,23 @@ class Trails(Observer):
     def _begin(self, program: ExportedProgram) -> Trail:
         """A new trail, with this program as its reference."""
         graph = Runnable.of("export", program.graph_module, program, self._copy)
-        given = program.example_inputs
-        examples = None if given is None else list(map(cloned, flat(given)))
+        examples = None
+        if program.example_inputs is not None:
+            examples = list(map(cloned, flat(program.example_inputs)))
         # Methods that were exported from the same tensor share that buffer at run time.
         identities = {path: id(value) for path, value in buffer_values(program).items()}
-        floats = self.tracing.state(QuantizationChecks).float_weights()
-        swapped = {
-            name: floats[id(weight)]
-            for name, weight in graph.constants.items()
-            if id(weight) in floats
-        }
-        in_float = replace(graph, constants={**graph.constants, **swapped}) if swapped else None
-        return Trail((Checkpoint(graph),), examples, identities, in_float=in_float)
+        return Trail((Checkpoint(graph),), examples, identities)
+
+    def _after_export(self, step: ExportStep) -> None:
+        module = step.call.argument(0, "mod")
+        program = step.call.result
+        quantization = self.tracing.state(QuantizationChecks)
+        trail = replace(
+            self._begin(program),
+            observed=quantization.converted.get(module),
+            in_float=quantization.float_model(module, program),
+        )
+        self._remember(program, trail)
 
     def _resume(self, program: ExportedProgram) -> Trail:
         """The trail that a program continues. One that the script edited by hand begins anew."""
@@ -79,7 +84,13 @@ class Trails(Observer):
             return known
         fresh = self._begin(program)
         examples = known.examples if fresh.examples is None else fresh.examples
-        return replace(fresh, examples=examples, mutated=known.mutated)
+        return replace(
+            fresh,
+            examples=examples,
+            mutated=known.mutated,
+            observed=known.observed,
+            in_float=known.in_float,
+        )
 
     def _remember(self, holder: object, trail: Trail) -> None:
         """Keeps the trail of a graph, for as long as its program lives.
@@ -127,10 +138,7 @@ class Trails(Observer):
         if step.internal:
             return
         if isinstance(step, ExportStep):
-            converted = self.tracing.state(QuantizationChecks).converted
-            observed = converted.get(step.call.argument(0, "mod"))
-            trail = replace(self._begin(step.call.result), observed=observed)
-            self._remember(step.call.result, trail)
+            self._after_export(step)
         elif isinstance(step, GraphStep):
             self._after_rewrite(step)
         elif isinstance(step, LoweringStep):

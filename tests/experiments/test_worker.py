@@ -6,7 +6,7 @@ import time
 import pytest
 import torch
 
-from passlight.numerics.isolation import Crashed, Raised, TimedOut, in_fork
+from passlight.experiments.worker import Crashed, Raised, TimedOut, in_fork
 
 
 def test_results_come_back_in_order_and_changes_do_not(capfd):

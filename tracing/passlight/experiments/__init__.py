@@ -1,0 +1,1 @@
+"""Runs experiments on copies of the script's programs, in a process that the script cannot see."""

@@ -1,0 +1,221 @@
+"""Runs our own work in a forked worker, where it can change nothing of the script's.
+
+A fork has the script's graphs, weights and custom ops without any copying. Whatever the worker does
+to random numbers, buffers and observers stays there, and so does a crash. Its results come back
+through a pipe as they are found, so that those from before a timeout are kept.
+
+    script ── go-between (ends at once) ── supervisor ── worker, and whatever that starts
+
+The supervisor kills the worker's process group when the script is done with it or has died, or when
+the worker has stalled. A worker may call `in_fork` in its turn.
+"""
+
+import contextlib
+import faulthandler
+import gc
+import logging
+import mmap
+import os
+import pickle
+import resource
+import signal
+import sys
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
+from typing import TypeVar
+
+import psutil
+import torch
+
+from passlight import detached
+from passlight.events import Place
+
+T = TypeVar("T")
+
+STALL_SECONDS = 4.0
+"""A worker that does nothing for this long waits for something that a fork lacks, like a thread."""
+_LOOK_EVERY = 0.5
+_NOTE_BYTES = 1 << 16
+_STALLED = "stalled"
+
+
+class WorkerError(Exception):
+    """The work did not come to its end."""
+
+    place: Place | None = None
+    """The custom op that the worker was in, if any."""
+
+
+class TimedOut(WorkerError):
+    """The work was still going at its deadline."""
+
+
+class Stalled(WorkerError):
+    """The worker was waiting for something that did not come."""
+
+
+class Crashed(WorkerError):
+    """The worker died. The message says how."""
+
+
+class Raised(WorkerError):
+    """The work raised an exception, whose text this has."""
+
+
+@dataclass(frozen=True)
+class _End:
+    """A worker's last message."""
+
+    error: str | None = None
+    traceback: str = ""
+
+
+_note: mmap.mmap | None = None
+"""In a worker, memory that it shares with the process that waits for it."""
+_scripts_streams: list[object] = []
+"""Keeps the streams that a worker has replaced from being flushed and closed."""
+
+
+@contextlib.contextmanager
+def inside_op(place: Place) -> Iterator[None]:
+    """Notes the op that this worker is running, so that a stall or a crash can name it."""
+    if _note is None:
+        yield
+        return
+    _write_note(_note, place)
+    try:
+        yield
+    finally:
+        _write_note(_note, None)
+
+
+def _write_note(note: mmap.mmap, place: Place | None) -> None:
+    data = pickle.dumps(place)
+    if len(data) <= _NOTE_BYTES:
+        note[: len(data)] = data
+
+
+def _leave_the_script_behind() -> None:
+    """Makes the worker print nothing, and run none of the script's hooks and finalizers."""
+    gc.freeze()
+    faulthandler.disable()
+    sys.settrace(None)
+    sys.setprofile(None)
+    _scripts_streams.extend([sys.stdout, sys.stderr])
+    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    logging.disable()
+    warnings.simplefilter("ignore")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # OpenMP's threads do not survive a fork.
+    torch.set_num_threads(1)
+
+
+def _work(work: Callable[[], Iterable[object]], results: Connection, note: mmap.mmap) -> None:
+    global _note
+    _note = note
+    try:
+        _leave_the_script_behind()
+        torch.set_grad_enabled(False)
+        for item in work():
+            results.send_bytes(pickle.dumps(item))
+        results.send(_End())
+    except BaseException as error:
+        results.send(_End(f"{type(error).__name__}: {error}", traceback.format_exc()))
+
+
+def _activity(worker: psutil.Process) -> object:
+    """A value that stays the same only while the worker and all that it started are asleep."""
+    with contextlib.suppress(psutil.Error):
+        family = [worker, *worker.children(recursive=True)]
+        if all(member.status() == psutil.STATUS_SLEEPING for member in family):
+            return [(member.cpu_times(), member.num_ctx_switches()) for member in family]
+    return object()
+
+
+def _watch(worker: psutil.Process, lifeline: Connection) -> bool:
+    """Waits until the worker has ended or is no longer wanted. True if it has stalled instead."""
+    last_activity = None
+    idle_looks = 0
+    while not lifeline.poll(_LOOK_EVERY) and worker.status() != psutil.STATUS_ZOMBIE:
+        activity = _activity(worker)
+        idle_looks = idle_looks + 1 if activity == last_activity else 0
+        last_activity = activity
+        if idle_looks * _LOOK_EVERY >= STALL_SECONDS:
+            return True
+    return False
+
+
+def _supervise(work: Callable[[], None], results: Connection, lifeline: Connection) -> None:
+    """Starts the worker, kills its process group in the end, and tells the script how it ended."""
+    worker = os.fork()
+    if worker == 0:
+        os.setpgid(0, 0)
+        lifeline.close()
+        work()
+        return
+    results.close()
+    try:
+        os.setpgid(worker, worker)
+        has_stalled = _watch(psutil.Process(worker), lifeline)
+    finally:
+        with contextlib.suppress(OSError):
+            os.killpg(worker, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+    how = signal.Signals(-status).name if status < 0 else "an exit"
+    lifeline.send(_STALLED if has_stalled else how)
+
+
+def _stop(lifeline: Connection) -> str:
+    """Has the supervisor end the worker, and gives its word on how the worker ended."""
+    with contextlib.suppress(OSError):
+        lifeline.send(None)
+    with contextlib.suppress(EOFError, OSError):
+        return str(lifeline.recv())
+    return "an exit"
+
+
+def _messages(results: Connection, lifeline: Connection, seconds: float) -> Iterator[T]:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        # Waking up often also shows our own supervisor, if we have one, that we have not stalled.
+        if not results.poll(min(_LOOK_EVERY, deadline - time.monotonic())):
+            continue
+        try:
+            message = results.recv()
+        except (EOFError, OSError):
+            how = _stop(lifeline)
+            raise (Stalled() if how == _STALLED else Crashed(how)) from None
+        if not isinstance(message, _End):
+            yield message
+        elif message.error is None:
+            return
+        else:
+            raise Raised(message.error) from RuntimeError(message.traceback)
+    raise TimedOut
+
+
+def in_fork(work: Callable[[], Iterable[T]], seconds: float) -> Iterator[T]:
+    """Gives the items of `work()`, as a worker finds them. Raises a WorkerError."""
+    results, workers_end = Pipe(duplex=False)
+    lifeline, supervisors_end = Pipe()
+    note = mmap.mmap(-1, _NOTE_BYTES)
+    _write_note(note, None)
+
+    def supervise() -> None:
+        _supervise(lambda: _work(work, workers_end, note), workers_end, supervisors_end)
+
+    with results, lifeline, note:
+        with workers_end, supervisors_end:
+            detached.fork(supervise, keep={workers_end.fileno(), supervisors_end.fileno()})
+        try:
+            yield from _messages(results, lifeline, seconds)
+        except WorkerError as error:
+            _stop(lifeline)
+            error.place = pickle.loads(note)
+            raise
+        finally:
+            _stop(lifeline)

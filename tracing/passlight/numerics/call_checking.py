@@ -1,0 +1,106 @@
+"""Compares the script's calls with PyTorch, which runs once for each distinct input."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from passlight.events import Mismatch
+from passlight.graphs.tensors import shapes_text
+from passlight.numerics.checking import Compiled, SeriesCheck, user_outputs
+from passlight.numerics.findings import Finding, with_effect
+from passlight.numerics.judging import Judge
+from passlight.numerics.runnables import are_identical
+from passlight.numerics.site_ranking import against_float
+from passlight.numerics.trails import MethodCall, Series
+
+
+@dataclass(frozen=True)
+class ScriptCall:
+    """One call that the script made."""
+
+    name: str
+    calls: Sequence[MethodCall]
+    """The earlier calls that set the program's state, and last the call itself."""
+    wrong_input: Mismatch | None = None
+    """What is wrong with its input. This is the root cause, should its outputs be wrong."""
+    is_refused: bool = False
+    """Whether that input is one that PyTorch refuses."""
+
+    @property
+    def last(self) -> MethodCall:
+        """The call itself. It has no outputs if it failed."""
+        return self.calls[-1]
+
+    def has_inputs_of(self, other: "ScriptCall") -> bool:
+        """Whether both calls, and the calls that set their state, had the very same inputs."""
+        return len(self.calls) == len(other.calls) and all(
+            mine.method == theirs.method and are_identical(mine.inputs, theirs.inputs)
+            for mine, theirs in zip(self.calls, other.calls, strict=True)
+        )
+
+
+def _by_input(calls: Sequence[ScriptCall]) -> list[list[ScriptCall]]:
+    """Groups the calls that had the same inputs, and drops those that also gave the same."""
+    groups: list[list[ScriptCall]] = []
+    for call in calls:
+        group = next((group for group in groups if call.has_inputs_of(group[0])), None)
+        if group is None:
+            groups.append([call])
+        elif not any(are_identical(call.last.outputs, other.last.outputs) for other in group):
+            group.append(call)
+    return groups
+
+
+def _compare(
+    check: SeriesCheck, judge: Judge, call: ScriptCall, searches: bool
+) -> Iterator[Finding]:
+    """Compares one call's outputs with the reference's. With `searches`, finds a gap's cause."""
+    work = check.progress(call.name, "call")
+    if call.last.outputs is None:
+        reason = f"{call.last.method} fails on {check.inputs}"
+        yield from check.failure_causes(reason, is_crash=False)
+        return
+    series = check.series
+    outputs: list[Any] = user_outputs(series, [made.outputs or () for made in call.calls])
+    own_outputs = user_outputs(Series(series.trails, [call.last]), [call.last.outputs])
+    judgement = judge.judge(own_outputs, len(outputs) - len(own_outputs))
+    if call.wrong_input is not None and judgement.wrong:
+        yield replace(work, source="input").compared(judgement.gap, True, check.inputs)
+        yield with_effect(replace(call.wrong_input, method=call.last.method), judgement.gap)
+        return
+    yield work.compared(judgement.gap, bool(judgement.wrong), check.inputs)
+    if judgement.wrong and searches:
+        yield from check.causes(outputs, judgement.gap)
+
+
+def _check_input(compiled: Compiled, group: list[ScriptCall], searches: bool) -> Iterator[Finding]:
+    """Runs the reference on one input, and compares each of the calls that had that input."""
+    first = group[0]
+    if first.wrong_input is not None and first.is_refused:
+        effect = "PyTorch refuses this input, and the runtime takes it"
+        yield replace(first.wrong_input, method=first.last.method, effect=effect)
+        return
+    series = Series(compiled.trails, first.calls)
+    check = SeriesCheck(compiled, series, shapes_text(first.last.inputs))
+    work = check.progress(first.name, "call")
+    yield work
+    judge = check.reference()
+    if isinstance(judge, str):
+        yield work.skipped(judge)
+        return
+    for call in group:
+        yield from _compare(check, judge, call, searches)
+    if len(first.calls) == 1 and first.last.outputs is not None:
+        yield from against_float(series, check.inputs, judge.expected)
+
+
+def check_calls(
+    compiled: Compiled, calls: Sequence[ScriptCall], explained: Collection[str | None]
+) -> Iterator[Finding]:
+    """Compares the script's calls. It seeks no cause in the methods that are `explained`."""
+    explained = set(explained)
+    for group in _by_input(calls):
+        for finding in _check_input(compiled, group, group[0].last.method not in explained):
+            if isinstance(finding, Mismatch) and finding.source not in ("input", "quantization"):
+                explained.add(finding.method)
+            yield finding
