@@ -22,6 +22,7 @@ GROUPS = {
     "resnet50": compiling.resnet50,
     "depth": compiling.depth,
     "numerics": numerics.numerics,
+    "large_weights": numerics.numerics_on_large_weights,
     "serving": serving.serving,
     "servers": servers.servers,
     "reading": reading.reading,

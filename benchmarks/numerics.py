@@ -1,12 +1,16 @@
 """What `numerics` costs on a right model, and what it takes to find a fault in a large delegate."""
 
 import functools
+import json
+import statistics
 import sys
 from collections.abc import Iterator
 
 from benchmarks.measure import (
     ROOT,
     WORKLOADS,
+    Finished,
+    interleaved,
     limit,
     newest_run,
     python,
@@ -34,30 +38,48 @@ with passlight.trace("1,numerics"):
     models.compiled(model, inputs)
 print(time.perf_counter() - began)
 """
-_MINILM_WEIGHTS_MB = 87
+_LARGE_WEIGHTS_MIB = 640
 
 
-def _minilm(verbose: str, number: int):
-    return run(
-        sys.executable,
-        WORKLOADS / "minilm.py",
-        cwd=f"{verbose}/{number}",
-        PASSLIGHT_VERBOSE=verbose,
-    )
+def _whole_tree(measure: str, script: str, verbose: str, number: int = 0):
+    tree = [sys.executable, ROOT / "benchmarks" / "whole_tree.py", measure]
+    folder = f"{script}/{verbose}/{number}"
+    return run(*tree, sys.executable, WORKLOADS / script, cwd=folder, PASSLIGHT_VERBOSE=verbose)
+
+
+def _first_calls_and_later_ones(finished: Finished) -> tuple[float, float]:
+    """The mean milliseconds of the calls that are copied, and the median of the later ones."""
+    seconds = json.loads(finished.stdout.splitlines()[-2])
+    return 1e3 * statistics.mean(seconds[:3]), 1e3 * statistics.median(seconds[3:])
+
+
+def numerics_on_large_weights(rounds: int) -> Iterator[str]:
+    """The table's rows on what a script with 640 MiB of weights notices of `numerics`."""
+    job = functools.partial(_whole_tree, "memory", "large_weights.py")
+    plain, checked = interleaved(rounds, lambda: job("0"), lambda: job("1,numerics"))
+    copies = [
+        (ours.said["peak_mib"] - theirs.said["peak_mib"]) / _LARGE_WEIGHTS_MIB
+        for theirs, ours in zip(plain, checked, strict=True)
+    ]
+    name = "640 MiB of weights under `1,numerics`"
+    yield limit(f"{name}: peak memory added, in all processes", copies, "copies", 1.25)
+    first, later = zip(*map(_first_calls_and_later_ones, checked), strict=True)
+    yield ratio(f"{name}: the first 3 calls, against the later ones", later, first, "ms", 1.5)
 
 
 def numerics(rounds: int) -> Iterator[str]:
     """The table's rows on `numerics`. CPU times include the processes that it forks."""
-    jobs = [functools.partial(_minilm, verbose) for verbose in ("0", "1,numerics")]
+    jobs = [
+        functools.partial(_whole_tree, "cpu", "minilm.py", verbose)
+        for verbose in ("0", "1,numerics")
+    ]
     plain, checked = time_sliced(rounds, *jobs)
-    if any(record["event"] == "mismatch" for record in records(newest_run("1,numerics/0"))):
+    if any(
+        record["event"] == "mismatch" for record in records(newest_run("minilm.py/1,numerics/0"))
+    ):
         raise AssertionError("MiniLM has a mismatch")
-    cpu = [[each.cpu for each in results] for results in (plain, checked)]
+    cpu = [[result.said["cpu"] for result in results] for results in (plain, checked)]
     yield ratio("MiniLM under `1,numerics`: CPU time", *cpu, "s", 1.2)
-    more = [ours.peak_mb - theirs.peak_mb for theirs, ours in zip(plain, checked, strict=True)]
-    yield limit(
-        "The same: peak memory added; the target is its weights", more, "MB", _MINILM_WEIGHTS_MB
-    )
 
     whole = python(_PLANTED, cwd="planted", PYTHONPATH=ROOT).said
     saved = records(newest_run("planted"))

@@ -5,7 +5,7 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnn
 from executorch.exir import to_edge_transform_and_lower
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-from transformers import AutoModel, AutoModelForImageClassification
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForImageClassification
 
 
 class FirstOutput(torch.nn.Module):
@@ -27,6 +27,16 @@ def resnet50():
     torch.manual_seed(0)
     model = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
     return FirstOutput(model).eval(), (torch.randn(1, 3, 224, 224),)
+
+
+def smollm2(layers):
+    model = AutoModelForCausalLM.from_pretrained(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        num_hidden_layers=layers,
+        dtype=torch.float32,
+        use_cache=False,
+    )
+    return FirstOutput(model).eval(), (torch.tensor([[504, 3575, 282, 4649, 314, 7042, 30, 378]]),)
 
 
 def int8(model, inputs, advice="None"):

@@ -3,10 +3,12 @@
 import re
 
 import pytest
+import torch
 from executorch.extension.pybindings import portable_lib  # noqa: F401
 from executorch.kernels import quantized  # noqa: F401
 
 from survey import models
+from tests.numerics.deep import quantize_like_an_llm
 from tests.support.models import execute
 from tests.support.runs import tracing
 
@@ -25,6 +27,20 @@ def test_resnet50_has_no_mismatch(precision):
         execute(models.compiled(model, inputs), inputs)
     assert not run.events("mismatch")
     assert {each["verdict"] for each in run.events("numerics.compared")} == {"same"}
+
+
+def test_smollm2_in_int4_is_as_far_from_float_as_is_said():
+    model, tokens = models.smollm2(layers=2)
+    in_float = model(*tokens).detach()
+    with tracing("1,numerics") as run:
+        quantize_like_an_llm(model)
+        exported = torch.export.export(model, tokens)
+        models.to_edge_transform_and_lower(exported, partitioner=[models.XnnpackPartitioner()])
+    error = (model(*tokens) - in_float).square().sum() / in_float.square().sum()
+    measured = -10 * error.log10().item()
+    said = run.one("numerics.compared", subject="float")["sqnr_db"]
+    print(f"passlight says {said} dB, and the test measures {measured:.1f} dB")
+    assert said == pytest.approx(measured, abs=1) and not run.events("mismatch")
 
 
 def test_the_advice_for_minilm_in_int8_gains_what_it_predicts():

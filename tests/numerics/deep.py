@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from executorch.backends.xnnpack.operators import node_visitor
 from executorch.exir.pass_base import ExportPass
 from torch import nn
+from torchao import quantization
+from torchao.quantization import quant_api
 
 ROWS = (torch.linspace(-2, 2, 128).sin().reshape(8, 16) * 2,)
 IMAGE = (torch.linspace(-9, 9, 3 * 64).sin().reshape(1, 3, 8, 8),)
@@ -116,3 +118,13 @@ def serializer_fault(target, spoil):
 
     with mock.patch.object(visitor, "define_node", define_node):
         yield
+
+
+def quantize_like_an_llm(model):
+    """int8 embeddings, and linear layers with int8 activations and int4 weights."""
+    tables = quantization.IntxWeightOnlyConfig(torch.int8, quantization.PerAxis(0))
+    quant_api.quantize_(model, tables, lambda layer, _: isinstance(layer, nn.Embedding))
+    layers = quantization.Int8DynamicActivationIntxWeightConfig(
+        torch.int4, quantization.PerGroup(32)
+    )
+    quant_api.quantize_(model, layers)

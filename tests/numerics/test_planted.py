@@ -123,6 +123,16 @@ def test_a_wrong_kernel_is_found_between_right_ones():
     assert "wrong integers" in found["reason"]
 
 
+def test_a_fault_of_ours_in_the_search_is_skipped_and_blames_nothing(monkeypatch):
+    monkeypatch.setattr("passlight.numerics.pieces.PieceBuilder.build", lambda *_: 1 / 0)
+    with tracing("numerics", PASSLIGHT_STRICT=0) as run:
+        models.compiled(deep.Slots(), ROWS, [])
+    assert "not known" in run.one("mismatch")["reason"]
+    assert "ZeroDivisionError" in run.events("numerics.compared", verdict="skipped")[0]["reason"]
+    with pytest.raises(Exception, match="ZeroDivisionError"), tracing("numerics"):
+        models.compiled(deep.Slots(), ROWS, [])
+
+
 def test_lost_initial_state_is_found_and_the_hint_saves_it():
     found = checked(Deep(deep.Smoothed(1.0)), ROWS, []).one("mismatch")
     assert (found["source"], found["model_line"]) == ("state", line_of(deep.Smoothed, "mul_"))

@@ -39,10 +39,45 @@ RIGHT = {
 def test_a_right_program_is_the_same_everywhere(name):
     with tracing("numerics") as run:
         model, inputs = RIGHT[name]()
-        models.execute(models.compiled(model, inputs), inputs, times=5)
+        program = models.compiled(model, inputs)
+        forward = (loaded := models.Runtime.get().load_program(program)).load_method("forward")
+        for number in range(5):
+            forward.execute([inputs[0].roll(number, -1)])
+    assert loaded
     assert not run.events("mismatch") and set(verdicts(run).values()) == {"same"}
     assert {"edge", "lowered", "final", ".pte", "call 3"} <= set(verdicts(run))
     assert "call 4" not in verdicts(run) and "Same as PyTorch" in cli("numerics", run.folder).stdout
+
+
+def test_an_input_is_checked_once_and_only_after_its_calls_have_returned():
+    with tracing("numerics") as run:
+        models.execute(models.compiled(torch.nn.Tanh(), ROWS, []), ROWS, times=3)
+    compared = run.one("numerics.compared", subject="call")
+    assert (compared["name"], compared["verdict"]) == ("call 1", "same")
+    last_call = run.spans(kind="execute")[-1]
+    assert run.records.index(compared) > run.records.index(last_call)
+
+
+def test_a_program_whose_reference_was_let_go_is_not_called_foreign(monkeypatch):
+    monkeypatch.setattr("passlight.observers.accuracy.program_checks.KEPT_PROGRAMS", 1)
+    with tracing("numerics") as run:
+        first = models.compiled(torch.nn.Tanh(), ROWS, [])
+        models.compiled(torch.nn.ReLU(), ROWS, [])
+        models.execute(first, ROWS)
+    assert "only for the last 1 program" in run.one("numerics.compared", subject="call")["reason"]
+
+
+def test_int4_weights_and_an_int8_embedding_are_compared_with_the_float_model():
+    model = torch.nn.Sequential(torch.nn.Embedding(50, 64), torch.nn.Linear(64, 50, bias=False))
+    model[1].weight = model[0].weight
+    tokens = (torch.arange(8)[None],)
+    in_float = model(*tokens).detach()
+    with tracing("numerics") as run:
+        deep.quantize_like_an_llm(model)
+        to_edge(models.exported(model, tokens))
+    error = (model(*tokens) - in_float).square().sum() / in_float.square().sum()
+    compared = run.one("numerics.compared", subject="float")
+    assert compared["sqnr_db"] == pytest.approx(-10 * error.log10().item(), abs=0.1)
 
 
 def test_the_portable_layer_norm_really_loses_digits_on_nearly_equal_values():

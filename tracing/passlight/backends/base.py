@@ -106,6 +106,8 @@ class Backend:
     hints: tuple[Hint, ...] = ()
     build_option: str | None = None
     """The CMake option that builds it into a runtime."""
+    runs_in_a_fork: bool = True
+    """False if its runtime aborts in a forked process, where `numerics` runs programs."""
     keep_out: Callable[[str], str] | None = None
     """Takes an op, and returns the code of a partitioner that leaves the op out."""
     max_rank: int | None = None

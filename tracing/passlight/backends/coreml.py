@@ -19,6 +19,8 @@ BACKEND = Backend(
             unsupported(r"^(?!.* with ).*not supported by CoreML"),
         )
     ),
+    # Apple's frameworks abort a forked child that uses them without an exec.
+    runs_in_a_fork=False,
     build_option="EXECUTORCH_BUILD_COREML",
     keep_out=lambda op: f"CoreMLPartitioner(skip_ops_for_coreml_delegation=[{op!r}])",
     reason_log=ReasonLog(

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from passlight.events import Mismatch, RunWarning, WarningCode
+from passlight.events import Mismatch, NumericsCompared, RunWarning, WarningCode
 from passlight.events.accuracy import Source, Subject
 from passlight.explain.compile_errors import summary_of
 from passlight.explain.runtime_errors import missing_from
@@ -18,7 +18,7 @@ from passlight.graphs.ops import DELEGATE_CALL, target_name
 from passlight.graphs.tensors import is_tensor
 from passlight.numerics.cuts import KeepOut
 from passlight.numerics.examples import EXAMPLES, RANDOM_INPUT, example_series
-from passlight.numerics.findings import Finding, Progress, with_effect
+from passlight.numerics.findings import Finding, OwnFault, Progress, with_effect
 from passlight.numerics.gaps import Gap
 from passlight.numerics.judging import Judge
 from passlight.numerics.pte_runner import Binary, RuntimeFailed, run_binary, runtime_registry
@@ -43,6 +43,8 @@ class Compiled:
 
     trails: Mapping[str, Trail]
     keep_out: KeepOut
+    not_in_a_fork: frozenset[str]
+    """The backends whose runtime cannot be used in a worker."""
     program: pte.Program | None = None
     binary: Binary | None = None
     why_no_binary: str = "the script did not call to_executorch"
@@ -137,6 +139,11 @@ class SeriesCheck:
             yield from wrong_passes(self.series, method, graphs)
 
     def _wrong_instructions(self, failed: bool) -> Iterator[Finding]:
+        if obstacle := self._why_it_cannot_run():
+            yield Progress(self._method, "kernel", "each delegate and kernel alone").skipped(
+                obstacle
+            )
+            return
         for call, graph, state in self.series.steps(self._lowered()):
             has_cause = False
             keep_out = self._compiled.keep_out
@@ -172,32 +179,55 @@ class SeriesCheck:
     def causes(self, outputs: Sequence[Any] | None, gap: Gap) -> Iterator[Finding]:
         """The root causes of a gap, in the runtime's outputs or else in the last graph's."""
         has_cause = False
+        is_complete = True
         for finding in self._causes(outputs):
             if isinstance(finding, Mismatch):
                 finding = with_effect(replace(finding, method=finding.method or self._method), gap)
                 has_cause = True
+            elif isinstance(finding, OwnFault | NumericsCompared):
+                is_complete = False
             yield finding
         if not has_cause and outputs is not None:
-            is_stateful = any(self.series.buffers[method] for method in self.series.methods)
-            reason = (
-                "each delegate and kernel that can run alone is right, so the gap comes from how "
-                f"they are put together: {'the state, ' if is_stateful else ''}the memory plan, "
-                "control flow, or sizes that change"
-            )
-            source: Source = "state" if is_stateful else "pass"
-            yield with_effect(Mismatch(method=self._method, source=source, reason=reason), gap)
+            yield with_effect(self._unexplained(is_complete), gap)
+
+    def _unexplained(self, is_complete: bool) -> Mismatch:
+        """The mismatch for a gap whose cause the searches did not find."""
+        if not is_complete:
+            reason = "the cause is not known, because a part of the search for it was skipped"
+            return Mismatch(method=self._method, source=_runtime_source(self._trail), reason=reason)
+        is_stateful = any(self.series.buffers[method] for method in self.series.methods)
+        reason = (
+            "each delegate and kernel that can run alone is right, so the gap comes from how "
+            f"they are put together: {'the state, ' if is_stateful else ''}the memory plan, "
+            "control flow, or sizes that change"
+        )
+        return Mismatch(
+            method=self._method, source="state" if is_stateful else "pass", reason=reason
+        )
+
+    def _why_it_cannot_run(self) -> str | None:
+        """Says why a worker cannot run these methods on this host's runtime, if it cannot."""
+        program = self._compiled.program
+        if program is None:
+            return self._compiled.why_no_binary
+        registry = runtime_registry()
+        for name in self.series.methods:
+            method = program.methods[name]
+            for missing in missing_from(registry, method, ()):
+                return missing.reason("this host's runtime")
+            for backend in sorted(self._compiled.not_in_a_fork & method.delegates().keys()):
+                return f"{backend} cannot run in the forked process that passlight uses"
+        return None
 
     def _run_binary(self, work: Progress) -> Iterator[Finding | list[Any]]:
         """Runs the `.pte`. Gives its outputs as a list, or findings that say why it has none."""
-        program, binary = self._compiled.program, self._compiled.binary
-        if program is None or binary is None:
+        binary = self._compiled.binary
+        if binary is None:
             yield work.skipped(self._compiled.why_no_binary)
             return
-        registry = runtime_registry()
-        for method in self.series.methods:
-            for gap in missing_from(registry, program.methods[method], ()):
-                yield work.skipped(gap.reason("this host's runtime"))
-                return
+        if obstacle := self._why_it_cannot_run():
+            yield work.skipped(obstacle)
+            return
         try:
             yield user_outputs(self.series, run_binary(binary, self.series.calls, self._patience))
         except RuntimeFailed as error:

@@ -48,6 +48,8 @@ class Symptom:
 
     gap: Gap | None = None
     failure: str | None = None
+    own_error: Exception | None = None
+    """Set instead if passlight could not make a program of the piece."""
 
     def words(self) -> str:
         """What follows the op in a reason."""

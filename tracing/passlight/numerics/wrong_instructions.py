@@ -17,7 +17,15 @@ from passlight.explain.reason_codes import ReasonCode
 from passlight.graphs.ops import is_delegate_call, op_name
 from passlight.graphs.snapshot import Row
 from passlight.numerics.cuts import DelegateSearch, KeepOut, Symptom
-from passlight.numerics.findings import Finding, Progress, about, call_text, on_inputs, place_of
+from passlight.numerics.findings import (
+    Finding,
+    OwnFault,
+    Progress,
+    about,
+    call_text,
+    on_inputs,
+    place_of,
+)
 from passlight.numerics.pieces import PieceBuilder, has_tensors, values_in
 from passlight.numerics.pte_runner import RuntimeFailed
 from passlight.numerics.runnables import Runnable, State, inside
@@ -56,6 +64,8 @@ def _symptoms(rows: Sequence[Row], values: Mapping[Any, Any]) -> Iterator[tuple[
             yield from _symptoms(rows[len(rows) // 2 :], values)
         elif isinstance(error, RuntimeFailed):
             yield rows[0], Symptom(failure=str(error))
+        else:
+            yield rows[0], Symptom(own_error=error)
         return
     for position, (row, result) in enumerate(zip(owners, results, strict=True)):
         if (judgement := judge.judge([result], position)).wrong:
@@ -104,6 +114,10 @@ def wrong_instructions(
             method, "kernel", f"each delegate and kernel alone ({len(rows) - start} left)"
         )
         for row, symptom in _symptoms(rows[start : start + _BATCH], values):
+            if symptom.own_error is not None:
+                work = Progress(method, "kernel", f"{call_text(row)} alone")
+                yield OwnFault.of(work, symptom.own_error)
+                continue
             if failed != (symptom.failure is not None):
                 continue
             if not is_delegate_call(row.node):

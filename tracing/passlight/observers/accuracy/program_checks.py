@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field, replace
 
-from passlight.backends.registry import keep_out_hint
+from passlight.backends.registry import NOT_IN_A_FORK, keep_out_hint
 from passlight.events import Context, Event, Mismatch
 from passlight.numerics.checking import PTE, Compiled, check_examples
 from passlight.numerics.findings import Progress
@@ -90,7 +90,7 @@ class ProgramChecks(Observer):
         lowering = step.state.lowering
         trails = self.tracing.state(Trails).take_finished()
         self._unchecked.pop(lowering.branched_from or lowering, None)
-        self._unchecked[lowering] = Compiled(trails, keep_out_hint)
+        self._unchecked[lowering] = Compiled(trails, keep_out_hint, NOT_IN_A_FORK)
         self.tracing.state(Searches).defer(self._check_the_rest)
         if isinstance(step, ToExecutorchStep) and self._serialized is not None:
             step.ended = time.time_ns()
@@ -114,6 +114,7 @@ class ProgramChecks(Observer):
         if step.program is None:
             return
         fingerprint = step.program.fingerprint
+        compiled = replace(compiled, program=step.program)
         checked = CheckedProgram(fingerprint, compiled)
         self._ever_compiled.add(fingerprint)
         self._kept.pop(fingerprint, None)
@@ -121,5 +122,5 @@ class ProgramChecks(Observer):
         if len(self._kept) > KEPT_PROGRAMS:
             del self._kept[next(iter(self._kept))]
         program, data = step.call.result
-        whole = replace(compiled, program=step.program, binary=Binary(program, list(data.values())))
+        whole = replace(compiled, binary=Binary(program, list(data.values())))
         checked.note(self._check_examples(whole, fingerprint))
