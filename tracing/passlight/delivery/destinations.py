@@ -39,6 +39,7 @@ class Route:
         self.signal = signal
         self.exporter: Any = None
         self.flat = False
+        """True if the destination takes no nested attributes, which then go as JSON text."""
         """Whether attributes must be scalars."""
         self.on_request: Callable[[], None] = lambda: None
         """Called once a batch has been encoded, as it goes to the collector."""

@@ -127,6 +127,10 @@ class Delivery:
     def __init__(
         self, folder: Path, routes: Sequence[Route], skip_hosted: bool = False, sample: bool = False
     ) -> None:
+        """`skip_hosted` leaves out the spans that the application's own provider was given.
+
+        With `sample`, the sampler in OTEL_TRACES_SAMPLER decides which traces are sent.
+        """
         self._folder = folder
         self._closing = threading.Event()
         header = RunHeader.of(folder)

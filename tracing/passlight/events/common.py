@@ -24,9 +24,9 @@ class Key:
 
 @dataclass(frozen=True, kw_only=True)
 class Place:
-    """An op, and where in the model it came from. On a line, these stand beside the other fields.
+    """An op, and where in the model it came from. In JSON, these are top-level keys.
 
-    What is unknown is None: a model line is never approximate.
+    What is unknown is None. A line that was not recorded on the op itself has `line_from`.
     """
 
     op: Annotated[str | None, "An op, with its overload"] = None
@@ -65,9 +65,9 @@ class Context:
     ] = None
     method: Annotated[str | None, "The program's method"] = None
     program: Annotated[int | None, "Which of its process's lowerings this is, from 1"] = None
-    internal: Annotated[bool | None, "True for work on a hidden graph, which is not the model"] = (
-        None
-    )
+    internal: Annotated[
+        bool | None, "True for work on a graph that is not the model, such as a backend's pattern"
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,16 +80,16 @@ class Envelope:
         str, "16 hex digits: the span itself, or the span that a fact belongs to"
     ] = ""
     process: str = ""
-    """The name of the file that the record was read from. It is on no line."""
+    """The name of the file that the record was read from. It is not written to the file."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Event(Envelope, Context):
-    """One line of a run."""
+    """One record of a run, which is one line of JSON in the run's file."""
 
     NAME: ClassVar[str]
     TOPIC: ClassVar[str] = "error"
-    """The verbosity word that records it. Every word includes `error`."""
+    """The verbosity word that records it. With `error`, it is recorded at any verbosity."""
     LEVEL: ClassVar[str] = "info"
     REQUIRED_PLACE: ClassVar[tuple[str, ...]] = ()
     """The fields of its `place` that it always has."""

@@ -112,4 +112,4 @@ class Span(ExceptionInfo, TimedOp, GraphChange, SpanStart):
     duration_ns: Annotated[int, "The span began this long before `time`"]
     status: Annotated[str, "`ok` or `error`"]
     unfinished: bool = False
-    """True for the end that a reader makes up for a span that has none. It is on no line."""
+    """True for the end that a reader makes up for a span that has none. It is never written."""

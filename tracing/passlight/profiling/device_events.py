@@ -91,7 +91,7 @@ class Sample:
     timed: Timed
     duration_ns: int
     inner_ns: int = 0
-    """The part of it that other samples hold too."""
+    """For a sample that encloses others, the part of its time that those samples count."""
 
 
 @dataclass(frozen=True)

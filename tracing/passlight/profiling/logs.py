@@ -27,11 +27,14 @@ _DECORATION = re.compile(r"\x1b\[[0-9;]*m|\0")
 OnProgress = Callable[[int, int], None]
 """Told how much is done, and how much there is."""
 
+_GETS_A_SPAN = 0
+
 
 def _onednn_sample(run: onednn.Execution) -> Sample:
     timed = Timed(
         name=run.implementation, kind="kernel", place=Place(op=run.op), detail=run.problem
     )
+    # Only a graph partition encloses other primitives, and it is shown as a delegate.
     if run.inner_ns is None:
         return Sample(timed, run.duration_ns)
     return Sample(replace(timed, kind="delegate"), run.duration_ns, run.inner_ns)
@@ -116,13 +119,14 @@ def record_log(log: Log, recorder: Recorder) -> None:
     A log has no start times, so its kernels are laid end to end.
     """
     sampler = Sampler(recorder.settings.runtime_spans)
-    shown = [call for call in log.calls if sampler.next()[0]]
+    shown = [call for call in log.calls if sampler.next()[_GETS_A_SPAN]]
     at = max(1, time.time_ns() - sum(sample.duration_ns for call in shown for sample in call))
     if shown:
         recorder.backdate(at)
     for call in shown:
         durations = [sample.duration_ns for sample in call]
         slots = [Slot(0, Timed(name=log.backend, kind="delegate"))]
+        # Each sample's parent is slot 0, which stands for the whole call.
         slots += [Slot(index, sample.timed, 0) for index, sample in enumerate(call, 1)]
         starts = [at, *itertools.accumulate(durations, initial=at)]
         record_spans(recorder, recorder.root, slots, starts, [sum(durations), *durations])

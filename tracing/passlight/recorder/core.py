@@ -1,6 +1,7 @@
 """The recorder, which turns durations into spans, and facts into events on the current span.
 
-Nothing is opened until the first record, because every child Python inherits the variable and most
+Nothing is opened until the first record, because every child Python inherits PASSLIGHT_VERBOSE,
+and most
 never touch ExecuTorch. From then on each record passes through the pipeline, and so is in the run
 folder, before the call that made it returns.
 """

@@ -137,7 +137,8 @@ class Pipeline:
                 max_log_record_attributes=_NO_LIMIT, max_log_record_attribute_length=_NO_LIMIT
             ),
         )
-        # OTEL_SDK_DISABLED governs what is forwarded, and the SDK has no argument to say so.
+        # OTEL_SDK_DISABLED must stop only what goes to collectors, and not the run folder.
+        # The SDK has no argument for that, so these providers are switched on by hand.
         otel.enable(self.spans)
         otel.enable(self.logs)
         self._tracer = self.spans.get_tracer(SCOPE, __version__)

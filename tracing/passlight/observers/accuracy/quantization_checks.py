@@ -34,6 +34,7 @@ class QuantizationChecks(Observer):
         make `Module.to` fail."""
         self._before: Any = None
         self._has_filter: bool | None = None
+        """Whether the last quantizer had a filter function. None if its class takes none."""
         self._examples: list[list[Any]] = []
 
     def before(self, step: Step) -> None:

@@ -90,7 +90,7 @@ class DynamicSizes(Observer):
             (index, dim): symbols.get((index, dim))
             for tensor, dim, _ in step.marked
             for index, leaf in enumerate(leaves)
-            # One tensor that is given twice may be marked only once.
+            # If one tensor is given as two inputs, we cannot tell which of them was marked.
             if leaf is tensor and sum(other is tensor for other in leaves) == 1
         }
         inputs = {symbol: where for where, symbol in reversed(symbols.items()) if symbol}
@@ -129,7 +129,8 @@ class DynamicSizes(Observer):
             who = "this line fixes it" if place.model_file else "is fixed"
             outcome = f"{who} at {size}"
             op = place.op or ""
-            # After export, none of the user's Python runs any more.
+            # After export the user's Python no longer runs, so it is the op's lowering that fixed
+            # the size. A recurrent layer is the exception, since it has a hint of its own.
             by_lowering = method is not None and not is_recurrent_layer(op)
             problem = Problem(
                 ReasonCode.FIXED_BY_LOWERING if by_lowering else ReasonCode.SIZE_FIXED, op=op

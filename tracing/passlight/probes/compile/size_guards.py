@@ -2,6 +2,8 @@
 
 The line that fixes or constrains a size is on the Python stack at that moment. When a graph is
 traced again, the node that is being run is in one of those frames instead.
+
+A watcher's `yield` is where torch's own function runs. These watchers do their work before it.
 """
 
 import sys

@@ -184,6 +184,7 @@ def _call_watcher(runner_kind: _RunnerClass) -> Watcher:
             runner = _runners.setdefault(call.args[0], runner)
             if is_timed:
                 callback = _listen(tracing, call, runner_kind)
+        # The constructor reads only the metadata. A runner loads its method in its first call.
         may_load = not runner.has_run
         runner.has_run = True
         is_warmup = callback is not None and call.argument(2, "config").warming
