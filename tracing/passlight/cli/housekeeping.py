@@ -1,6 +1,5 @@
 """The command that lists runs, and removes old ones."""
 
-import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +15,7 @@ from passlight.cli.options import (
 from passlight.errors import InputError
 from passlight.reports import tables
 from passlight.reports.tables import Format
+from passlight.store import removing
 
 if TYPE_CHECKING:
     from passlight.views.run_list import ListedRun
@@ -23,16 +23,25 @@ if TYPE_CHECKING:
 _DAY = 86400
 
 
+def _only_ours(listed: "list[ListedRun]") -> "list[ListedRun]":
+    """Returns the runs that passlight wrote whole. Says why each other folder is kept."""
+    ours = []
+    for run in listed:
+        if reason := removing.why_not_ours(run.folder):
+            text.say(f"kept {run.folder.name}: {reason}")
+        else:
+            ours.append(run)
+    return ours
+
+
 def _remove(candidates: "list[ListedRun]", force: bool) -> "list[ListedRun]":
     """Removes the runs that are safe to remove, and returns them. Says why any other is kept."""
     removed = []
     for run in candidates:
-        if run.folder.is_symlink():
-            text.say(f"kept {run.folder.name}: it is a link")
-        elif run.reason_to_keep and not force:
+        if run.reason_to_keep and not force:
             text.say(f"kept {run.folder.name}: {run.reason_to_keep}; --force removes it")
         else:
-            shutil.rmtree(run.folder)
+            removing.remove_run(run.folder)
             removed.append(run)
     return removed
 
@@ -75,7 +84,9 @@ def runs(
     if not prune:
         return tables.write(runs_table(listed), form, everything)
     old_enough = [
-        run for run in listed[keep:] if not older_than or run.age_seconds >= older_than * _DAY
+        run
+        for run in _only_ours(listed)[keep:]
+        if not older_than or run.age_seconds >= older_than * _DAY
     ]
     removed = _remove(old_enough, force)
     freed = text.size(sum(run.size_bytes for run in removed))
