@@ -122,6 +122,25 @@ def test_the_recorded_lines_stand_in_for_a_file_that_is_not_what_the_run_saw(tot
     assert "12 │ return torch.erf(running)" in shown and "Markup" not in shown
 
 
+@pytest.mark.parametrize("digests", [None, ["0" * 16]])
+def test_a_received_run_cannot_show_a_file_that_it_only_names(digests):
+    private = Path(".env").absolute()
+    private.write_text("FIRST=1\nTOKEN='made_up_for_this_test'\n")
+    stack = [f"{private}:1 in <module>", "/m/model.py:3 in forward"]
+    place = built.at(3, model_stack=stack, source_digests=digests)
+    run = built.write_run("run", *built.lowering(), built.fallback("erf", place))
+    for shown in (cli("annotate", run, "--all").stdout, built.page_of(run)):
+        assert "step_3(x)" in shown
+        assert "made_up_for_this_test" not in shown and "FIRST" not in shown
+
+
+def test_a_run_with_a_source_map_is_not_asked_for_one():
+    with tracing() as run:
+        models.compiled(torch.nn.Sequential(torch.nn.Linear(8, 8)), models.ROWS)
+    done = cli("annotate", run.folder)
+    assert "belongs to a model line" in done.stdout + done.stderr
+
+
 def test_a_large_model_gets_two_screens_and_says_what_is_left_out():
     places = [
         built.at(n, model_stack=["/m/top.py:1 in top", f"/m/model.py:{n} in f{n}"])

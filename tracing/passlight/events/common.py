@@ -49,6 +49,10 @@ class Place:
         Sequence[str] | None,
         "The model's frames, outermost first, as `FILE:LINE in FUNCTION`; absent if there is one",
     ] = field(default=None, compare=False)
+    source_digests: Annotated[
+        Sequence[str] | None,
+        "A digest of each file in those frames. A report shows only a file that has one of them.",
+    ] = field(default=None, compare=False)
 
 
 NOWHERE = Place()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from passlight.compat.torch_types import Node
 from passlight.events import Place
 from passlight.graphs.ops import is_quantize_op, is_wrapper, node_op, target_name
+from passlight.graphs.source_digests import file_digest
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (.*)(?:\n {2,}(?!\s*File ")(.+))?')
 _STACK_ENTRY = re.compile(r"(.+):(\d{1,9}) in (.*)")
@@ -81,7 +82,9 @@ def innermost(frames: Iterable[Frame]) -> Place:
     if not own:
         return Place()
     stack = tuple(f"{frame.file}:{frame.line} in {frame.function}" for frame in own)
+    files = dict.fromkeys(frame.file for frame in own)
     return Place(
+        source_digests=tuple(filter(None, map(file_digest, files))) or None,
         model_file=own[-1].file,
         model_line=own[-1].line,
         model_code=(own[-1].code or "").strip() or None,

@@ -269,9 +269,15 @@ def _left_out(view: Annotations, shown: Sequence[ListedLine]) -> list[str]:
 
 def why_empty(view: Annotations) -> coverage.Missing:
     """Explains why the run has no facts about any line."""
+    compiled = view.findings.compiled
+    if coverage.has_compiled(compiled) and view.size.parts:
+        return coverage.cannot_tell(
+            "this run has no time, weight, fallback or error that belongs to a model line. A "
+            "delegate may hide its ops and weights, and torch's own modules have no model lines"
+        )
     if view.time.ops or view.size.parts:
         return coverage.cannot_tell("model lines need the source map of a traced compile")
-    return coverage.from_compiling(view.findings.compiled, "model lines", "check", "lowering an op")
+    return coverage.from_compiling(compiled, "model lines", "check", "lowering an op")
 
 
 def _column_widths(view: Annotations, lines: Sequence[ListedLine]) -> dict[str, int]:

@@ -16,7 +16,6 @@ from passlight.views.program_size import Size
 from passlight.views.run_findings import Findings
 from passlight.views.run_time import OpTime, RunTime
 from passlight.views.source_files import Function, SourceFile
-from passlight_exporters.lines import parse_time
 
 PORTABLE = "portable"
 
@@ -30,6 +29,8 @@ class LineFacts:
 
     frame: Frame
     line_from: str | None = None
+    digests: set[str] = field(default_factory=set)
+    """The digests of source files that the line's records hold."""
     ops: list[OpTime] = field(default_factory=list)
     own_ops: list[OpTime] = field(default_factory=list)
     bytes: int = 0
@@ -109,6 +110,7 @@ class _Lines:
         frames = frames_of(place)
         for frame in frames:
             facts = self.facts.setdefault((frame.file, frame.line), LineFacts(frame))
+            facts.digests.update(place.source_digests or ())
             known = facts.frame
             facts.frame = frame._replace(
                 function=known.function or frame.function, code=known.code or frame.code
@@ -189,9 +191,10 @@ def _gathered(findings: Findings, size: Size) -> list[LineFacts]:
     return list(lines.facts.values())
 
 
-def _functions(path: str, lines: list[LineFacts], recorded_at: float) -> list[AnnotatedFunction]:
+def _functions(path: str, lines: list[LineFacts]) -> list[AnnotatedFunction]:
     """Reads one source file, and groups its annotated lines by function."""
-    source = SourceFile.read(path, (line.frame for line in lines), recorded_at)
+    digests = {digest for line in lines for digest in line.digests}
+    source = SourceFile.read(path, (line.frame for line in lines), digests)
     grouped = defaultdict(list)
     for facts in sorted(lines, key=lambda line: line.frame.line or 0):
         grouped[source.function_at(facts.frame)].append(facts)
@@ -213,11 +216,8 @@ class Annotations:
         by_file = defaultdict(list)
         for facts in _gathered(findings, size):
             by_file[facts.frame.file].append(facts)
-        recorded_at = parse_time(findings.compiled.last_time) / 1e9
         functions = [
-            function
-            for path, lines in by_file.items()
-            for function in _functions(path, lines, recorded_at)
+            function for path, lines in by_file.items() for function in _functions(path, lines)
         ]
         return cls(
             findings, size, sorted(functions, key=lambda function: function.rank, reverse=True)

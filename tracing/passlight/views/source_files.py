@@ -1,20 +1,18 @@
 """The model's source files, as they are now, and whether they are still what a run saw.
 
-A run records the text of each line that made an op, and the function of each line that called one.
-A file is only shown if all of those still hold, since figures beside the wrong code would mislead.
+A run records a digest of each file, the text of each line that made an op, and the function of each
+line that called one. A file is only shown if all of those hold. Figures beside the wrong code would
+mislead, and a run from someone else must not bring a private file into a report.
 """
 
 import ast
 import os
-import tokenize
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from passlight import text
 from passlight.graphs.places import Frame
-
-MAX_BYTES = 8 << 20
+from passlight.graphs.source_digests import digest_of, read_source
 
 
 @dataclass(frozen=True)
@@ -46,21 +44,21 @@ class SourceFile:
     note: str | None = None
 
     @classmethod
-    def read(cls, path: str, recorded: Iterable[Frame], recorded_at: float) -> "SourceFile":
-        """Reads a file, and checks it against the frames that a run recorded at `recorded_at`."""
+    def read(cls, path: str, recorded: Iterable[Frame], digests: Collection[str]) -> "SourceFile":
+        """Reads a file, and checks it against the frames and the digests that a run recorded."""
         name = os.path.basename(path)
         if not os.path.isfile(path):
             return cls._withheld(name, "is not on this machine")
+        if not digests:
+            return cls._withheld(name, "has no digest in the run to check it against")
         try:
             source = cls._parsed(path)
         except (OSError, SyntaxError, ValueError, RecursionError):
             return cls._withheld(name, "cannot be read as Python")
-        frames = list(recorded)
-        if not all(map(source._still_has, frames)):
+        # The lines are checked too, since the file may have been saved after Python imported it.
+        is_vouched_for = digest_of("\n".join(source.lines)) in digests
+        if not is_vouched_for or not all(map(source._still_has, recorded)):
             return cls._withheld(name, "has changed since the run")
-        if os.path.getmtime(path) > recorded_at and not all(frame.code for frame in frames):
-            note = f"{name} was saved after the run, so lines that only call others may have moved."
-            return cls(source.lines, source.functions, note)
         return source
 
     @classmethod
@@ -70,10 +68,8 @@ class SourceFile:
 
     @classmethod
     def _parsed(cls, path: str) -> "SourceFile":
-        if os.path.getsize(path) > MAX_BYTES:
-            raise ValueError(f"larger than {text.size(MAX_BYTES)}")
-        with tokenize.open(path) as file, warnings.catch_warnings(action="ignore"):
-            source = file.read()
+        source = read_source(path)
+        with warnings.catch_warnings(action="ignore"):
             return cls(source.split("\n"), list(_functions(ast.parse(source))))
 
     def _still_has(self, frame: Frame) -> bool:
