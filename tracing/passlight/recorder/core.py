@@ -222,8 +222,9 @@ class Recorder:
         log(name, fields=fields_of(event), ids=self.current.ids, at=time.time_ns())
 
     def warn(self, warning: RunWarning) -> None:
-        """Records a warning, unless one with the same code and reason has been."""
-        if self._is_first_time((warning.code, warning.reason)):
+        """Records a warning, unless one with the same code, reason and method has been."""
+        method = warning.method or self.context.method
+        if self._is_first_time((warning.code, warning.reason, method)):
             self.emit(warning)
 
     @contextlib.contextmanager

@@ -12,7 +12,7 @@ from typing import TypeVar
 from rich.text import Text
 
 from passlight import text
-from passlight.events import Failure, ProbeUnavailable, RunWarning, WarningCode, codec
+from passlight.events import CheckFailure, Failure, ProbeUnavailable, RunWarning, WarningCode, codec
 from passlight.reports import problem_blocks
 from passlight.reports.screen import line
 from passlight.reports.tables import ReportTable
@@ -29,7 +29,7 @@ _ABOUT_SPEED = (WarningCode.NO_PARTITIONER, WarningCode.NOTHING_DELEGATED)
 _INDENT = " " * 7
 _COLUMNS = ["event", "count", "origin", "cause", "op", "ops", "backend", "reason", "hint"]
 _COLUMNS += ["model_file", "model_line", "module", "extra_partitions", "total_ns", "failed_in"]
-_COLUMNS += ["line_from", "constant"]
+_COLUMNS += ["line_from", "constant", "code", "method"]
 _SHOWN = ["failed_in", "count", "origin", "ops", "line", "reason", "extra_partitions"]
 _SHOWN += ["total_ns", "hint"]
 
@@ -214,13 +214,22 @@ def why_page(findings: Findings, everything: bool = False) -> list[Text]:
 
 
 def why_table(findings: Findings) -> ReportTable:
-    """Builds a table of the mismatches, stops, failures and groups of fallbacks."""
+    """Builds a table of all that `why_page` shows: problems, fallbacks, warnings and checks."""
     answer = findings.answer
     rows = [
         *map(codec.line_of, findings.accuracy.mismatches),
         *map(dataclasses.asdict, findings.stops),
         *map(codec.line_of, findings.run.events(Failure)),
         *(group.row() for group in answer.fallbacks.by_origin_and_line()),
+        *(
+            codec.line_of(event) | {"reason": problem_blocks.warning_text(event)}
+            for warning in findings.warnings
+            for event in warning.events
+        ),
+        *(
+            {"event": CheckFailure.NAME, "count": count, "reason": reason}
+            for reason, count in findings.checks.most_common()
+        ),
     ]
     lead = [] if answer.missing else [answer.headline]
     notes = [*answer.notes, *findings.line_notes]
