@@ -7,6 +7,7 @@ import os
 import random
 import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from passlight import detached
 from passlight.compat import otel
 from passlight.delivery import courier
 from passlight.delivery.outcome import failed, report_outcome
+from passlight.errors import InputError
 from passlight.events import SpanDetails, SpanStart, codec
 from passlight.observers.observer_table import OBSERVERS, numerics_observers
 from passlight.probes import patch_table
@@ -43,6 +45,67 @@ class TracedRun:
 
     def __fspath__(self) -> str:
         return str(self.folder)
+
+    def check(
+        self,
+        *,
+        max_size: int | str | None = None,
+        max_memory: int | str | None = None,
+        max_fallbacks: int | None = None,
+        max_partitions: int | None = None,
+        max_latency: str | None = None,
+        min_sqnr: float | str | None = None,
+        fail_on: str | Sequence[str] = (),
+    ) -> None:
+        """Raises AssertionError, with the answer, where `passlight check` would exit 1.
+
+        A size is bytes or text such as `"25MB"`, and a latency is text such as `"20ms"`. A limit
+        that is written wrongly raises ValueError.
+        """
+        from passlight.store.runs import OP_KINDS, Run
+        from passlight.views.limits import Limits
+        from passlight.views.run_check import RunCheck
+
+        __tracebackhide__ = True  # pytest then points at the test's own line.
+        written = {
+            "max_size": max_size,
+            "max_memory": max_memory,
+            "max_fallbacks": max_fallbacks,
+            "max_partitions": max_partitions,
+            "max_latency": max_latency,
+            "min_sqnr": min_sqnr,
+        }
+        limits = Limits.parse(written, [fail_on] if isinstance(fail_on, str) else fail_on)
+        try:
+            run = Run(self._readable_folder(), OP_KINDS)
+        except InputError as error:
+            raise AssertionError(f"Failed for lack of data: {error}.") from None
+        answer = RunCheck.of(run, limits, is_open=self._open_session() is not None)
+        if answer.has_failed:
+            raise AssertionError(f"{answer}\nThe run is in {self.folder}")
+
+    def records(self, event: str) -> list[dict[str, Any]]:
+        """Returns the run's records of one event, such as `"op.fallback"`, as dictionaries.
+
+        Records that later ones replace are left out. Raises ValueError if there is no run to read.
+        """
+        from passlight.store.named_records import records_named
+
+        return records_named(self._readable_folder(), event)
+
+    def _open_session(self) -> "Session | None":
+        if _session is not None and _session.recorder.identity.folder == self.folder:
+            return _session
+        return None
+
+    def _readable_folder(self) -> Path:
+        if self.folder is None:
+            raise InputError("tracing was off")
+        if (session := self._open_session()) is not None:
+            session.flush()
+        if not run_folder.event_files(self.folder):
+            raise InputError(f"{self.folder} was not kept; PASSLIGHT_EXPORT must include file")
+        return self.folder
 
 
 def _import_rich() -> None:
@@ -194,6 +257,14 @@ class Session:
         deliveries.save(folder, state)
         report_outcome(state, folder)
 
+    def flush(self) -> None:
+        """Writes the records that are pending, so that the script can read its run so far."""
+        recorder = self.recorder
+        self.tracing.flush()
+        if not recorder.identity.joined:
+            with recorder.guard("endings"):
+                endings.collect_statistics(recorder, run_folder.child_files(recorder.folder))
+
     def close(self, error: BaseException | None = None, exiting: bool = False) -> bool:
         """Ends the run, and says whether collectors got all of it."""
         recorder = self.recorder
@@ -291,12 +362,26 @@ def stop(error: BaseException | None = None) -> None:
             os.environ[PARENT] = _outer_parent
 
 
+def _uncaught_exception() -> BaseException | None:
+    """Returns the exception that ended the script, if one did.
+
+    Python keeps it in `sys.last_value`. Test runners and prompts put exceptions there too, but
+    those were caught further in, so their tracebacks do not begin at the outermost frame.
+    """
+    error: BaseException | None = getattr(sys, "last_value", None)
+    has_no_script = sys.argv[:1] in ([""], ["-"])
+    if error is None or (hasattr(sys, "ps1") and (sys.flags.inspect or has_no_script)):
+        return None
+    if error.__traceback__ is not None and error.__traceback__.tb_frame.f_back is not None:
+        return None
+    return error
+
+
 def at_exit() -> None:
     """Ends the run. The patches stay: later exit handlers may still execute a program."""
     if _session is not None:
-        interactive = hasattr(sys, "ps1") or "pytest" in sys.modules
         with _session.recorder.guard("exit"):
-            _session.close(None if interactive else getattr(sys, "last_value", None), exiting=True)
+            _session.close(_uncaught_exception(), exiting=True)
 
 
 def _exit_first() -> None:

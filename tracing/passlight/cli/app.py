@@ -33,6 +33,7 @@ COMMANDS = (
     compile_commands.graph,
     compile_commands.memory,
     sharing.report,
+    sharing.check,
     sharing.diff,
     profiling.ingest,
     sharing.send,

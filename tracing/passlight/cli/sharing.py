@@ -98,22 +98,50 @@ def send(run: Path | None) -> None:
     help="Exit 1 if any of fallback, partitions, size, memory, latency or accuracy "
     "regressed. Each may have a threshold: size=5%, latency=2ms, accuracy=1dB.",
 )
+@click.option("--strict", is_flag=True, help="Also exit 1 if a run lacks the data for a gate.")
 @format_option
 @all_option
-def diff(old: Path, new: Path, fail_on: tuple[str, ...], form: Format, everything: bool) -> None:
+def diff(
+    old: Path, new: Path, fail_on: tuple[str, ...], strict: bool, form: Format, everything: bool
+) -> None:
     """Shows what changed between two runs. With --fail-on, it is a gate for CI."""
     from passlight.reports.diff_tables import diff_table
     from passlight.views.gates import parse_gates
     from passlight.views.run_diff import Diff
 
     gates = parse_gates(",".join(fail_on))
-    changes = Diff(open_run(old), open_run(new), gates)
+    if strict and not gates:
+        raise InputError("--strict goes with --fail-on, which names the gates")
+    changes = Diff(open_run(old), open_run(new), gates, strict)
     tables.write(diff_table(changes), form, everything)
     # On a terminal, the table's first lines have just said this.
     if form is not Format.TABLE or not sys.stdout.isatty():
         for gap in changes.gaps:
             text.say(f"warning: {gap}")
-    if changes.regressions:
+    if changes.has_failed:
+        sys.exit(1)
+
+
+@click.command(epilog=ABOUT_RUN)
+@click.argument("run", metavar="[RUN or FILE]", type=PATH, required=False)
+@click.option("--max-size", metavar="SIZE", help="The most bytes in a program, such as 25MB.")
+@click.option("--max-memory", metavar="SIZE", help="The most memory that a program may plan.")
+@click.option("--max-fallbacks", metavar="N", help="The most ops outside delegates.")
+@click.option("--max-partitions", metavar="N", help="The most delegate calls.")
+@click.option("--max-latency", metavar="TIME", help="The longest median call, such as 20ms.")
+@click.option("--min-sqnr", metavar="DB", help="The lowest SQNR of the outputs. Needs numerics.")
+@click.option("--fail-on", metavar="CODES", multiple=True, help="Warning codes that fail the run.")
+@format_option
+def check(run: Path | None, fail_on: tuple[str, ...], form: Format, **limits: str | None) -> None:
+    """Exits 1 on a failure, a mismatch or a broken limit. A limit that cannot be checked fails."""
+    from passlight.reports.check_table import check_table
+    from passlight.views.limits import Limits
+    from passlight.views.run_check import RunCheck
+
+    parsed = Limits.parse(limits, fail_on)
+    answer = RunCheck.of(open_run(run), parsed)
+    tables.write(check_table(answer), form, everything=True)
+    if answer.has_failed:
         sys.exit(1)
 
 

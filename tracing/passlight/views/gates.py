@@ -1,6 +1,7 @@
 """The gates of `passlight diff --fail-on`: what may grow, and by how much."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from passlight.errors import InputError, nearest
@@ -21,7 +22,7 @@ class Threshold:
         """Whether the growth from `old` to `new` is more than is allowed."""
         allowed = self.amount
         if self.relative:
-            allowed *= old
+            allowed *= abs(old)
         return new - old > allowed
 
 
@@ -35,16 +36,29 @@ GATES = {
 }
 
 
+def parse_amount(written: str, units: Mapping[str, float]) -> float | None:
+    """Parses a number with one of these units, such as `64KiB`. Returns None for anything else."""
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(%|[a-z]*)", written.strip().lower())
+    if match is None or match[2] not in units:
+        return None
+    return float(match[1]) * units[match[2]]
+
+
+def units_of(gate: str) -> Mapping[str, float]:
+    """Returns the units in which a gate's figure may be written. A count has only the empty one."""
+    return _UNITS.get(gate, {"": 1})
+
+
 def _threshold(gate: str, limit: str) -> Threshold:
     """Parses one gate's limit, such as `5%` or `64KiB`. Raises InputError for a wrong unit."""
-    units = {"%": 0.01, **_UNITS.get(gate, {"": 1})}
-    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(%|[a-z]*)", limit)
-    if match is None or match[2] not in units:
+    units = {"%": 0.01, **units_of(gate)}
+    amount = parse_amount(limit, units)
+    if amount is None:
         allowed = ", ".join(filter(None, units))
         raise InputError(
             f"--fail-on: {limit!r} is no threshold for {gate}; its units are {allowed}"
         )
-    return Threshold(float(match[1]) * units[match[2]], relative=match[2] == "%")
+    return Threshold(amount, relative=limit.endswith("%"))
 
 
 def parse_gates(spec: str) -> dict[str, Threshold]:

@@ -6,7 +6,6 @@ from dataclasses import asdict
 
 from passlight import text
 from passlight.events import (
-    Failure,
     Fallback,
     MemoryPlanned,
     Mismatch,
@@ -14,6 +13,7 @@ from passlight.events import (
     WarningCode,
     codec,
 )
+from passlight.events.accuracy import Subject
 from passlight.store.runs import Run
 from passlight.views import coverage, op_totals
 from passlight.views.closeness import Accuracy
@@ -21,14 +21,16 @@ from passlight.views.fallback_answer import FallbackAnswer
 from passlight.views.fallback_groups import FallbackGroup
 from passlight.views.gates import Threshold
 from passlight.views.latency_changes import MIN_CALLS, pair_up, slower_lines
+from passlight.views.new_failures import new_failures, new_stop
 from passlight.views.pass_costs import model_passes
 from passlight.views.program_size import Size, grown_weights
 from passlight.views.rows import Row
 from passlight.views.run_time import RunTime
 from passlight.views.stage_times import time_by_stage
-from passlight.views.stops import stops
 
 _EXACT_ENOUGH_DB = 90.0
+
+_OUTPUTS: tuple[Subject, ...] = ("stage", "program", "call", "float")
 _LEAST_WEIGHT_SHARE = 0.001
 _STAGE_NOISE = 0.3
 _STAGE_FLOOR_NS = 500_000_000
@@ -126,10 +128,13 @@ class Diff:
     """The differences between two runs, the worst first, and the gates that they fail.
 
     `rows` holds the differences, `regressions` the gates that failed, and `unchecked` the gates for
-    which a run lacks the data.
+    which a run lacks the data. With `strict`, a gate that lacks any of its data fails.
     """
 
-    def __init__(self, old: Run, new: Run, gates: Mapping[str, Threshold]) -> None:
+    def __init__(
+        self, old: Run, new: Run, gates: Mapping[str, Threshold], strict: bool = False
+    ) -> None:
+        self._strict = strict
         self._old = old
         self._new = new
         self._gates = gates
@@ -167,18 +172,13 @@ class Diff:
 
         A run that broke has fewer fallbacks and no size, and must not pass a gate because of that.
         """
-        known = {failure.failed_in for failure in self._old.events(Failure)}
-        fresh = {
-            failure.failed_in: failure
-            for failure in self._new.events(Failure)
-            if failure.failed_in not in known
-        }
         status = "regression" if self._gates else "worse"
-        for name, failure in fresh.items():
-            yield codec.fields_of(failure) | _row("failure", name, 0, 1, status)
-        if not stops(self._old):
-            for stop in stops(self._new)[:1]:
-                yield {"reason": stop.reason} | _row("failure", stop.failed_in, 0, 1, status)
+        failures = new_failures(self._old, self._new)
+        for failure in failures:
+            yield codec.fields_of(failure) | _row("failure", failure.failed_in, 0, 1, status)
+        stop = new_stop(self._old, self._new)
+        if stop is not None and (stop.event == "unfinished" or not failures):
+            yield {"reason": stop.reason} | _row("failure", stop.failed_in, 0, 1, status)
 
     def _mismatches(self) -> Iterator[Row]:
         """Yields a row for each mismatch that is new, and for each that has gone."""
@@ -192,21 +192,37 @@ class Diff:
                 self._compared.add("accuracy")
                 yield codec.fields_of(mismatch) | _row("mismatch", mismatch.source, 0, 1, status)
         for mismatch in old.mismatches:
-            if new.compared and _cause(mismatch) not in new_causes:
+            if not new.gaps and _cause(mismatch) not in new_causes:
                 yield codec.fields_of(mismatch) | _row("mismatch", mismatch.source, 1, 0, "better")
 
     def _accuracy(self) -> Iterator[Row]:
-        """Yields a row for the change in the output's SQNR, if both runs measured it."""
-        before = Accuracy.of(self._old).output_sqnr_db
-        after = Accuracy.of(self._new).output_sqnr_db
+        """Yields a row for the change in the output's SQNR, if both runs measured it.
+
+        If either run left some of its program unchecked, only a loss in the rest is reported.
+        """
+        old = Accuracy.of(self._old)
+        new = Accuracy.of(self._new)
+        is_whole = not old.gaps and not new.gaps
+        before = old.output_sqnr_db
+        after = new.output_sqnr_db
+        if not is_whole:
+            common = [
+                subject for subject in _OUTPUTS if old.done([subject]) and new.done([subject])
+            ]
+            before = old.lowest_db(common)
+            after = new.lowest_db(common)
         if before is None or after is None:
             return
-        self._compared.add("accuracy")
         # Above this figure, a change comes only from the order in which float32 sums are taken.
         baseline = min(before, _EXACT_ENOUGH_DB)
         loss = baseline - min(after, _EXACT_ENOUGH_DB)
         status = self._status("accuracy", baseline, baseline + loss)
-        yield _row("accuracy", "output SQNR", before, after, status)
+        if is_whole or status == "regression":
+            self._compared.add("accuracy")
+        if is_whole:
+            yield _row("accuracy", "output SQNR", before, after, status)
+        elif loss > 0:
+            yield _row("accuracy", "SQNR of what was compared", before, after, status)
 
     def _dropped_partitioners(self) -> Iterator[Row]:
         """Yields a row for each method that has lost its partitioner.
@@ -342,10 +358,17 @@ class Diff:
         metrics = dict.fromkeys(row["metric"] for row in self.rows if row["status"] == "worse")
         return [metric for metric in metrics if metric not in ("line time", "weight")]
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether a gate found a regression or, under `strict`, lacked some of its data."""
+        return bool(self.regressions or (self._strict and self.gaps))
+
     def verdict(self) -> str:
         """Sums up the diff in a sentence. It gives no all-clear for a gate that had no data."""
         if self.regressions:
             return f"Regression: {', '.join(self.regressions)}."
+        if self.has_failed:
+            return f"Failed: {', '.join(self.unchecked or ['latency'])} could not be checked."
         if not self.rows and not self._compared:
             return "Nothing was compared: the two runs have no kind of record in common."
         differing = sum(row["status"] not in ("noise", "same") for row in self.rows)
@@ -363,6 +386,11 @@ class Diff:
         gaps = []
         if self.unchecked:
             gaps.append(f"not checked, since a run lacks the data: {', '.join(self.unchecked)}")
+        if "accuracy" in self.unchecked:
+            for age, run in (("old", self._old), ("new", self._new)):
+                accuracy = Accuracy.of(run)
+                if accuracy.was_asked and accuracy.gaps:
+                    gaps.append(f"in the {age} run, {accuracy.gaps[0].removesuffix('.')}")
         if self.unjudged:
             why = f"latency not checked, since a run has fewer than {MIN_CALLS} such calls"
             gaps.append(f"{why}: {text.some(self.unjudged, 3)}")

@@ -23,6 +23,8 @@ class Stop:
     failed_in: str
     reason: str
     has_died: bool = False
+    cause: str | None = None
+    """The exception with its text, or the signal, where that is known."""
 
 
 def stops(run: Run) -> list[Stop]:
@@ -47,7 +49,8 @@ def _path(run: Run, span: Span) -> str:
 def _raised(run: Run, span: Span) -> Stop:
     """Describes a span that an exception in the script's own code ended."""
     reason = f"{span.exception_type} in {_path(run, span)}: {span.exception_message or ''}"
-    return Stop("error", span.name, reason.removesuffix(": "))
+    cause = f"{span.exception_type}: {span.exception_message or ''}"
+    return Stop("error", span.name, reason.removesuffix(": "), cause=cause)
 
 
 def _process(run: Run, span: Span) -> tuple[int | None, bool | None]:
@@ -111,4 +114,5 @@ def _unfinished(run: Run, span: Span) -> Stop:
         reason = f"The run has not ended: it is in, or died in, {where}."
     else:
         reason = f"The run died in {where}. Its signal is not known; `passlight run` would see it."
-    return Stop("unfinished", span.name, reason, has_died=crash is not None or is_alive is False)
+    has_died = crash is not None or is_alive is False
+    return Stop("unfinished", span.name, reason, has_died, crash.signal if crash else None)

@@ -65,8 +65,11 @@ class Searches(SessionState):
             with self.recorder.at_root():
                 self._deferred.pop(0)()
 
-    def close(self, exiting: bool) -> None:
+    def flush(self) -> None:
         self.tracing.guarded("numerics", Searches.run_deferred, self)
+
+    def close(self, exiting: bool) -> None:
+        self.flush()
 
     def run(self, first: Progress, search: Search, program: object = None) -> list[Event]:
         """Runs a search, records its findings, and gives them.

@@ -144,10 +144,13 @@ class Fallbacks(Observer):
                     self._write(lowering)
             self._meant_to_lower.clear()
 
-    def close(self, exiting: bool) -> None:
+    def flush(self) -> None:
         for lowering, outcome in list(self._unwritten.items()):
             if outcome.rounds or lowering in self._meant_to_lower:
                 self._write(lowering)
+
+    def close(self, exiting: bool) -> None:
+        self.flush()
 
     def _update(self, step: LoweringStep, programs: Programs, views_are_free: bool = True) -> None:
         """Works out the lowering's records as it now stands, and holds them back."""

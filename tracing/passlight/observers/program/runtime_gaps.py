@@ -45,6 +45,9 @@ class RuntimeGaps(Observer):
                 self._unchecked.append((self.recorder.context, method, sources))
         self._check()
 
+    def flush(self) -> None:
+        self._check()
+
     def close(self, exiting: bool) -> None:
         self._check()
 

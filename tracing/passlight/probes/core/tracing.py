@@ -33,6 +33,9 @@ class SessionState:
     def on_fault(self) -> None:
         """Called when a probe is about to be turned off."""
 
+    def flush(self) -> None:
+        """Called when the script is about to read its own run. Tracing goes on afterwards."""
+
     def close(self, exiting: bool) -> None:
         """Called when tracing ends. `exiting` says that the process is ending too."""
 
@@ -207,6 +210,12 @@ class Tracing:
                     tell(*arguments)
                 except Exception as error:
                     self._turn_off(name, error)
+
+    def flush(self) -> None:
+        """Lets each observer and each probe write what is pending, so that the run can be read."""
+        for state in list(self._states.values()):
+            with self.recorder.guard("flush"), self.recorder.at_root():
+                state.flush()
 
     def close(self, exiting: bool) -> None:
         """Lets each observer and each probe write what it has been holding back."""

@@ -211,10 +211,7 @@ class Timings(SessionState):
             time.sleep(unwritten.POLL)
             if marker.is_wanted():
                 with self.recorder.guard("timings"):
-                    self.drain_idle(_SECONDS_TO_WAIT_AT_CLOSE)
-                    with self._lock:
-                        self._pacer.cancel()
-                        self._write()
+                    self.flush()
 
     def _on_timer(self) -> None:
         """Writes the statistics if the pacer says that they are due."""
@@ -243,6 +240,13 @@ class Timings(SessionState):
         if self._marker is not None:
             self._marker.clear()
             self._marker = None
+
+    def flush(self) -> None:
+        """Counts the executions so far, and writes the statistics."""
+        self.drain_idle(_SECONDS_TO_WAIT_AT_CLOSE)
+        with self._lock:
+            self._pacer.cancel()
+            self._write()
 
     def close(self, exiting: bool) -> None:
         """Counts what is left, and writes the statistics. Later executions write their own."""
