@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from passlight.delivery.lanes import retry_wait
 from passlight_exporters.lines import parse_time
 from tests.delivery.test_delivery import PROTOCOLS, SMALL, saved_ids
 from tests.support.collectors import Collector, attributes, dead_end
@@ -72,6 +73,30 @@ def test_resource_exhausted_without_retry_info_is_final():
 def test_a_web_page_is_no_delivery():
     with Collector(page=b"<html>Jaeger UI</html>") as collector:
         assert "text/html" in cli("send", SAMPLE, status=1, **collector.environment).stderr
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("fault", [{"answer": lambda *_: 401}, {"reject": 2}], ids=["all", "part"])
+def test_a_collectors_explanation_is_shown(protocol, fault):
+    with Collector(protocol, **fault) as collector:
+        said = cli("send", SAMPLE, status=1, **collector.environment).stderr
+    assert ": as the test asked); once that is fixed" in said
+
+
+def test_an_explanation_is_one_short_line_without_secrets():
+    body = b"no tenant\r\n\x1b[2J" + b"x" * 175 + b" swordfish-swordfish " + b"y" * 5000
+    header = {"OTEL_EXPORTER_OTLP_HEADERS": "key=swordfish-swordfish"}
+    with Collector(answer=lambda *_: 401, page=body, page_type="text/plain") as collector:
+        said = cli("send", SAMPLE, status=1, **collector.environment, **header).stderr
+    assert "HTTP 401: no tenant" in said and len(said) < 600
+    assert "sword" not in said and "\x1b" not in said
+
+
+def test_waits_vary_and_never_undercut_what_was_asked():
+    backoffs = {retry_wait(0, 1) for _ in range(100)}
+    asked = {retry_wait(2, 1) for _ in range(100)}
+    assert len(backoffs) == len(asked) == 100
+    assert 0.8 <= min(backoffs) < 1 < max(backoffs) <= 1.2 and min(asked) >= 2
 
 
 def test_the_list_of_exporters_is_obeyed():

@@ -63,7 +63,9 @@ class Collector:
         tls=None,
         wait=0.1,
         page=None,
+        page_type="text/html",
     ):
+        self._content_type = page_type if page else "application/x-protobuf"
         self.spans, self.logs, self.metrics, self.resources, self.headers = [], [], [], [], []
         self.requests = dict.fromkeys(SIGNALS, 0)
         self._answer, self._reject, self._wait, self._page = answer, reject, wait, page
@@ -99,10 +101,14 @@ class Collector:
                     getattr(self, noun).extend(getattr(scope, noun.replace("logs", "log_records")))
             if signal == "traces" and self._reject:
                 response.partial_success.rejected_spans, self._reject = self._reject, 0
+                response.partial_success.error_message = "as the test asked"
+        else:
+            response = Status(message="as the test asked")
         return status, response.SerializeToString()
 
     def _serve_http(self, tls):
         receive, wait, page = self._receive, self._wait, self._page
+        content_type = self._content_type
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
@@ -111,7 +117,7 @@ class Collector:
                 status, reply = receive(self.path.rpartition("/")[2], body, self.headers.items())
                 self.send_response(status)
                 reply = page or reply
-                self.send_header("Content-Type", "text/html" if page else "application/x-protobuf")
+                self.send_header("Content-Type", content_type)
                 if status == 429 and wait and wait >= 1:
                     self.send_header("Retry-After", formatdate(time.time() + wait + 1, usegmt=True))
                 self.send_header("Content-Length", str(len(reply)))

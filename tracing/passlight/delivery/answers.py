@@ -10,6 +10,11 @@ from typing import Any, Protocol
 
 import requests
 
+from passlight import text
+from passlight_exporters.values import Cleaner
+
+_LONGEST_EXPLANATION = 200
+
 _LONGEST_WAIT = 300.0
 """The most seconds that a collector's request to wait is obeyed for."""
 _RETRY_INFO = "google.rpc.retryinfo-bin"
@@ -59,13 +64,45 @@ class GrpcError(Protocol):
         """Returns the metadata that came with the status."""
 
 
+def _explained(reason: str, explanation: str | None) -> str:
+    """Adds a collector's own words to a reason, on one short line."""
+    # Secrets are hidden first, because half of one would no longer be recognised.
+    cleaned = Cleaner()({"words": explanation or ""})["words"]
+    words = text.shorten(" ".join(cleaned.split()), _LONGEST_EXPLANATION)
+    return f"{reason}: {words}" if words else reason
+
+
+def _media_type(response: requests.Response) -> str:
+    return response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+
+def _explanation_in(response: requests.Response) -> str:
+    """Returns the message in the body of an HTTP error. A web page has none."""
+    from google.protobuf.message import DecodeError
+    from google.rpc.status_pb2 import Status
+
+    media_type = _media_type(response)
+    if "html" in media_type:
+        return ""
+    if "protobuf" in media_type:
+        with contextlib.suppress(DecodeError):
+            return str(Status.FromString(response.content).message)
+    if "json" in media_type:
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            return str(response.json()["message"])
+    with contextlib.suppress(UnicodeDecodeError):
+        return response.content.decode()
+    return ""
+
+
 def of_success(response: Any) -> Attempt:
     """Interprets a successful OTLP response, which may still say that it rejected some items."""
     fields = response.partial_success.ListFields()
     counts = [count for field, count in fields if "rejected" in field.name]
     if not counts:
         return Attempt(Result.TAKEN)
-    return Attempt(Result.TAKEN, "it rejected part of a batch", sum(counts))
+    reason = _explained("it rejected part of a batch", response.partial_success.error_message)
+    return Attempt(Result.TAKEN, reason, sum(counts))
 
 
 def of_http_error(error: OSError) -> Attempt:
@@ -92,8 +129,9 @@ def of_http(response: requests.Response, response_type: Any) -> Attempt:
     if response.status_code >= 300:
         result = _HTTP.get(response.status_code, Result.REFUSED)
         wait = _retry_after(response.headers.get("Retry-After", ""))
-        return Attempt(result, f"HTTP {response.status_code}", retry_after=wait)
-    media_type = response.headers.get("Content-Type", "").partition(";")[0].strip()
+        reason = _explained(f"HTTP {response.status_code}", _explanation_in(response))
+        return Attempt(result, reason, retry_after=wait)
+    media_type = _media_type(response)
     if response_type and "protobuf" in media_type:
         return of_success(response_type.FromString(response.content))
     if response.content.strip() and "json" not in media_type:
@@ -127,4 +165,4 @@ def of_grpc_error(error: GrpcError) -> Attempt:
         result = Result.RETRY
     elif code == "RESOURCE_EXHAUSTED" and "larger than" in (error.details() or ""):
         result = Result.TOO_LARGE
-    return Attempt(result, f"gRPC {code}", retry_after=wait or 0)
+    return Attempt(result, _explained(f"gRPC {code}", error.details()), retry_after=wait or 0)

@@ -5,6 +5,7 @@ lane goes on to the next. At the end, a lane is given up once its collector has 
 too long. The time spent reading and encoding never counts against a collector.
 """
 
+import random
 import threading
 import time
 from collections import defaultdict
@@ -30,6 +31,16 @@ _LAST_BACKOFF = 5.0
 """The wait between retries doubles from the first backoff up to this many seconds."""
 _CLOSING_BACKOFF = 0.3
 """The longest wait between retries while the script is waiting to exit."""
+_JITTER = 0.2
+"""The share by which a wait varies at random, so that many senders do not retry together."""
+
+
+def retry_wait(asked: float, backoff: float) -> float:
+    """Returns the seconds before a retry: at least what the collector asked, or else a backoff."""
+    chance = random.SystemRandom()
+    if asked:
+        return asked * chance.uniform(1, 1 + _JITTER)
+    return backoff * chance.uniform(1 - _JITTER, 1 + _JITTER)
 
 
 class _Lane(threading.Thread):
@@ -49,7 +60,7 @@ class _Lane(threading.Thread):
         self.waiting_since: float | None = None
         """When its collector got the batch that it has neither taken nor refused."""
         self.follower = Follower(folder)
-        self._refused = False
+        self.refused = False
         self._closing = closing
         route.on_request = self._on_request
 
@@ -71,16 +82,14 @@ class _Lane(threading.Thread):
         except Exception as error:
             self.problem = f"{type(error).__name__}: {error}"
         else:
-            self.complete = not self._refused
+            self.complete = not self.refused
 
     def _pause(self, attempt: Attempt, backoff: float) -> None:
         """Waits before a retry: as long as the collector asked, or else for the backoff."""
-        if attempt.retry_after:
-            time.sleep(attempt.retry_after)
-        elif self._closing.is_set():
-            time.sleep(min(backoff, _CLOSING_BACKOFF))
+        if attempt.retry_after or self._closing.is_set():
+            time.sleep(retry_wait(attempt.retry_after, min(backoff, _CLOSING_BACKOFF)))
         else:
-            self._closing.wait(backoff)
+            self._closing.wait(retry_wait(0, backoff))
 
     def _export(self, batch: Sequence[Any]) -> Attempt:
         """Exports the batch again and again, until the collector takes or refuses it."""
@@ -110,7 +119,7 @@ class _Lane(threading.Thread):
             self._taken(batch, attempt.rejected)
         if attempt.result is not Result.TAKEN or attempt.rejected:
             self.problem = attempt.reason
-            self._refused = True
+            self.refused = True
 
     def _taken(self, batch: Sequence[Any], rejected: int) -> None:
         if self.route.signal == "traces":
@@ -199,4 +208,5 @@ class Delivery:
                 missing[destination] += counts.facts - lane.mirrored
         problems = {lane.route.destination: lane.problem for lane in reversed(stuck)}
         reason = " and ".join(f"{destination} ({why})" for destination, why in problems.items())
+        state = replace(state, refused=any(lane.refused for lane in stuck))
         return replace(state, failed_at=reason, undelivered=max(0, *missing.values()) or None)

@@ -31,7 +31,8 @@ def report_outcome(state: DeliveryState, folder: Path) -> bool:
         return True
     count = "some" if state.undelivered is None else state.undelivered
     command = f"passlight send {text.quoted(folder)}"
-    text.say(
-        f"{count} records were not delivered to {state.failed_at}; deliver them with: {command}"
-    )
+    advice = f"deliver them with: {command}"
+    if state.refused:
+        advice = f"once that is fixed, {advice}"
+    text.say(f"{count} records were not delivered to {state.failed_at}; {advice}")
     return False

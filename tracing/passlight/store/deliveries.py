@@ -25,6 +25,8 @@ class DeliveryState:
     done: bool = False
     failed_at: str | None = None
     """The destinations that did not get everything, each with the reason in brackets."""
+    refused: bool = False
+    """Whether a collector refused records, so that sending them again as they are is no use."""
     undelivered: int | None = None
     """How many records are missing there, if that is known."""
     unreadable: int = 0
@@ -59,7 +61,8 @@ def load(folder: Path) -> DeliveryState | None:
     if not path.is_file():
         return None
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
-        saved = orjson.loads(path.read_bytes())
+        # Older runs lack `refused`.
+        saved = {"refused": False} | orjson.loads(path.read_bytes())
         known = {field.name: saved[field.name] for field in dataclasses.fields(DeliveryState)}
         return dataclasses.replace(DeliveryState(**known), notes=tuple(saved["notes"]))
     return DeliveryState()
