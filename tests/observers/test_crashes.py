@@ -64,3 +64,13 @@ def test_only_passlight_run_sees_a_kill():
     assert script(source).returncode == -9 and "The run died in" in cli("why").stdout
     assert "died of SIGKILL" in cli("run", "script.py", status=-9).stderr
     assert "died of SIGKILL in script.py > load" in cli("why").stdout
+
+
+def test_a_crash_is_recorded_with_few_open_files_allowed():
+    source = f"""
+    import resource
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)){_STEP}
+    ctypes.string_at(0)
+    """
+    assert run_script(write_script(source), PASSLIGHT_VERBOSE="1").returncode == -11
+    assert "died of SIGSEGV" in cli("why").stdout

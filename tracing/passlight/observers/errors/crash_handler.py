@@ -20,7 +20,11 @@ class Crashes(Observer):
     def before(self, step: Step) -> None:
         if not self._has_tried and self.recorder.is_open:
             self._has_tried = True
-            faults.catch_crashes(run_folder.crash_file(self.recorder.folder, os.getpid()))
+            try:
+                faults.catch_crashes(run_folder.crash_file(self.recorder.folder, os.getpid()))
+            except OSError as error:
+                reason = f"a crash's signal and line cannot be recorded: {error.strerror}"
+                self.recorder.unavailable(self.NAME, reason)
 
     def close(self, exiting: bool) -> None:
         if self._has_tried:

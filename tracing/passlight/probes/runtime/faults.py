@@ -9,6 +9,7 @@ import contextlib
 import faulthandler
 import fcntl
 import os
+import resource
 from pathlib import Path
 
 from passlight.probes.core.calls import Call
@@ -23,13 +24,22 @@ _ours: tuple[int, Path, os.stat_result] | None = None
 """The descriptor and the file that the process's one handler writes to, while it is ours."""
 
 
+def _high_descriptor(descriptor: int) -> int:
+    """Duplicates a descriptor to a high number that the limit on open files allows."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    least = _LEAST_DESCRIPTOR
+    if limit != resource.RLIM_INFINITY:
+        least = min(least, limit * 7 // 8)
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, least)
+
+
 def catch_crashes(path: Path) -> None:
-    """Points Python's fault handler at `path`, unless the handler is already on."""
+    """Points Python's fault handler at `path`, unless it is already on. Raises OSError."""
     global _ours
     if _ours is not None or original(faulthandler.is_enabled)():
         return
-    with contextlib.suppress(OSError), path.open("a") as file:
-        descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _LEAST_DESCRIPTOR)
+    with path.open("a") as file:
+        descriptor = _high_descriptor(file.fileno())
         original(faulthandler.enable)(descriptor, all_threads=False)
         _ours = descriptor, path, os.fstat(descriptor)
 
