@@ -21,7 +21,8 @@ from passlight.probes.runtime.native_log import NativeLog
 from tests.probes.runtime.serving import GOOD, calls_of, served
 from tests.support import models
 from tests.support.models import IMAGE, ROWS, Calls
-from tests.support.runs import tracing
+from tests.support.runs import only_run, tracing, write_script
+from tests.support.warm import run_script
 
 
 def blocks(path):
@@ -171,3 +172,26 @@ def test_a_signal_handler_may_execute_another_method(buffer, no_timed_writes):
         ("forward", "aten.gather.out"): 2,
         ("other", "aten.erf.out"): 3,
     }
+
+
+@pytest.mark.slow
+def test_the_drain_at_exit_leaves_a_buffer_that_another_thread_holds(small_run):
+    source = f"""
+        import gc, threading, torch
+        from executorch.runtime import Runtime
+        from passlight.probes.runtime.buffers import EtdumpBuffer
+        program = Runtime.get().load_program({str(small_run.pte)!r}, enable_etdump=True)
+        method = program.load_method("forward")
+        method.execute([torch.ones({list(IMAGE[0].shape)})])
+        (buffer,) = (each for each in gc.get_objects() if type(each) is EtdumpBuffer)
+        held = threading.Event()
+        def hold():
+            with buffer.lock:
+                held.set()
+                threading.Event().wait()
+        threading.Thread(target=hold, daemon=True).start()
+        held.wait()
+    """
+    done = run_script(write_script(source), PASSLIGHT_VERBOSE="1")
+    assert done.returncode == 0, done.stderr
+    assert only_run().one("warning", code="own_etdump") and not only_run().timings()

@@ -255,13 +255,23 @@ class Timings(SessionState):
             self._pacer.cancel()
         # Outside our lock, which a thread that is executing needs in order to finish.
         self.drain_idle(_SECONDS_TO_WAIT_AT_CLOSE)
+        for buffer in list(self._undrained):
+            if buffer.enabled_by is not EnabledBy.SCRIPT or not buffer.has_executions:
+                continue
+            if not (exiting and self._drain_for_script(buffer)):
+                reason = "op timings are left in the ETDump that the script has yet to write"
+                self.recorder.warn(RunWarning(code=WarningCode.OWN_ETDUMP, reason=reason))
         with self._lock:
-            for buffer in list(self._undrained):
-                if buffer.enabled_by is not EnabledBy.SCRIPT or not buffer.has_executions:
-                    continue
-                if exiting:
-                    self.count_script_etdump(buffer, *buffer.drain())
-                else:
-                    reason = "op timings are left in the ETDump that the script has yet to write"
-                    self.recorder.warn(RunWarning(code=WarningCode.OWN_ETDUMP, reason=reason))
             self._write()
+
+    def _drain_for_script(self, buffer: EtdumpBuffer) -> bool:
+        """Counts what is left in the script's own ETDump. False if another thread is using it."""
+        if not buffer.lock.acquire(timeout=_SECONDS_TO_WAIT_AT_CLOSE):
+            return False
+        try:
+            # The thread that held the lock may have drained the buffer.
+            if buffer.has_executions:
+                self.count_script_etdump(buffer, *buffer.drain())
+        finally:
+            buffer.lock.release()
+        return True
