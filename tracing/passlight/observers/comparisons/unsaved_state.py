@@ -1,5 +1,6 @@
 """Warns of a mutated buffer whose initial value is not saved in the `.pte`."""
 
+import weakref
 from typing import Any
 
 from passlight import text
@@ -12,10 +13,38 @@ from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer, Tracing
 
 
+def _has_values(tensor: Any) -> bool:
+    """Whether a buffer is an ordinary tensor, whose values can be looked at."""
+    is_plain = type(tensor).__name__ == "Tensor" and str(tensor.layout) == "torch.strided"
+    return is_plain and not tensor.is_meta and not tensor.is_quantized
+
+
 def _is_zero(tensor: Any) -> bool:
     """Whether a tensor is all zeros. A tensor with no values to look at counts as zero."""
-    has_values = type(tensor).__name__ == "Tensor" and not tensor.is_meta and not tensor.is_sparse
-    return not has_values or tensor.is_quantized or not tensor.bool().any()
+    return not _has_values(tensor) or not tensor.bool().any()
+
+
+class _ExportedBuffers:
+    """Remembers which buffers were all zeros when they were exported.
+
+    Two models may have a buffer of one name, so a buffer is known by its storage as well.
+    """
+
+    def __init__(self) -> None:
+        self._by_storage = weakref.WeakKeyDictionary[object, dict[str, bool]]()
+        self._always_zero: dict[str, bool] = {}
+
+    def add(self, name: str, tensor: Any) -> None:
+        """Notes the value of a buffer that has just been exported."""
+        if _has_values(tensor):
+            is_zero = _is_zero(tensor)
+            self._by_storage.setdefault(tensor.untyped_storage(), {})[name] = is_zero
+            self._always_zero[name] = is_zero and self._always_zero.get(name, True)
+
+    def was_zero(self, name: str, tensor: Any) -> bool:
+        """Whether a buffer was zero at export. For a copy, all of that name must have been."""
+        known = self._by_storage.get(tensor.untyped_storage(), {})
+        return known.get(name, self._always_zero.get(name, False))
 
 
 class UnsavedState(Observer):
@@ -28,7 +57,7 @@ class UnsavedState(Observer):
 
     def __init__(self, tracing: Tracing) -> None:
         super().__init__(tracing)
-        self._zero_at_export: dict[str, bool] = {}
+        self._exported = _ExportedBuffers()
         self._mutated: dict[str, dict[str, Place]] = {}
 
     def before(self, step: Step) -> None:
@@ -39,8 +68,8 @@ class UnsavedState(Observer):
 
     def after(self, step: Step) -> None:
         if isinstance(step, ExportStep) and self.tracing.wants("check"):
-            buffers = buffer_values(step.call.result)
-            self._zero_at_export |= {name: _is_zero(value) for name, value in buffers.items()}
+            for name, value in buffer_values(step.call.result).items():
+                self._exported.add(name, value)
         elif isinstance(step, EmitStep):
             for method, program in step.programs.items():
                 self._check(method, program, self._mutated.pop(method, {}))
@@ -53,7 +82,7 @@ class UnsavedState(Observer):
             for name in mutated
             if name in values
             and name not in saved
-            and not (self._zero_at_export.get(name) or _is_zero(values[name]))
+            and not (_is_zero(values[name]) or self._exported.was_zero(name, values[name]))
         ]
         if lost:
             warning = RunWarning(
@@ -64,4 +93,5 @@ class UnsavedState(Observer):
                 hint=initialize_hint(lost),
                 place=mutated[lost[0]],
             )
-            self.recorder.warn(warning)
+            # `warn` would drop the equal warning of a second model.
+            self.recorder.emit(warning)
