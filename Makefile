@@ -31,7 +31,8 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The tests marked `compat`, with another version of a dependency first on the path.
+# The tests marked `compat`, with another version of a dependency first on the path, and then
+# on the newest Python, which micromamba installs.
 compat: $(VENV)/.dev
 	.ci/compat $(BIN)/python
 

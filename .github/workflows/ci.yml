@@ -21,3 +21,18 @@ jobs:
         with:
           init-shell: none
       - run: .ci/run
+
+  # This job has never been run: passlight was developed without a Mac. Until it has passed once,
+  # its failure does not fail the workflow.
+  macos:
+    runs-on: macos-latest
+    continue-on-error: true
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install --constraint constraints.txt torch --editable '.[dev]'
+      - run: passlight demo
+      - run: python -m pytest -m compat
