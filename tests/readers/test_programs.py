@@ -205,7 +205,7 @@ def test_a_damaged_file_is_accounted_for_or_gets_one_message(compiled, name, dat
     with contextlib.suppress(InputError):
         found = dissect(bytes(damaged), "it", BLOB_READERS, lambda _: {}, find_duplicates=True)
         assert sum(part.bytes for part in found.parts) == len(damaged)
-        assert inspection_lines(Inspection("it", found, None, {}), everything=False)
+        assert inspection_lines(Inspection("it", found, None), everything=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6

@@ -53,4 +53,4 @@ def test_every_scalar_type_is_known():
     body = re.search(r"enum ScalarType.*?{(.*?)}", source_of("exir/_serialize/program.fbs"), re.S)[
         1
     ]
-    assert set(map(int, re.findall(r"= (\d+)", body))) == set(schemas.DTYPES)
+    assert set(map(int, re.findall(r"= (\d+)", body))) <= set(schemas.DTYPES)

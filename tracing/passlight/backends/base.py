@@ -104,8 +104,8 @@ class Backend:
     reason_codes: tuple[Code, ...] = ()
     """The reason codes that only this backend gives, for the manual."""
     hints: tuple[Hint, ...] = ()
-    build_option: str | None = None
-    """The CMake option that builds it into a runtime."""
+    build_flags: str | None = None
+    """The CMake flags that build it into a runtime, with those that they require."""
     runs_in_a_fork: bool = True
     """False if its runtime aborts in a forked process, where `numerics` runs programs."""
     keep_out: Callable[[str], str] | None = None

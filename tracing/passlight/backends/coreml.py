@@ -21,7 +21,7 @@ BACKEND = Backend(
     ),
     # Apple's frameworks abort a forked child that uses them without an exec.
     runs_in_a_fork=False,
-    build_option="EXECUTORCH_BUILD_COREML",
+    build_flags="-DEXECUTORCH_BUILD_COREML=ON",
     keep_out=lambda op: f"CoreMLPartitioner(skip_ops_for_coreml_delegation=[{op!r}])",
     reason_log=ReasonLog(
         Target(

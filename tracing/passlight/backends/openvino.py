@@ -3,5 +3,5 @@
 from passlight.backends.base import Backend
 
 BACKEND = Backend(
-    name="openvino", ids=("OpenvinoBackend",), build_option="EXECUTORCH_BUILD_OPENVINO"
+    name="openvino", ids=("OpenvinoBackend",), build_flags="-DEXECUTORCH_BUILD_OPENVINO=ON"
 )

@@ -39,6 +39,6 @@ def _counter(event: str) -> Counter | None:
 BACKEND = Backend(
     name="qualcomm",
     ids=("QnnBackend",),
-    build_option="EXECUTORCH_BUILD_QNN",
+    build_flags="-DEXECUTORCH_BUILD_QNN=ON -DEXECUTORCH_BUILD_EXTENSION_TENSOR=ON",
     device_events=DeviceEvents(counter=_counter),
 )

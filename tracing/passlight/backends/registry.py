@@ -48,8 +48,8 @@ def hint_for(problem: Problem | None) -> str | None:
     if problem.backend is None:
         return first_hint([*(hint for known in BACKENDS for hint in known.hints), *HINTS], problem)
     backend = backend_named(problem.backend)
-    if problem.code == WarningCode.MISSING_BACKEND and backend.build_option:
-        return f"Run it on a runtime that was built with -D{backend.build_option}=ON."
+    if problem.code == WarningCode.MISSING_BACKEND and backend.build_flags:
+        return f"Run it on a runtime that was built with {backend.build_flags}."
     return first_hint([*backend.hints, *HINTS], problem)
 
 

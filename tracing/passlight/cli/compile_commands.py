@@ -55,6 +55,7 @@ def ops(
     run: Path | None, method: str | None, program: int | None, selective_build: bool, form: Format
 ) -> None:
     """Counts the ops at each stage of a run, or in a .pte."""
+    from passlight.explain.kernel_libraries import selection_for
     from passlight.readers import pte
     from passlight.reports.op_tables import ops_table, program_table
     from passlight.views.inspection import operators
@@ -66,7 +67,10 @@ def ops(
     pte_program = pte.read(run)
     table = program_table(pte_program, method)
     if selective_build:
-        print(printable(",".join(operators(pte_program, method))))
+        selection = selection_for(operators(pte_program, method))
+        print(printable(",".join(selection.operators)))
+        for note in selection.notes:
+            text.say(note)
     else:
         tables.write(table, form, everything=True)
 

@@ -17,7 +17,6 @@ from passlight.cli.options import (
     map_option,
 )
 from passlight.cli.program_files import (
-    data_files_beside,
     read_program,
     read_program_file,
 )
@@ -39,8 +38,7 @@ def inspect(file: Path, source_map: Path | None, form: Format, everything: bool)
     from passlight.views.inspection import Inspection
 
     anatomy, known = read_program_file(file, source_map, find_duplicates=False)
-    beside = {path.name: count for path, count in data_files_beside(file, anatomy).items()}
-    inspection = Inspection(file.name, anatomy, known, beside)
+    inspection = Inspection(file.name, anatomy, known)
     if form is Format.TABLE:
         screen.show(inspection_lines(inspection, everything))
     else:
@@ -50,7 +48,7 @@ def inspect(file: Path, source_map: Path | None, form: Format, everything: bool)
 @click.command(epilog="It takes a run, or a .pte, .bpte or .ptd.")
 @click.argument("source", metavar="[RUN or FILE]", type=PATH, required=False)
 @click.option(
-    "--by", help="Group by kind, dtype, parameter, module, line, delegate, backend or method."
+    "--by", help="Group by kind, dtype, parameter, module, line, delegate, backend, method or file."
 )
 @map_option
 @click.option("--program", type=int, help="Show this lowering of the run. The first is number 1.")
@@ -70,7 +68,7 @@ def size(
     from passlight.views.program_size import Size
 
     if source is not None and names_a_file(source):
-        view = Size(read_program_file(source, source_map, find_duplicates=True)[0].parts)
+        view = Size(read_program_file(source, source_map, find_duplicates=True)[0].shipped_parts)
     else:
         view = Size.of(compile_run(open_run(source)), program)
     tables.write(size_table(view, by), form, everything)
@@ -90,7 +88,7 @@ def run_program(
     anatomy, _ = read_program(path, find_duplicates=False)
     name = chosen_method(anatomy, method)
     if anatomy.external and data is None:
-        data = next(iter(data_files_beside(path, anatomy)), None)
+        data = next((path.parent / beside for beside in anatomy.data_files), None)
         if data is None:
             raise InputError(f"{path} keeps its weights in a .ptd file; name that with --data")
     order = Order(

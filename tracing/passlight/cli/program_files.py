@@ -5,6 +5,7 @@ import contextlib
 import shutil
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 def read_program_file(
     path: Path, map_path: Path | None, find_duplicates: bool
 ) -> "tuple[Anatomy, SourceMap | None]":
-    """Dissects a `.pte`, `.bpte` or `.ptd`, and finds its source map if there is one."""
+    """Dissects a `.pte`, `.bpte` or `.ptd`, and finds its source map and `.ptd` files, if any."""
     from passlight.backends.registry import BLOB_READERS
     from passlight.readers import anatomy, containers
     from passlight.store import sourcemap
@@ -41,22 +42,30 @@ def read_program_file(
         return source_map.weights
 
     with containers.mapped(path) as source:
-        return anatomy.dissect(
-            source, str(path), BLOB_READERS, names_for, find_duplicates
-        ), source_map
+        dissected = anatomy.dissect(source, str(path), BLOB_READERS, names_for, find_duplicates)
+    return replace(dissected, data_files=_data_files_beside(path, dissected)), source_map
 
 
-def data_files_beside(path: Path, anatomy: "Anatomy") -> dict[Path, int]:
-    """Finds the `.ptd` files beside a program, and counts how many of its weights each has."""
-    if not anatomy.external:
+def _data_files_beside(path: Path, program: "Anatomy") -> "dict[str, Anatomy]":
+    """Finds the `.ptd` files beside a program that hold its weights, by name.
+
+    Of several files with the same weights, only one is taken: the fullest, or else the namesake.
+    """
+    from passlight.readers import anatomy, containers
+
+    if not program.external:
         return {}
-    counts = {}
-    for data_file in sorted(path.parent.glob("*.ptd")):
-        with contextlib.suppress(InputError, OSError):
-            data, _ = read_program_file(data_file, None, find_duplicates=False)
-            if count := len(anatomy.external.keys() & set(data.keys)):
-                counts[data_file] = count
-    return counts
+    candidates = {}
+    for file in sorted(path.parent.glob("*.ptd"), key=lambda file: (file.stem != path.stem, file)):
+        with contextlib.suppress(InputError, OSError), containers.mapped(file) as source:
+            candidates[file.name] = anatomy.dissect(source, str(file), {}, lambda _: {}, False)
+    chosen = {}
+    lacking = set(program.external)
+    for name, data in sorted(candidates.items(), key=lambda item: -len(program.keys_in(item[1]))):
+        if supplied := lacking & program.keys_in(data):
+            chosen[name] = data
+            lacking -= supplied
+    return chosen
 
 
 def read_program(path: Path, find_duplicates: bool) -> "tuple[Anatomy, SourceMap | None]":

@@ -9,6 +9,9 @@ from typing import Any
 from passlight.compat.torch_types import ExportedProgram, Node
 
 EMITTER_MODULE = "executorch.exir.emit._emitter"
+
+_EXTERNAL = 1
+"""The `TensorDataLocation` of a tensor that is stored in a `.ptd` file."""
 Emitter = Any
 """An `_Emitter`. Only this module reads its fields."""
 
@@ -23,6 +26,8 @@ class StoredTensor:
     """The number of the constant buffer that holds its values."""
     planned_at: tuple[int, int] | None
     """The arena and the offset of a mutable buffer. None for a constant."""
+    external_key: str | None = None
+    """Its key in a `.ptd` file, if it is stored in one."""
 
 
 def current_node(emitter: Emitter) -> Node:
@@ -56,6 +61,9 @@ def stored_tensor(emitter: Emitter, emitted_value: Any) -> StoredTensor | None:
     if not hasattr(tensor, "data_buffer_idx"):
         return None
     allocation = tensor.allocation_info
+    extra = tensor.extra_tensor_info
+    if allocation is None and extra is not None and extra.location == _EXTERNAL:
+        return StoredTensor(tensor.data_buffer_idx, None, extra.fully_qualified_name)
     if allocation is None:
         return StoredTensor(tensor.data_buffer_idx, None)
     return StoredTensor(tensor.data_buffer_idx, (allocation.memory_id, allocation.memory_offset))

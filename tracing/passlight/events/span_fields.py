@@ -57,6 +57,7 @@ class SpanDetails:
     partitioner: Annotated[str | None, "The partitioner's class"] = None
     partitions: Annotated[int | None, "How many partitions it made"] = None
     size_bytes: Annotated[int | None, "The size of the `.pte`, or of a delegate's blob"] = None
+    data_bytes: Annotated[int | None, "The size of a program's `.ptd` files together"] = None
     fingerprint: Fingerprint = None
     execution: Annotated[int | None, "Which execution of the method this is, from 1"] = None
     shape: Annotated[

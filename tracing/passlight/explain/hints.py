@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from passlight.events import WarningCode
 from passlight.events.codes import Code
+from passlight.explain.kernel_libraries import LLM_FLAGS, QUANTIZED_FLAGS
 from passlight.explain.reason_codes import ReasonCode
 
 
@@ -212,14 +213,14 @@ HINTS = (
     Hint(
         "quantized_kernels",
         "To register its kernel, import executorch.kernels.quantized after the runtime. On "
-        "a device, build with -DEXECUTORCH_BUILD_KERNELS_QUANTIZED=ON.",
+        f"a device, build with {QUANTIZED_FLAGS}.",
         WarningCode.MISSING_KERNEL,
         when=lambda problem: problem.op.startswith("quantized_decomposed."),
     ),
     Hint(
         "llm_kernels",
         "To register its kernel, import executorch.extension.llm.custom_ops.custom_ops. On "
-        "a device, build with -DEXECUTORCH_BUILD_KERNELS_LLM=ON.",
+        f"a device, build with {LLM_FLAGS}.",
         WarningCode.MISSING_KERNEL,
         when=lambda problem: problem.op.startswith("llama."),
     ),

@@ -1,12 +1,12 @@
 """Reads all that a program's file says of itself, and keeps it as plain data."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from passlight.readers import containers, plans, pte, storage
 from passlight.readers.containers import ByteSource
 from passlight.readers.plans import BlobReader, Plan
-from passlight.store.parts import FilePart, WeightName
+from passlight.store.parts import ABSENT_FILE, FilePart, WeightName
 
 NamesFor = Callable[[pte.Program | None], Mapping[str, WeightName]]
 """Gives the names of a program's weights by their keys, as far as anyone knows them."""
@@ -22,14 +22,57 @@ class Anatomy:
     plans: Sequence[Plan]
     parts: Sequence[FilePart]
     names: Mapping[str, WeightName]
-    external: Mapping[str, int]
-    """The bytes of each weight that must come from a `.ptd` file, by its key."""
-    keys: Sequence[str]
-    """The keys of the named data that the file holds."""
+    external: Mapping[str, FilePart]
+    """Each weight that must come from a `.ptd` file, by its key."""
+    named: Mapping[str, FilePart]
+    """The named data that the file holds, by key."""
     constants: Mapping[str, Sequence[object]]
     """What each method returns that takes nothing and computes nothing."""
     test_cases: Mapping[str, int]
     """How many a bundle has for each method."""
+    data_files: Mapping[str, "Anatomy"] = field(default_factory=dict)
+    """The program's `.ptd` files that are at hand, by name."""
+
+    def keys_in(self, data: "Anatomy") -> set[str]:
+        """Returns the keys of this program's external weights that a `.ptd` file holds.
+
+        Another model's file may have the same key, so the size or the shape must agree too.
+        """
+        shared = self.external.keys() & data.named.keys()
+        return {key for key in shared if _is_alike(self.external[key], data.named[key])}
+
+    @property
+    def absent_weights(self) -> list[FilePart]:
+        """The external weights that none of `data_files` holds."""
+        held = {key for data in self.data_files.values() for key in self.keys_in(data)}
+        return [
+            replace(part, file=ABSENT_FILE)
+            for key, part in self.external.items()
+            if key not in held
+        ]
+
+    @property
+    def data_parts(self) -> list[FilePart]:
+        """The parts of the program's `.ptd` files, and the weights whose file is not at hand."""
+        parts = []
+        for name, data in self.data_files.items():
+            own_keys = self.keys_in(data)
+            for stored in data.parts:
+                described = self.external[stored.key] if stored.key in own_keys else stored
+                parts.append(replace(described, bytes=stored.bytes, file=name))
+        return [*parts, *self.absent_weights]
+
+    @property
+    def shipped_parts(self) -> list[FilePart]:
+        """The parts of all that a device needs: this file, and its `.ptd` files."""
+        return [*self.parts, *self.data_parts]
+
+
+def _is_alike(wanted: FilePart, stored: FilePart) -> bool:
+    """Whether a stored weight can be the one that a program describes."""
+    if wanted.bytes == stored.bytes:
+        return True
+    return bool(stored.sizes) and (wanted.dtype, wanted.sizes) == (stored.dtype, stored.sizes)
 
 
 def _returned(file: containers.Container, plan: Plan) -> list[object]:
@@ -73,8 +116,8 @@ def dissect(
             plans=method_plans,
             parts=parts,
             names=names,
-            external=storage.external_weights(file, method_plans),
-            keys=[entry["key"] for entry in file.root["named_data"]],
+            external=storage.external_weights(file, method_plans, names),
+            named=storage.named_weights(file),
             constants={plan.name: _returned(file, plan) for plan in constant},
             test_cases={suite["method_name"]: len(suite["test_cases"]) for suite in suites},
         )

@@ -14,6 +14,10 @@ DTYPES = {
     5: ("float16", 2),
     6: ("float32", 4),
     7: ("float64", 8),
+    # The exporter writes the complex types, although the schema does not list them.
+    8: ("complex32", 4),
+    9: ("complex64", 8),
+    10: ("complex128", 16),
     11: ("bool", 1),
     12: ("qint8", 1),
     13: ("quint8", 1),

@@ -134,6 +134,14 @@ def _claimants(file: Container, plans: Sequence[Plan]) -> Iterator[Extent]:
     yield Extent(0, FilePart(kind="tests", bytes=len(file.source)))
 
 
+def _with_name(part: FilePart, names: Mapping[str, WeightName]) -> FilePart:
+    """Adds the model's name and place for the part, if they are known."""
+    known = names.get(part.key or "")
+    if known is None:
+        return part
+    return replace(part, name=known.name or part.name, name_from=known.name_from, place=known.place)
+
+
 def extents_of(
     file: Container, plans: Sequence[Plan], names: Mapping[str, WeightName]
 ) -> list[Extent]:
@@ -142,28 +150,53 @@ def extents_of(
     extents = []
     for extent in _claimants(file, plans):
         if own := claims.take(extent.start, extent.part.bytes):
-            part = replace(extent.part, bytes=own)
-            if (known := names.get(part.key or "")) is not None:
-                part = replace(
-                    part, name=known.name or part.name, name_from=known.name_from, place=known.place
-                )
+            part = _with_name(replace(extent.part, bytes=own), names)
             extents.append(Extent(extent.start, part))
     return extents
 
 
-def external_weights(file: Container, plans: Sequence[Plan]) -> dict[str, int]:
-    """Returns the bytes of each weight that the program leaves to a `.ptd` file, by its key."""
+def named_weights(file: Container) -> dict[str, FilePart]:
+    """Returns the named data that the file holds, by key. Tied weights have a key each."""
+    return {extent.part.key or "": extent.part for extent in _named_data(file)}
+
+
+def _external_parts(plan: Plan, named: Mapping[str, tuple[int, int]]) -> Iterator[FilePart]:
+    for tensor in sorted(plan.tensors.values(), key=lambda stored: -stored.nbytes):
+        if tensor.is_external:
+            yield FilePart(
+                kind="weight",
+                bytes=tensor.nbytes,
+                key=tensor.name,
+                name=tensor.name,
+                dtype=tensor.dtype,
+                sizes=tensor.sizes,
+                method=plan.name,
+            )
+    for index, delegate in enumerate(plan.delegates):
+        for weight in delegate.contents.weights:
+            if weight.key and weight.key not in named:
+                yield FilePart(
+                    kind="weight",
+                    bytes=weight.size,
+                    key=weight.key,
+                    dtype=weight.dtype,
+                    sizes=weight.sizes,
+                    method=plan.name,
+                    backend=delegate.backend,
+                    delegate_index=index,
+                )
+
+
+def external_weights(
+    file: Container, plans: Sequence[Plan], names: Mapping[str, WeightName]
+) -> dict[str, FilePart]:
+    """Returns each weight that the program leaves to a `.ptd` file, by its key."""
     named = _named_segments(file)
-    sizes = dict[str, int]()
+    weights = dict[str, FilePart]()
     for plan in plans:
-        for tensor in plan.tensors.values():
-            if tensor.is_external:
-                sizes[tensor.name] = tensor.nbytes
-        for delegate in plan.delegates:
-            for weight in delegate.contents.weights:
-                if weight.key and weight.key not in named:
-                    sizes[weight.key] = weight.size
-    return sizes
+        for part in _external_parts(plan, named):
+            weights.setdefault(part.key or "", _with_name(part, names))
+    return weights
 
 
 def _sample(source: ByteSource, extent: Extent) -> bytes:

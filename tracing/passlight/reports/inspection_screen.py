@@ -64,7 +64,7 @@ def _sections(inspection: Inspection) -> dict[tuple[str | None, str, str | None]
 
 def inspection_lines(inspection: Inspection, everything: bool) -> list[Text]:
     """Builds the screen. Each section shows only its first few rows, unless `everything` is set."""
-    headline = Size(inspection.anatomy.parts).headline
+    headline = Size(inspection.anatomy.shipped_parts).headline
     lines = [line((inspection.name, "bold"), f"  {headline}", width=None)]
     last_method = None
     for (method, section, needs), rows in _sections(inspection).items():

@@ -6,12 +6,13 @@ from collections.abc import Callable, Hashable, Sequence
 from passlight import text
 from passlight.events import codec
 from passlight.reports.tables import ReportTable, shown_keys
+from passlight.store.parts import ABSENT_FILE
 from passlight.views.program_size import Size
 from passlight.views.rows import Row, grouping_keys
 
 _COLUMNS = ["bytes", "share", "kind", "name", "dtype", "sizes", "module"]
 _COLUMNS += ["model_file", "model_line", "method", "backend", "delegate_index"]
-_COLUMNS += ["duplicate_of", "name_from", "key"]
+_COLUMNS += ["duplicate_of", "name_from", "key", "file"]
 _GROUPINGS = {
     "kind": ("kind",),
     "dtype": ("kind", "dtype"),
@@ -21,6 +22,7 @@ _GROUPINGS = {
     "delegate": ("method", "backend", "delegate_index"),
     "backend": ("backend",),
     "method": ("method",),
+    "file": ("file",),
 }
 _CELLS: dict[str, Callable[[Row], str]] = {
     "name": lambda row: row.get("name") or text.shorten(row.get("key") or "", 20),
@@ -50,6 +52,11 @@ def _notes(size: Size) -> list[str]:
         notes.append(
             "A weight that was quantized or fused is named after the module that reads it."
         )
+    if any(weight.file == ABSENT_FILE for weight in weights):
+        notes.append(
+            "Weights whose .ptd file is not beside the program count as the program describes "
+            "them, so a tied one may count twice."
+        )
     if size.programs > 1:
         notes.append(f"The run made {size.programs} programs; --program picks one.")
     return notes
@@ -59,6 +66,8 @@ def size_table(size: Size, by: str | None = None) -> ReportTable:
     """Builds a table with a row for each part, or each group of `--by`, the largest first."""
     rows = list(map(codec.fields_of, size.parts))
     shown = ["kind", "name", "dtype", "sizes", "backend", "line", "duplicate_of"]
+    if any(part.file for part in size.parts):
+        shown.append("file")
     if by is not None:
         keys = grouping_keys(by, _GROUPINGS)
         rows = _grouped(rows, keys)

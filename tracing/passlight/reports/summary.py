@@ -82,7 +82,10 @@ def _size_rows(run: Run) -> list[str]:
     sizes = [span.size_bytes for span in run.serialized if span.size_bytes]
     if not sizes:
         return []
-    return [f".pte of {text.some(map(text.size, sizes), 4)}"]
+    row = f".pte of {text.some(map(text.size, sizes), 4)}"
+    if apart := [span.data_bytes for span in run.serialized if span.data_bytes]:
+        row += f", with .ptd of {text.some(map(text.size, apart), 4)}"
+    return [row]
 
 
 def _mismatch_row(mismatch: Mismatch) -> str:

@@ -7,11 +7,13 @@ from typing import Annotated, Literal
 from passlight.events.common import NOWHERE, Place
 
 Kind = Literal["weight", "state", "delegate", "instructions", "tests", "padding"]
+ABSENT_FILE = "not found"
+"""The `file` of a weight whose `.ptd` file is not at hand. Its size is what the program says."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class FilePart:
-    """One part of a program's file, such as a weight. All parts add up to the file's size."""
+    """One part of a program's file, such as a weight. A file's parts add up to its size."""
 
     kind: Annotated[Kind, "What it is"]
     bytes: Annotated[int, "Its size"]
@@ -28,6 +30,7 @@ class FilePart:
     backend: Annotated[str | None, "The backend whose it is; absent for portable kernels"] = None
     delegate_index: Annotated[int | None, "That delegate's index in the method"] = None
     duplicate_of: Annotated[str | None, "The earlier weight that holds the same values"] = None
+    file: Annotated[str | None, "The `.ptd` file that holds it, if the program does not"] = None
     place: Place = NOWHERE
 
     @property

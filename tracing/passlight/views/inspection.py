@@ -1,11 +1,12 @@
 """The view of a program's file: what it takes and gives, and what a runtime needs to run it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from passlight import text
 from passlight.backends.registry import backend_named
+from passlight.explain.kernel_libraries import library_of
 from passlight.graphs.dynamic_sizes import DynamicSize
 from passlight.graphs.tensors import layout_name
 from passlight.readers.anatomy import Anatomy
@@ -14,25 +15,6 @@ from passlight.readers.pte import Program, ProgramTensor
 from passlight.store.parts import state_key
 from passlight.store.sourcemap import SourceMap
 from passlight.views.rows import Row
-
-_BUILT_IN = "built into every runtime"
-_PORTABLE = "portable_ops_lib, or a library of your own for any that it lacks"
-_LIBRARIES = {
-    "executorch_prim": _BUILT_IN,
-    "aten": _PORTABLE,
-    "dim_order_ops": _PORTABLE,
-    "quantized_decomposed": "quantized_ops_lib, -DEXECUTORCH_BUILD_KERNELS_QUANTIZED=ON",
-    "llama": "custom_ops, -DEXECUTORCH_BUILD_KERNELS_LLM=ON",
-    "torchao": "torchao's kernels, -DEXECUTORCH_BUILD_KERNELS_TORCHAO=ON",
-}
-_PRIMITIVES = ("aten::sym_", "aten::_local_scalar_dense")
-
-
-def library_of(operator: str) -> str:
-    """Names the library that brings an operator's kernel into a runtime."""
-    if operator.startswith(_PRIMITIVES):
-        return _BUILT_IN
-    return _LIBRARIES.get(operator.partition("::")[0], "a library of your own")
 
 
 def operators(program: Program, method: str | None = None) -> list[str]:
@@ -81,8 +63,6 @@ class Inspection:
     name: str
     anatomy: Anatomy
     source_map: SourceMap | None
-    data_files: Mapping[str, int]
-    """The `.ptd` files beside it, each with how many of its external weights that one has."""
 
     def _method_rows(self, plan: Plan, arenas: Sequence[int]) -> Iterator[Row]:
         """Yields the rows of one method's inputs, outputs, arenas and state."""
@@ -115,8 +95,7 @@ class Inspection:
                 yield from (row | {"method": plan.name} for row in rows)
         calls = sum((method.delegates() for method in program.methods.values()), Counter[str]())
         for backend, count in calls.items():
-            option = backend_named(backend).build_option
-            needs = f"-D{option}=ON" if option else "its own library"
+            needs = backend_named(backend).build_flags or "its own library"
             yield {
                 "section": "backend",
                 "name": backend,
@@ -124,16 +103,17 @@ class Inspection:
                 "needs": needs,
             }
         for operator in operators(program):
-            yield {"section": "kernel", "name": operator, "needs": library_of(operator)}
+            yield {"section": "kernel", "name": operator, "needs": library_of(operator).value}
 
     def _data_row(self) -> Row:
         """Returns the row about the weights that are stored outside the program."""
         external = self.anatomy.external
         demands = self.source_map.demands.values() if self.source_map else ()
         written = [name for demand in demands for name in demand.data_files]
-        files = list(self.data_files) or list(dict.fromkeys(written))
-        lacking = len(external) - sum(self.data_files.values())
-        words = f"{text.plural(len(external), 'weight')} ({text.size(sum(external.values()))})"
+        files = list(self.anatomy.data_files) or list(dict.fromkeys(written))
+        lacking = len(self.anatomy.absent_weights)
+        stored = sum(part.bytes for part in self.anatomy.data_parts if part.kind == "weight")
+        words = f"{text.plural(len(external), 'weight')} ({text.size(stored)})"
         if lacking > 0:
             words += f"; {lacking} are in no file beside it"
         name = text.some(files, 3) or "a .ptd file"
@@ -141,13 +121,13 @@ class Inspection:
             "section": "data",
             "name": name,
             "value": words,
-            "bytes": sum(external.values()),
+            "bytes": stored,
             "needs": "data_path",
         }
 
     def _weight_rows(self) -> Iterator[Row]:
         """Yields a row for each weight, the largest first."""
-        weights = (part for part in self.anatomy.parts if part.kind == "weight")
+        weights = (part for part in self.anatomy.shipped_parts if part.kind == "weight")
         for part in sorted(weights, key=lambda part: -part.bytes):
             value = text.size(part.bytes)
             if part.sizes is not None:

@@ -218,7 +218,7 @@ def write_run(folder: Path, name: str, anatomy: Anatomy, known: SourceMap | None
     for inner in (run_folder.GRAPHS, run_folder.MAPS):
         (folder / inner).mkdir()
     source_map = known or SourceMap("", {}, _TRACE_ID, _SERIALIZE_ID, name)
-    source_map = replace(source_map, fingerprint=program.fingerprint, parts=anatomy.parts)
+    source_map = replace(source_map, fingerprint=program.fingerprint, parts=anatomy.shipped_parts)
     source_map.save(folder)
     root = Span(
         name=name, kind="run", duration_ns=0, status="ok", ingested="program", span_id=_ROOT_ID
@@ -227,6 +227,7 @@ def write_run(folder: Path, name: str, anatomy: Anatomy, known: SourceMap | None
     serialize = replace(
         serialize, parent_span_id=_ROOT_ID, size_bytes=anatomy.size, fingerprint=program.fingerprint
     )
+    serialize = replace(serialize, data_bytes=sum(part.bytes for part in anatomy.data_parts))
     now = format_time(time.time_ns())
     with run_folder.events_file(folder, None).open("wb") as file:
         for event in (root, serialize, *_method_events(folder, anatomy, program, source_map)):

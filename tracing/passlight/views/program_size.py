@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from passlight import text
 from passlight.errors import InputError
+from passlight.events import Span
 from passlight.store.parts import FilePart
 from passlight.store.runs import Run
 from passlight.views import coverage
@@ -23,9 +24,25 @@ def _content(part: FilePart) -> str:
     return part.kind
 
 
+def _omits_data_files(run: Run, span: Span) -> bool:
+    """Whether a program has `.ptd` files that its run, being an older one, did not measure."""
+    if span.data_bytes is not None:
+        return False
+    source_map = run.source_map(span.fingerprint)
+    return source_map is not None and any(needs.data_files for needs in source_map.demands.values())
+
+
+def shipped_sizes(run: Run) -> list[int]:
+    """Returns the bytes of each program with its `.ptd` files, or none if any is not known."""
+    spans = run.serialized
+    if any(_omits_data_files(run, span) for span in spans):
+        return []
+    return [span.size_bytes + (span.data_bytes or 0) for span in spans if span.size_bytes]
+
+
 @dataclass(frozen=True)
 class Size:
-    """The parts of one program's file, or why they are not known."""
+    """The parts of one program and of its `.ptd` files, or why they are not known."""
 
     parts: Sequence[FilePart]
     missing: Missing | None = None
@@ -43,6 +60,8 @@ class Size:
             raise InputError(f"this run serialized no program {program}")
         if not chosen:
             return cls((), coverage.from_compiling(run, "sizes", "ops", "serializing a program"))
+        if _omits_data_files(run, chosen[-1]):
+            return cls((), Missing("Not recorded", "the .ptd files' size. Name the .pte itself"))
         source_map = run.source_map(chosen[-1].fingerprint)
         if source_map is not None and source_map.parts:
             return cls(source_map.parts, programs=len(spans))
@@ -52,7 +71,7 @@ class Size:
 
     @functools.cached_property
     def total(self) -> int:
-        """The file's size."""
+        """The size of the program and its `.ptd` files together."""
         return sum(part.bytes for part in self.parts)
 
     @property
@@ -72,7 +91,10 @@ class Size:
         for part in self.parts:
             kinds[_content(part)] += part.bytes
         largest = ", ".join(f"{text.size(count)} of {kind}" for kind, count in kinds.most_common(4))
-        return f"{text.size(self.total)}: {largest}."
+        total = text.size(self.total)
+        if apart := sum(part.bytes for part in self.parts if part.file):
+            total += f" ({text.size(self.total - apart)} of .pte, {text.size(apart)} of .ptd)"
+        return f"{total}: {largest}."
 
 
 class WeightChange(NamedTuple):

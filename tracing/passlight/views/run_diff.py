@@ -23,7 +23,7 @@ from passlight.views.gates import Threshold
 from passlight.views.latency_changes import MIN_CALLS, pair_up, slower_lines
 from passlight.views.new_failures import new_failures, new_stop
 from passlight.views.pass_costs import model_passes
-from passlight.views.program_size import Size, grown_weights
+from passlight.views.program_size import Size, grown_weights, shipped_sizes
 from passlight.views.rows import Row
 from passlight.views.run_time import RunTime
 from passlight.views.stage_times import time_by_stage
@@ -91,7 +91,7 @@ def _totals(run: Run) -> dict[str, int]:
     totals = {}
     if lowered := op_totals.counted(run, "lowered") or op_totals.counted(run, "final"):
         totals["partitions"] = op_totals.total(counts.delegates for counts in lowered).total()
-    if sizes := [span.size_bytes for span in run.serialized if span.size_bytes]:
+    if sizes := shipped_sizes(run):
         totals["size"] = sum(sizes)
     if plans := run.events(MemoryPlanned):
         totals["memory"] = sum(sum(plan.arenas) for plan in plans)
@@ -290,6 +290,8 @@ class Diff:
     def _sizes(self) -> Iterator[Row]:
         """Yields rows for the delegate calls, the file's size and the planned memory."""
         names = {"partitions": "delegate calls", "size": ".pte", "memory": "planned arenas"}
+        if any(span.data_bytes for span in (*self._old.serialized, *self._new.serialized)):
+            names["size"] = ".pte and .ptd"
         old = _totals(self._old)
         new = _totals(self._new)
         for gate, name in names.items():

@@ -8,7 +8,7 @@ BACKEND = Backend(
     ids=(shaders.BACKEND_ID,),
     wording=vulkan_wording.WORDING,
     hints=vulkan_wording.HINTS,
-    build_option="EXECUTORCH_BUILD_VULKAN",
+    build_flags="-DEXECUTORCH_BUILD_VULKAN=ON",
     keep_out=lambda op: f"VulkanPartitioner(operator_blocklist=[exir_ops.edge.{op}])",
     reason_log=vulkan_wording.REASON_LOG,
     inline_passes=(

@@ -9,7 +9,7 @@ BACKEND = Backend(
     wording=xnnpack_wording.WORDING,
     reason_codes=tuple(xnnpack_wording.XnnpackReason),
     hints=xnnpack_wording.HINTS,
-    build_option="EXECUTORCH_BUILD_XNNPACK",
+    build_flags="-DEXECUTORCH_BUILD_XNNPACK=ON",
     keep_out=xnnpack_wording.keep_out,
     max_rank=6,
     logged_trait=xnngraph.logged_trait,

@@ -50,8 +50,7 @@ class KnownDemands(SessionState):
         known = {}
         if isinstance(step.parent, LoweringStep):
             known = self._by_method(step.parent.state.lowering)
-        data = step.call.result[1] if isinstance(step.call.result, tuple) else {}
-        files = [name.removesuffix(".ptd") + ".ptd" for name in data]
+        files = list(step.data_files)
         return {
             method: replace(known.get(method, Demands()), data_files=files)
             for method in step.emit.programs

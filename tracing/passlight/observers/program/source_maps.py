@@ -118,7 +118,7 @@ class SourceMaps(Observer):
             {name: dynamic_sizes(program, names) for name, program in step.emit.programs.items()},
             self.tracing.state(KnownDemands).for_source_map(step),
             step.weights,
-            step.anatomy.parts if step.anatomy else (),
+            step.anatomy.shipped_parts if step.anatomy else (),
         )
         path = source_map.path(folder)
         if path.exists() and _model_lines(sourcemap.load(path)) != _model_lines(source_map):

@@ -20,6 +20,7 @@ from passlight.probes.compile.lowerings import LoweringState, Round
 from passlight.probes.core.steps import Step
 from passlight.readers import pte
 from passlight.readers.anatomy import Anatomy
+from passlight.readers.containers import Chunks
 from passlight.store.parts import WeightName
 from passlight.store.sourcemap import DelegateNode
 
@@ -211,6 +212,8 @@ class SerializeStep(Step):
     program: pte.Program | None = None
     anatomy: Anatomy | None = None
     """The breakdown of the whole file, where the verbosity asks for sizes."""
+    data_files: dict[str, Chunks] = field(default_factory=dict)
+    """The bytes of each `.ptd` file that goes with the program, by the file's name."""
 
     @property
     def weights(self) -> dict[str, WeightName]:

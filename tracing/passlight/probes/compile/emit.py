@@ -5,6 +5,7 @@ instruction is appended, by the instruction's identity, since control flow moves
 """
 
 import weakref
+from dataclasses import replace
 from typing import Any
 
 from passlight.backends.registry import BLOB_READERS
@@ -24,7 +25,7 @@ from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.probes.core.watchers import Patch, Watch
 from passlight.readers import pte
-from passlight.readers.anatomy import dissect
+from passlight.readers.anatomy import Anatomy, dissect
 from passlight.readers.containers import Chunks
 
 
@@ -132,6 +133,22 @@ def _watch_serialize_binary(tracing: Tracing, call: Call) -> Watch:
         yield from _serializing(tracing, call, emit)
 
 
+def _chunks_of(cord: Any) -> Chunks:
+    """Returns the bytes of a file that ExecuTorch has serialized, with no copy."""
+    chunks = Chunks()
+    cord.write_to_file(chunks)
+    return chunks
+
+
+def _anatomy(step: SerializeStep, program: Chunks) -> Anatomy:
+    """Breaks down a program that was just serialized, with its `.ptd` files."""
+    anatomy = dissect(program, step.name, BLOB_READERS, lambda _: step.weights, True)
+    data_files = {
+        name: dissect(data, name, {}, lambda _: {}, False) for name, data in step.data_files.items()
+    }
+    return replace(anatomy, data_files=data_files)
+
+
 def _serializing(tracing: Tracing, call: Call, emit: EmitStep) -> Watch:
     """Watches a call that gives the `.pte`, alone or followed by its files of weights."""
     name = "serialize"
@@ -139,13 +156,18 @@ def _serializing(tracing: Tracing, call: Call, emit: EmitStep) -> Watch:
     with tracing.running(step):
         yield
         if call.error is None:
-            file = call.result[0] if isinstance(call.result, tuple) else call.result
-            chunks = Chunks()
-            file.write_to_file(chunks)
+            file, data = call.result if isinstance(call.result, tuple) else (call.result, {})
+            chunks = _chunks_of(file)
+            for tag, cord in data.items():
+                step.data_files[tag.removesuffix(".ptd") + ".ptd"] = _chunks_of(cord)
             program = step.program = pte.decode(chunks)
             if tracing.wants("ops"):
-                step.anatomy = dissect(chunks, name, BLOB_READERS, lambda _: step.weights, True)
-            details = SpanDetails(size_bytes=program.size, fingerprint=program.fingerprint)
+                step.anatomy = _anatomy(step, chunks)
+            details = SpanDetails(
+                size_bytes=program.size,
+                data_bytes=sum(map(len, step.data_files.values())) or None,
+                fingerprint=program.fingerprint,
+            )
             tracing.span_for(step).add(details)
 
 

@@ -67,7 +67,7 @@ def _watch_placeholder(tracing: Tracing, call: Call) -> Watch:
     if tensor.planned_at is not None:
         key = state_key(method_name(emitter), tensor.planned_at)
     else:
-        key = f"constant {tensor.buffer_index}"
+        key = tensor.external_key or f"constant {tensor.buffer_index}"
     step.weights.setdefault(key, _name(node, paths, node_place))
 
 
