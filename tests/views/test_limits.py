@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from executorch.exir import ExecutorchBackendConfig
 
 import passlight
 from tests.reports import built
@@ -50,6 +51,18 @@ def test_a_limit_passes_at_the_figure_and_fails_just_under_it(small_run, figures
         answer = outcomes(getattr(small_run, source), *options, status=less)
         assert {name: answer[name]["value"] for name in figures} == figures
         assert {answer[name]["status"] for name in figures} == {verdict}
+
+
+def test_the_size_limit_counts_weights_that_are_kept_apart():
+    with tracing() as run:
+        lowered = models.lowered(torch.nn.Linear(8, 4096), models.ROWS, [])
+        manager = lowered.to_executorch(ExecutorchBackendConfig(external_constants=True))
+    Path("model.pte").write_bytes(manager.buffer)
+    cli("check", "model.pte", "--max-size", "64KiB", status=1)
+    manager.write_tensor_data_to_file(".")
+    shipped = sum(path.stat().st_size for path in Path().glob("*.pt[de]"))
+    for source in (run.folder, "model.pte"):
+        assert outcomes(source, "--max-size", "64KiB", status=1)["max-size"]["value"] == shipped
 
 
 def test_latency_is_limited_by_the_slowest_shape():

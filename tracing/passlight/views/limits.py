@@ -11,7 +11,7 @@ from passlight.store.runs import method_key
 from passlight.views import coverage, op_totals
 from passlight.views.closeness import decibels
 from passlight.views.gates import parse_amount, units_of
-from passlight.views.program_size import Size
+from passlight.views.program_size import Size, shipped_sizes
 from passlight.views.run_findings import Findings
 
 
@@ -35,14 +35,11 @@ def _largest_program(amounts: Iterable[tuple[Event, int]]) -> int:
 
 
 def _size(findings: Findings) -> Measured:
+    """Finds the largest program, with its `.ptd` files."""
     run = findings.compiled
-    numbers = {span.program for span in run.serialized} or {None}
-    sizes = [Size.of(run, number) for number in numbers]
-    # Two processes may give their programs one number, so each file's own size counts too.
-    totals = [size.total for size in sizes if size.parts]
-    totals += [span.size_bytes for span in run.serialized if span.size_bytes]
-    gap = next((str(size.missing) for size in sizes if size.missing), None)
-    return Measured(max(totals, default=None), gap=gap)
+    if sizes := shipped_sizes(run):
+        return Measured(max(sizes))
+    return Measured(gap=str(Size.of(run).missing or coverage.not_recorded("sizes", "ops")))
 
 
 def _memory(findings: Findings) -> Measured:
