@@ -63,6 +63,12 @@ def test_the_size_gate_sees_them(built, suffix):
     cli("diff", large, small, "--fail-on", "size")
 
 
+@pytest.mark.parametrize("source", ["small", "small.pte"])
+def test_the_size_limit_sees_them(built, source):
+    cli("check", built / source, "--max-size", on_disk(built, "small"))
+    cli("check", built / source, "--max-size", on_disk(built, "small") - 1, status=1)
+
+
 def test_inspect_counts_a_tied_weight_once(built):
     (data,) = (row for row in rows("inspect", built / "small.pte") if row["section"] == "data")
     assert (data["name"], data["bytes"]) == ("small.ptd", 300 * 32 * 4)
@@ -84,6 +90,7 @@ def test_an_older_run_does_not_pass_its_pte_off_as_the_whole(built):
     del serialize["data_bytes"]
     events.write_text("".join(json.dumps(record) + "\n" for record in records))
     assert "Not recorded" in cli("size", "older").stdout
+    cli("check", "older", "--max-size", "1GB", status=1)
     assert ".pte and .ptd" not in cli("diff", "older", built / "large").stdout
 
 
