@@ -1,6 +1,7 @@
 """Switching on, crashes, children, and disks that fail."""
 
 import importlib.metadata
+import importlib.util
 import json
 import os
 import shutil
@@ -274,6 +275,9 @@ def test_the_doctor():
     statuses = {row["check"]: row["status"] for row in table}
     has_tracer = not importlib.metadata.version("executorch").startswith("1.4.")
     assert statuses.pop("op timings") == ("ok" if has_tracer else "unavailable")
+    # ExecuTorch does not install coremltools on Python 3.14.
+    if importlib.util.find_spec("coremltools") is None:
+        assert statuses.pop("probe coreml.reasons") == "unavailable"
     names = (*executorch.PRIVATE_NAMES, *pytorch.PRIVATE_NAMES, *otel.PRIVATE_NAMES)
     assert {private.name for private in names} <= set(statuses)
     assert set(statuses.values()) == {"ok"} and {"collector", "probe passes"} <= set(statuses)
