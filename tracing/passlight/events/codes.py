@@ -69,7 +69,46 @@ class WarningCode(Code):
         "its first value",
     )
 
+    # What was asked for, against what came out
+    TRAINING_MODE = (
+        "training_mode",
+        "A layer that acts differently in training was exported in training mode",
+    )
+    NOT_CALIBRATED = (
+        "not_calibrated",
+        "The observers of a prepared model saw no data before `convert_pt2e`",
+    )
+    NOT_QUANTIZED = (
+        "not_quantized",
+        "A model was quantized, but the program that was lowered is not",
+    )
+    DTYPE_CHANGED = (
+        "dtype_changed",
+        "A stage turned an integer tensor into a float",
+    )
+    WEIGHT_WIDENED = (
+        "weight_widened",
+        "A weight is stored wider than it was given",
+    )
+    BOUND_SHRUNK = (
+        "bound_shrunk",
+        "A dynamic size has a narrower range than its `Dim` asked for",
+    )
+
     # Calling a program
+    INPUT_MUTATED = (
+        "input_mutated",
+        "The model changes an input, which moves the outputs along, and the caller's tensor may "
+        "not change",
+    )
+    INPUT_ORDER = (
+        "input_order",
+        "The program's inputs are not in the order of `forward`'s parameters",
+    )
+    OTHER_PROGRAM = (
+        "other_program",
+        "The process built one program, and loads a different one with the same methods",
+    )
     INPUT_LAYOUT = (
         "input_layout",
         "An input has another memory layout than was exported, and the runtime reads its bytes "

@@ -21,6 +21,7 @@ from passlight.explain.compile_errors import (
 )
 from passlight.graphs.snapshot import Snapshot
 from passlight.graphs.tensors import tensors_in
+from passlight.observers.errors.suspects import Suspects
 from passlight.observers.graph.dump_files import DumpFiles
 from passlight.probes.compile.compile_steps import PreprocessStep, VerifierStep
 from passlight.probes.core.steps import Step
@@ -126,6 +127,8 @@ class Failures(Observer):
         explanation = _explanation(culprit, graph)
         if isinstance(step, VerifierStep) and isinstance(culprit.error, Exception):
             self.recorder.emit(_verifiers_check(culprit, explanation))
+        if isinstance(culprit.error, Exception):
+            explanation = self.tracing.state(Suspects).explain(step, explanation)
         dumps = self.tracing.state(DumpFiles)
         users_frame = own_frame(real_exception(culprit.error)) if step.kind in _EXTENSIBLE else None
         failure = Failure(

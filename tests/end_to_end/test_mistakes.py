@@ -1,0 +1,62 @@
+"""The scripts in data/diagnosis that need no experiment, each run unmodified and then corrected."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.support.runs import DATA, cli, only_run, write_script
+from tests.support.warm import run_script
+
+pytestmark = pytest.mark.slow
+
+FOLDER = DATA / "diagnosis"
+TRUTH = json.loads((FOLDER / "truth.json").read_text())
+# The cases, each with the edits of its script that make its control: old text to new text.
+CONTROLS: dict[str, dict[str, str]] = {
+    # The model and the call
+    # The stages
+}
+MISTAKES = {truth["warning"] for truth in TRUTH.values() if "warning" in truth}
+
+
+def run_case(name, path):
+    """Runs a script as often as its case says, and keeps only the last run."""
+    if "transformers" in (FOLDER / f"{name}.py").read_text():
+        pytest.importorskip("transformers")
+    for arguments in TRUTH[name].get("runs", [[]]):
+        shutil.rmtree("passlight-runs", ignore_errors=True)
+        done = run_script(path, *arguments, PASSLIGHT_VERBOSE="1")
+    return done
+
+
+def mistakes_in(run):
+    return {warning["code"] for warning in run.events("warning")} & MISTAKES
+
+
+@pytest.mark.parametrize("name", CONTROLS)
+def test_case_gives_its_known_answer(name):
+    truth = TRUTH[name]
+    done = run_case(name, FOLDER / f"{name}.py")
+    shown = cli("why").stdout
+
+    assert done.returncode == truth["exit_code"], done.stderr
+    assert mistakes_in(only_run()) == {truth.get("warning")} - {None}, shown
+    if "lines" in truth:
+        assert any(re.search(rf"{name}.py:{line}\b", shown) for line in truth["lines"]), shown
+    for words in truth["keywords"]:
+        assert any(word.lower() in shown.lower() for word in words), shown
+    assert not any(word in shown for word in truth.get("never", ())), shown
+
+
+@pytest.mark.parametrize("name", CONTROLS)
+def test_control_works_and_gets_no_warning(name):
+    source = (FOLDER / f"{name}.py").read_text()
+    for old, new in CONTROLS[name].items():
+        assert old in source
+        source = source.replace(old, new)
+    done = run_case(name, write_script(source))
+
+    assert done.returncode == 0, done.stderr
+    assert not mistakes_in(only_run()), done.stderr
