@@ -16,6 +16,13 @@ TRUTH = json.loads((FOLDER / "truth.json").read_text())
 # The cases, each with the edits of its script that make its control: old text to new text.
 CONTROLS: dict[str, dict[str, str]] = {
     # The model and the call
+    "leaf_classifier": {"LeafNet()": "LeafNet().eval()"},
+    "chat_model_cache": {"\nexported =": "\nmodel.config.use_cache = False\nexported ="},
+    "inplace_first": {"inplace=True": "inplace=False"},
+    "keyword_order": {
+        'batch["attention_mask"], batch["token_type_ids"]': 'batch["token_type_ids"], batch["attention_mask"]'
+    },
+    "old_copy": {"if not installed.exists():": "if True:"},
     # The stages
 }
 MISTAKES = {truth["warning"] for truth in TRUTH.values() if "warning" in truth}

@@ -70,6 +70,38 @@ def leaves_of(value: object) -> Any:
     return importlib.import_module("torch.utils._pytree").tree_leaves(value)
 
 
+def _keys_of(structure: Any) -> list[object]:
+    """Returns the keys or field names of a container's structure, or else its positions."""
+    context = getattr(structure.context, "_fields", structure.context)
+    candidates = [context]
+    if isinstance(context, list):
+        # A dataclass has its fields first, and a defaultdict has its keys second.
+        candidates = [*context[:2], context]
+    for keys in candidates:
+        if isinstance(keys, list | tuple) and len(keys) == structure.num_children:
+            return list(keys)
+    return list(range(structure.num_children))
+
+
+def leaf_paths(structure: Any) -> list[tuple[object, ...]]:
+    """Returns the keys that lead to each leaf of a pytree's structure, and builds no container."""
+    if structure.is_leaf():
+        return [()]
+    children = structure.children() if hasattr(structure, "children") else structure.children_specs
+    pairs = zip(_keys_of(structure), children, strict=True)
+    return [(key, *path) for key, child in pairs for path in leaf_paths(child)]
+
+
+def flattened_output_in(frame: FrameType) -> Any:
+    """Returns the model's output, if this is the frame in which export flattens it."""
+    return frame.f_locals.get("tree_out") if frame.f_code.co_name == "flat_fn" else None
+
+
+def checks_a_training_batch(frame: FrameType) -> bool:
+    """Says whether this is the frame in which a batch norm in training checks its input's size."""
+    return frame.f_code.co_name == "_verify_batch_size"
+
+
 def unflattened(leaves: list[Any], structure: object) -> Any:
     """Puts flat values back into the containers that export took them from."""
     return importlib.import_module("torch.utils._pytree").tree_unflatten(leaves, structure)
@@ -187,7 +219,34 @@ def _sees_unsolved_constraints() -> bool:
     return before and not has_unsolved_constraints(manager)
 
 
+def _reads_paths() -> bool:
+    structure = importlib.import_module("torch.utils._pytree").tree_structure({"a": [1], "b": 2})
+    return leaf_paths(structure) == [("a", 0), ("b",)]
+
+
+def _frame_that_refuses(module: Any, example: Any) -> FrameType:
+    try:
+        importlib.import_module("torch").export.export(module, (example,))
+    except (RuntimeError, ValueError) as error:
+        return list(traceback.walk_tb(error.__traceback__))[-1][0]
+    raise AssertionError("export took the module")
+
+
+def _finds_the_output() -> bool:
+    torch = importlib.import_module("torch")
+    module = type("Opaque", (torch.nn.Module,), {"forward": lambda _, x: [x, range(1)]})()
+    return bool(flattened_output_in(_frame_that_refuses(module, torch.ones(1)))[1] == range(1))
+
+
+def _finds_the_batch_check() -> bool:
+    torch = importlib.import_module("torch")
+    return checks_a_training_batch(_frame_that_refuses(torch.nn.BatchNorm1d(2), torch.ones(1, 2)))
+
+
 PRIVATE_NAMES = (
+    PrivateName("TreeSpec.context", "the names of inputs and outputs", _reads_paths),
+    PrivateName("the local `tree_out` of export", "the output that is refused", _finds_the_output),
+    PrivateName("_verify_batch_size", "blaming training mode in export", _finds_the_batch_check),
     PrivateName(
         "OpOverload._schema", "op names", lambda: schema_of(_relu().default).name == "aten::relu"
     ),

@@ -9,12 +9,13 @@ from types import FrameType
 from typing import Any
 
 from passlight import text
-from passlight.compat.pytorch import dispatched_in, locals_with_nodes_first
+from passlight.compat.pytorch import dispatched_in, locals_with_nodes_first, schema_of
 from passlight.compat.torch_types import ExportedProgram, Node
 from passlight.events import Place
 from passlight.events.common import NOWHERE
 from passlight.explain.expressions import is_node, is_op
 from passlight.explain.hints import Problem
+from passlight.explain.kernel_libraries import kernel_overloads
 from passlight.explain.reason_codes import ReasonCode
 from passlight.graphs.mutated_buffers import writer_place
 from passlight.graphs.ops import functional_name, node_op, target_name
@@ -43,10 +44,18 @@ _PRINTED_GRAPH = re.compile(
 _UNBACKED = re.compile(r"\bu\d+\b")
 """Matches torch's symbol for a size that depends on a tensor's values, such as `u0`."""
 _READS_A_VALUE = re.compile("is_nonzero|item|_local_scalar_dense|equal|allclose")
+_NEEDS_A_KERNEL = (
+    ReasonCode.NOT_CORE_ATEN,
+    ReasonCode.MISSING_OUT_VARIANT,
+    ReasonCode.MISSING_QUANTIZED_OUT_VARIANT,
+)
+"""The problems whose remedy helps only if there is a kernel for the op."""
 _REWRAPPED = "An error occurred when running the"
 """How the message begins when a pass manager wraps the exception of a pass."""
 # Upstream's exceptions have no codes, so these are known by their words. The first match wins.
 _KNOWN_ERRORS = (
+    (r"Missing out variants.*torchao::(quantize|choose_qparams)", ReasonCode.TORCHAO_ACTIVATION),
+    (r"Missing out variants.*torchao::dequantize", ReasonCode.UNFUSED_WEIGHT),
     (r"Missing out variants.*quantized_decomposed", ReasonCode.MISSING_QUANTIZED_OUT_VARIANT),
     (r"Missing out variants", ReasonCode.MISSING_OUT_VARIANT),
     (r"is not in Core ATen opset", ReasonCode.NOT_CORE_ATEN),
@@ -120,6 +129,19 @@ def _problem(error: BaseException) -> Problem | None:
         if re.search(pattern, message_of(error), re.S):
             return Problem(code)
     return None
+
+
+def _lacks_a_kernel(target: Any) -> bool:
+    """Says whether an op of torch's or ExecuTorch's own is known to have no kernel."""
+    schema = schema_of(target)
+    overloads = kernel_overloads(schema.name) if schema else None
+    if overloads is None:
+        return False
+    if not schema.name.startswith("aten::"):
+        # These libraries' out variants do not exist until they are imported.
+        return not overloads
+    variants = (getattr(target.overloadpacket, overload, None) for overload in overloads)
+    return functional_name(target) not in map(functional_name, filter(None, variants))
 
 
 def _nodes_in_hand(error: BaseException) -> list[Node]:
@@ -252,6 +274,8 @@ def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation
     )
     if problem and (explanation := _with_size_source(reason, problem, node)):
         return explanation
+    if problem and problem.code in _NEEDS_A_KERNEL and _lacks_a_kernel(node.target):
+        problem = Problem(ReasonCode.NO_KERNEL)
     return Explanation(
         reason, replace(place_or_inputs(node), op=functional_name(node.target)), problem
     )

@@ -3,12 +3,13 @@
 These hold for any backend. A backend's own are declared with it, and come first.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from passlight.events import WarningCode
 from passlight.events.codes import Code
-from passlight.explain.kernel_libraries import LLM_FLAGS, QUANTIZED_FLAGS
+from passlight.explain.kernel_libraries import LLM_FLAGS, QUANTIZED_FLAGS, kernel_overloads
 from passlight.explain.reason_codes import ReasonCode
 
 
@@ -71,7 +72,101 @@ def is_recurrent_layer(op: str) -> bool:
     return op.startswith(("aten.lstm", "aten.gru", "aten.rnn")) and "_cell" not in op
 
 
+_RUNTIME = "executorch.extension.pybindings.portable_lib"
+_QUANTIZED_KERNELS = "executorch.kernels.quantized"
+_LLM_KERNELS = "executorch.extension.llm.custom_ops.custom_ops"
+
+
+def _imported_too_early(_: Problem) -> bool:
+    """Says whether the quantized kernels came before the runtime, so that they did not load."""
+    order = [name for name in list(sys.modules) if name in (_RUNTIME, _QUANTIZED_KERNELS)]
+    return order[:1] == [_QUANTIZED_KERNELS]
+
+
+def _is_in_quantized_library(problem: Problem) -> bool:
+    namespace, _, name = problem.op.partition(".")
+    if namespace != "quantized_decomposed":
+        return False
+    return kernel_overloads(f"{namespace}::{name.partition('.')[0]}") != []
+
+
 HINTS = (
+    hint_for_code(ReasonCode.TRAINING_MODE, "Call model.eval() before export."),
+    hint_for_code(
+        ReasonCode.TRAINING_QUANTIZED,
+        "Call model.eval() before the first export. After QAT, call "
+        "torchao.quantization.pt2e.move_exported_model_to_eval on the converted model instead.",
+    ),
+    hint_for_code(
+        ReasonCode.TRAINING_ARGUMENT,
+        "eval() does not reach this call. Pass it training=self.training, or a dropout of 0.",
+    ),
+    hint_for_code(
+        ReasonCode.META_TENSOR,
+        "Load the weights before export, with load_state_dict(weights, assign=True). A tensor "
+        "that is not among them must be made again on the CPU.",
+    ),
+    hint_for_code(ReasonCode.OTHER_DEVICE, "Move the model and its examples with .cpu()."),
+    hint_for_code(
+        ReasonCode.EAGER_QUANTIZED,
+        "Export the float model, and quantize that with prepare_pt2e and convert_pt2e.",
+    ),
+    hint_for_code(
+        ReasonCode.PLAIN_ATTRIBUTE,
+        "Register the tensor with register_buffer, and change it only as self.{buffer}.",
+    ),
+    hint_for_code(
+        ReasonCode.OPAQUE_OUTPUT,
+        "Export a wrapper module that returns only tensors, or tuples and dicts of them.",
+    ),
+    hint_for_code(ReasonCode.CACHE_OUTPUT, "Set model.config.use_cache = False before export."),
+    hint_for_code(ReasonCode.ODD_EXAMPLE, "Call .contiguous() on the example before export."),
+    hint_for_code(
+        ReasonCode.CHANGED_INPUT,
+        "Unless that is meant, use inplace=False there, or .clone() the input first.",
+    ),
+    hint_for_code(
+        ReasonCode.KEYWORD_ORDER,
+        "Pass the inputs in the program's order, or export with the dict in forward's order.",
+    ),
+    hint_for_code(
+        ReasonCode.STALE_FILE, "Write or copy the new program there before it is loaded."
+    ),
+    hint_for_code(
+        ReasonCode.NO_KERNEL,
+        "ExecuTorch has no kernel for this op, so no setting will make it run. Write it with "
+        "other ops, unless a backend or a kernel of your own takes it.",
+    ),
+    hint_for_code(
+        ReasonCode.UNFUSED_WEIGHT,
+        "Pass ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True) to to_executorch, with "
+        f"{_QUANTIZED_KERNELS} imported after the runtime. An embedding then stays quantized, and "
+        "any other weight is stored as float.",
+    ),
+    hint_for_code(
+        ReasonCode.TORCHAO_ACTIVATION,
+        "These ops have no kernels. Lower with a partitioner that takes this quantized layer, or "
+        "leave the layer out of quantize_.",
+    ),
+    *(
+        Hint(
+            f"import_order_{code}",
+            f"Import {_RUNTIME} before {_QUANTIZED_KERNELS}, which cannot load without it.",
+            code,
+            when=lambda problem: (
+                _imported_too_early(problem)
+                and (not problem.op or _is_in_quantized_library(problem))
+            ),
+        )
+        for code in (ReasonCode.MISSING_QUANTIZED_OUT_VARIANT, WarningCode.MISSING_KERNEL)
+    ),
+    Hint(
+        "quantized_out_variants",
+        "Lower to a backend that takes these ops, or register their out variants: import "
+        f"{_QUANTIZED_KERNELS}.",
+        ReasonCode.MISSING_QUANTIZED_OUT_VARIANT,
+        when=lambda _: _RUNTIME in sys.modules and _QUANTIZED_KERNELS not in sys.modules,
+    ),
     hint_for_code(ReasonCode.ALPHA, "Multiply first: a + b * alpha."),
     hint_for_code(ReasonCode.LITERAL, "Write {literal}.0 in place of {literal}."),
     hint_for_code(
@@ -97,10 +192,12 @@ HINTS = (
         ReasonCode.BLOCKLIST, "Take this op off the partitioner's list of things to skip."
     ),
     hint_for_code(ReasonCode.ALLOWLIST, "Add this op to the partitioner's allowlist."),
-    hint_for_code(
-        ReasonCode.MISSING_QUANTIZED_OUT_VARIANT,
+    Hint(
+        "missing_quantized_out_variant",
         "Lower to a backend that takes these ops, or register their out variants: import "
-        "executorch.extension.pybindings.portable_lib, then executorch.kernels.quantized.",
+        f"{_RUNTIME}, then {_QUANTIZED_KERNELS}.",
+        ReasonCode.MISSING_QUANTIZED_OUT_VARIANT,
+        when=lambda _: _QUANTIZED_KERNELS not in sys.modules,
     ),
     hint_for_code(
         ReasonCode.MISSING_OUT_VARIANT,
@@ -215,14 +312,16 @@ HINTS = (
         "To register its kernel, import executorch.kernels.quantized after the runtime. On "
         f"a device, build with {QUANTIZED_FLAGS}.",
         WarningCode.MISSING_KERNEL,
-        when=lambda problem: problem.op.startswith("quantized_decomposed."),
+        when=lambda problem: (
+            _is_in_quantized_library(problem) and _QUANTIZED_KERNELS not in sys.modules
+        ),
     ),
     Hint(
         "llm_kernels",
         "To register its kernel, import executorch.extension.llm.custom_ops.custom_ops. On "
         f"a device, build with {LLM_FLAGS}.",
         WarningCode.MISSING_KERNEL,
-        when=lambda problem: problem.op.startswith("llama."),
+        when=lambda problem: problem.op.startswith("llama.") and _LLM_KERNELS not in sys.modules,
     ),
     hint_for_code(
         WarningCode.MISSING_KERNEL,

@@ -14,10 +14,16 @@ from passlight.events.common import NOWHERE
 from passlight.explain.guards import broken_guard
 from passlight.explain.reason_codes import ReasonCode, saved_reason_code
 from passlight.graphs.dynamic_sizes import DynamicSize
+from passlight.graphs.signatures import Signature
 from passlight.graphs.tensors import dtype_name, is_tensor, layout_name, tensor_info, tensors_in
 from passlight.readers.pte import ProgramTensor
 from passlight.store.demands import Demands
 
+_OF_LAYOUTS = (
+    ReasonCode.LAYOUT_CONTIGUOUS,
+    ReasonCode.LAYOUT_CHANNELS_LAST,
+    ReasonCode.ODD_EXAMPLE,
+)
 _OF_SIZES = (ReasonCode.STATIC_SHAPE, ReasonCode.UPPER_BOUND)
 
 
@@ -29,6 +35,11 @@ class InputSpecs:
     sizes: Sequence[DynamicSize] = ()
     demands: Demands | None = None
     """None without a source map."""
+
+    def label(self, index: int) -> str:
+        """Returns what a message calls an input, with its name in the model if that is known."""
+        signature = self.demands.signature if self.demands else Signature()
+        return signature.input_label(index)
 
 
 @dataclass(frozen=True)
@@ -42,7 +53,7 @@ class InputProblem:
     @property
     def is_layout(self) -> bool:
         """Whether the problem is about the order of a tensor's elements in memory."""
-        return self.code in (ReasonCode.LAYOUT_CONTIGUOUS, ReasonCode.LAYOUT_CHANNELS_LAST)
+        return self.code in _OF_LAYOUTS
 
 
 def _wrong_tensor(
@@ -64,6 +75,8 @@ def refused_problem(specs: InputSpecs, inputs: Sequence[Any]) -> InputProblem | 
     """Finds the input that the runtime refuses, for which it gives only an error code."""
     if len(inputs) != len(specs.tensors):
         takes = text.plural(len(specs.tensors), "input")
+        if specs.demands and specs.demands.signature.inputs:
+            takes += f" ({text.some(specs.demands.signature.inputs, 8)})"
         return InputProblem(
             ReasonCode.INPUT_COUNT, f"the method takes {takes}, but got {len(inputs)}"
         )
@@ -71,7 +84,7 @@ def refused_problem(specs: InputSpecs, inputs: Sequence[Any]) -> InputProblem | 
         if spec is None:
             continue
         if not is_tensor(given):
-            reason = f"input {index} must be a tensor, but got {type(given).__name__}"
+            reason = f"{specs.label(index)} must be a tensor, but got {type(given).__name__}"
             return InputProblem(ReasonCode.INPUT_TYPE, reason)
         shape = tuple(given.shape)
         dtype = dtype_name(given.dtype)
@@ -83,7 +96,7 @@ def refused_problem(specs: InputSpecs, inputs: Sequence[Any]) -> InputProblem | 
                 code == ReasonCode.UPPER_BOUND or fixed[0].code != ReasonCode.STATIC_SHAPE
             ):
                 return fixed[0]
-            return InputProblem(code, f"input {index} has {wanted}, but got {shape} {dtype}")
+            return InputProblem(code, f"{specs.label(index)} has {wanted}, but got {shape} {dtype}")
     return None
 
 
@@ -100,7 +113,9 @@ def _fixed_sizes(
     """Yields a problem for each static dimension that the input has another size in."""
     for dim, (size, exported) in enumerate(zip(shape, spec.sizes, strict=False)):
         if size != exported and not _is_dynamic(specs, index, dim):
-            reason = f"dimension {dim} of input {index} is {size}, but is fixed at {exported}"
+            reason = (
+                f"dimension {dim} of {specs.label(index)} is {size}, but is fixed at {exported}"
+            )
             meant_dynamic = specs.demands.fixed if specs.demands else ()
             fixed = next(
                 (entry for entry in meant_dynamic if (entry.input, entry.dim) == (index, dim)), None
@@ -124,7 +139,7 @@ def _dynamic_sizes(specs: InputSpecs, inputs: Sequence[Any]) -> Iterator[InputPr
     settled: dict[str, tuple[int, str]] = {}
     for size in specs.sizes:
         given = inputs[size.input].shape[size.dim]
-        where = f"dimension {size.dim} of input {size.input} is {given}"
+        where = f"dimension {size.dim} of {specs.label(size.input)} is {given}"
         value, remainder = divmod(given - size.offset, size.scale)
         if remainder:
             reason = f"{where}, but was exported as {_formula(size)}, which cannot be that"
@@ -140,19 +155,26 @@ def _dynamic_sizes(specs: InputSpecs, inputs: Sequence[Any]) -> Iterator[InputPr
             yield InputProblem(ReasonCode.LOWER_BOUND, f"{reason} {size.low}")
 
 
-def _layout(index: int, spec: ProgramTensor, given: Any) -> Iterator[InputProblem]:
-    """Yields a problem if the input is laid out in memory otherwise than it was exported."""
+def _layout(label: str, spec: ProgramTensor, given: Any) -> Iterator[InputProblem]:
+    """Yields a problem if the input is laid out in memory otherwise than the runtime reads it."""
     order = tensor_info(given).dim_order
-    moved = [[dim for dim in dims if given.shape[dim] > 1] for dims in (order, spec.dim_order)]
-    if moved[0] != moved[1]:
-        exported = layout_name(spec.dim_order)
-        reason = f"input {index} is {layout_name(order)}, but was exported {exported}"
-        code = (
-            ReasonCode.LAYOUT_CONTIGUOUS
-            if exported == "contiguous"
-            else ReasonCode.LAYOUT_CHANNELS_LAST
-        )
+    # The place of a dimension of size 1 makes no difference.
+    given_order = [dim for dim in order if given.shape[dim] > 1]
+    exported_order = [dim for dim in spec.dim_order if given.shape[dim] > 1]
+    exported = layout_name(spec.dim_order)
+    if exported_order == sorted(exported_order):
+        code = ReasonCode.LAYOUT_CONTIGUOUS
+    elif exported == "channels_last" and len(order) == 4:
+        code = ReasonCode.LAYOUT_CHANNELS_LAST
+    else:
+        reason = f"{label} was exported from an example with {exported}, which no call can pass"
+        yield InputProblem(ReasonCode.ODD_EXAMPLE, reason)
+        return
+    if given_order != exported_order:
+        reason = f"{label} is {layout_name(order)}, but was exported {exported}"
         yield InputProblem(code, f"{reason}, and the runtime reads its bytes as that")
+    elif code == ReasonCode.LAYOUT_CONTIGUOUS and not given.is_contiguous():
+        yield InputProblem(code, f"{label} is a view whose elements are not side by side")
 
 
 def unnoticed_problems(
@@ -168,6 +190,6 @@ def unnoticed_problems(
         if spec is not None and tensors_in(given):
             problems += [
                 *_fixed_sizes(specs, index, spec, given.shape),
-                *_layout(index, spec, given),
+                *_layout(specs.label(index), spec, given),
             ]
     return problems

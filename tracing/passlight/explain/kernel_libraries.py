@@ -79,6 +79,19 @@ def library_of(operator: str) -> Library:
     return library if operator in kernels else Library.OWN
 
 
+def kernel_overloads(name: str) -> list[str] | None:
+    """Lists the overloads of an op such as `aten::round` that have a kernel in ExecuTorch.
+
+    The result is None where that is not known, as for an op of the user's own.
+    """
+    library = _BY_NAMESPACE.get(name.partition("::")[0])
+    kernels = _kernels_in(library) if library in _KERNEL_LISTS else None
+    if kernels is None:
+        return None
+    parts = (kernel.partition(".") for kernel in (*kernels, *_OPTIMIZED_ONLY))
+    return [overload for op, _, overload in parts if op == name]
+
+
 @dataclass(frozen=True)
 class Selection:
     """The value of `EXECUTORCH_SELECT_OPS_LIST`, and what else the build needs."""

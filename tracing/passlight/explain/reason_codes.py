@@ -27,7 +27,28 @@ class ReasonCode(Code):
     OPTIONS = "options", "Another option of the partitioner excludes the op"
     NEIGHBOUR = "neighbour", "The backend refused the op because of an op next to it"
 
+    # The model, as it goes into export
+    TRAINING_MODE = "training_mode", "The model was exported in training mode"
+    TRAINING_QUANTIZED = "training_quantized", "A quantized model still has ops in training mode"
+    TRAINING_ARGUMENT = "training_argument", "A call asks for training, whatever the model's mode"
+    META_TENSOR = "meta_tensor", "A weight is on the `meta` device, and so has no values"
+    OTHER_DEVICE = "other_device", "A weight is on another device than the CPU"
+    EAGER_QUANTIZED = "eager_quantized", "A layer was packed by eager quantization"
+    PLAIN_ATTRIBUTE = "plain_attribute", "The model changes a tensor through a plain attribute"
+    OPAQUE_OUTPUT = "opaque_output", "An output is an object that export cannot flatten"
+    CACHE_OUTPUT = "cache_output", "A language model returns its cache as an object"
+    ODD_EXAMPLE = "odd_example", "An example input has a layout that the runtime does not take"
+    CHANGED_INPUT = "changed_input", "The model changes an input in place"
+    KEYWORD_ORDER = "keyword_order", "Keyword examples are not in the order of `forward`"
+    STALE_FILE = "stale_file", "The program that was loaded is not the one that was just built"
+
     # Exporting and lowering
+    NO_KERNEL = "no_kernel", "None of ExecuTorch's libraries has a kernel for an op"
+    UNFUSED_WEIGHT = "unfused_weight", "torchao's op that dequantizes a weight is in no delegate"
+    TORCHAO_ACTIVATION = (
+        "torchao_activation",
+        "torchao's ops that quantize an activation are in no delegate",
+    )
     MISSING_OUT_VARIANT = "missing_out_variant", "An op outside the delegates has no out variant"
     MISSING_QUANTIZED_OUT_VARIANT = (
         "missing_quantized_out_variant",

@@ -133,6 +133,8 @@ class FailedCall:
     file_problem: str | None
     logged_trait: Callable[[str, str], str | None]
     """From a backend's id and the log, a trait of the node that it is about."""
+    is_searchable: bool = False
+    """Whether turning `numerics` on would search the method's delegates."""
 
 
 def failed_place(log: str, sources: Sequence[InstructionSource]) -> Place:
@@ -251,11 +253,10 @@ def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None
         return None
     trait = call.logged_trait(backend, call.log)
     places = {node.place for node in nodes if trait in node.traits}
+    problem = Problem(ReasonCode.IN_A_DELEGATE) if call.is_searchable else None
     if len(places) == 1:
-        return Explanation(reason, places.pop(), Problem(ReasonCode.IN_A_DELEGATE))
-    return Explanation(
-        reason, failed_place(call.log, call.sources), Problem(ReasonCode.IN_A_DELEGATE)
-    )
+        return Explanation(reason, places.pop(), problem)
+    return Explanation(reason, failed_place(call.log, call.sources), problem)
 
 
 def _in_a_kernel(call: FailedCall, error: BaseException) -> Explanation:

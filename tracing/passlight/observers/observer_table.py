@@ -1,11 +1,15 @@
 """The observers, in the order in which they are told of a step."""
 
 from passlight.observers.comparisons.call_inputs import InputChecks
+from passlight.observers.comparisons.exported_model import ExportedModel
 from passlight.observers.comparisons.fixed_sizes import DynamicSizes
 from passlight.observers.comparisons.foresight import Foresight
+from passlight.observers.comparisons.method_signatures import KeywordOrder, Signatures
+from passlight.observers.comparisons.stale_programs import StalePrograms
 from passlight.observers.comparisons.unsaved_state import UnsavedState
 from passlight.observers.errors.crash_handler import Crashes
 from passlight.observers.errors.exceptions import Failures
+from passlight.observers.errors.model_suspects import ModelSuspects
 from passlight.observers.graph.delegate_dumps import DelegateDumps
 from passlight.observers.graph.delegation import Fallbacks
 from passlight.observers.graph.graph_changes import GraphChanges
@@ -18,6 +22,7 @@ from passlight.observers.program.source_maps import SourceMaps
 from passlight.probes.core.tracing import Observer
 
 OBSERVERS: tuple[type[Observer], ...] = (
+    ModelSuspects,
     Failures,
     Crashes,
     GraphChanges,
@@ -31,6 +36,10 @@ OBSERVERS: tuple[type[Observer], ...] = (
     DuplicateWeights,
     SourceMaps,
     RuntimeGaps,
+    ExportedModel,
+    Signatures,
+    KeywordOrder,
+    StalePrograms,
     InputChecks,
     UnsavedState,
 )

@@ -23,6 +23,7 @@ _COLUMNS = [
     "layout",
     "bytes",
     "needs",
+    "model_name",
 ]
 _MOST = {"input": 6, "output": 4, "state": 2, "weight": 4, "constant": 12, "kernel": 12}
 """How many rows of each section fit the screen, for each method or library."""
@@ -38,7 +39,7 @@ def _worded(section: str, rows: Sequence[Row], most: int, needs: str | None) -> 
         ]
     if section == "arena":
         return [" + ".join(row["value"] for row in rows)]
-    cells = ((row.get("name"), row["value"], needs) for row in rows[:most])
+    cells = ((row.get("name"), row.get("model_name"), row["value"], needs) for row in rows[:most])
     worded = ["  ".join(filter(None, cell)) for cell in cells]
     if len(rows) > most:
         rest = text.size(sum(row.get("bytes", 0) for row in rows[most:]))

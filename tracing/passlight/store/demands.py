@@ -1,13 +1,14 @@
 """The facts from compiling a method that can explain a later failure to load or execute it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from passlight.events import Place, RunWarning
 from passlight.events.codec import fields_of, read_part
 from passlight.events.common import JsonObject
 from passlight.graphs.dynamic_sizes import FixedSize, SizeGuard
+from passlight.graphs.signatures import Signature
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Demands:
     """The warnings that foretell a failure to load."""
     data_files: Sequence[str] = ()
     """The `.ptd` files that hold weights of the program."""
+    signature: Signature = field(default_factory=Signature)
 
     def as_json(self) -> JsonObject:
         """Converts the demands to their form in the source map's file."""
@@ -31,6 +33,8 @@ class Demands:
             "guards": [vars(guard) | {"place": fields_of(guard.place)} for guard in self.guards],
             "warnings": list(map(fields_of, self.warnings)),
             "data_files": list(self.data_files),
+            "input_names": list(self.signature.inputs),
+            "output_names": list(self.signature.outputs),
         }
 
     @classmethod
@@ -51,4 +55,8 @@ class Demands:
             for entry in saved["guards"]
         ]
         warnings = [read_part(RunWarning, entry) for entry in saved["warnings"]]
-        return cls(fixed, guards, warnings, list(map(str, saved["data_files"])))
+        signature = Signature(
+            list(map(str, saved.get("input_names", ()))),
+            list(map(str, saved.get("output_names", ()))),
+        )
+        return cls(fixed, guards, warnings, list(map(str, saved["data_files"])), signature)

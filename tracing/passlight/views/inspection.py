@@ -8,6 +8,7 @@ from passlight import text
 from passlight.backends.registry import backend_named
 from passlight.explain.kernel_libraries import library_of
 from passlight.graphs.dynamic_sizes import DynamicSize
+from passlight.graphs.signatures import Signature
 from passlight.graphs.tensors import layout_name
 from passlight.readers.anatomy import Anatomy
 from passlight.readers.plans import Plan
@@ -56,6 +57,13 @@ def _described(value: object, sizes: Sequence[DynamicSize] = ()) -> Row:
     }
 
 
+def _named(position: int, count: int, names: Sequence[str]) -> Row:
+    """Returns the columns that name one of `count` inputs or outputs."""
+    if len(names) == count and names[position]:
+        return {"name": str(position), "model_name": names[position]}
+    return {"name": str(position)}
+
+
 @dataclass(frozen=True)
 class Inspection:
     """The facts about a program's file, with what its source map and nearby `.ptd` files add."""
@@ -67,11 +75,15 @@ class Inspection:
     def _method_rows(self, plan: Plan, arenas: Sequence[int]) -> Iterator[Row]:
         """Yields the rows of one method's inputs, outputs, arenas and state."""
         sizes = self.source_map.dynamic_sizes.get(plan.name, ()) if self.source_map else ()
+        demands = self.source_map.demands.get(plan.name) if self.source_map else None
+        signature = demands.signature if demands else Signature()
         for position, index in enumerate(plan.inputs):
             own = [size for size in sizes if size.input == position]
-            yield {"section": "input", "name": str(position), **_described(plan.values[index], own)}
+            names = _named(position, len(plan.inputs), signature.inputs)
+            yield {"section": "input", **names, **_described(plan.values[index], own)}
         for position, index in enumerate(plan.outputs):
-            yield {"section": "output", "name": str(position), **_described(plan.values[index])}
+            names = _named(position, len(plan.outputs), signature.outputs)
+            yield {"section": "output", **names, **_described(plan.values[index])}
         for number, size in enumerate(arenas, 1):
             yield {"section": "arena", "name": str(number), "value": text.size(size), "bytes": size}
         for tensor in sorted(plan.state.values(), key=lambda tensor: -tensor.nbytes):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from passlight.events import RunWarning
 from passlight.graphs.dynamic_sizes import FixedSize, SizeGuard
+from passlight.graphs.signatures import Signature
 from passlight.probes.compile.compile_steps import LoweringStep, SerializeStep
 from passlight.probes.compile.lowerings import Lowering
 from passlight.probes.core.tracing import SessionState, Tracing
@@ -44,6 +45,11 @@ class KnownDemands(SessionState):
             guards=[*known.guards, *guards],
             warnings=[*known.warnings, *warnings],
         )
+
+    def name(self, lowering: Lowering, method: str, signature: Signature) -> None:
+        """Keeps the names of one method's inputs and outputs."""
+        by_method = self._by_method(lowering)
+        by_method[method] = replace(by_method.get(method, Demands()), signature=signature)
 
     def for_source_map(self, step: SerializeStep) -> dict[str, Demands]:
         """The demands of each method of a serialized program, with its `.ptd` files."""

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from passlight.backends.registry import logged_trait
+from passlight.backends.registry import NOT_IN_A_FORK, logged_trait
 from passlight.compat.executorch import BINDINGS
 from passlight.errors import InputError
 from passlight.events import CheckFailure, Context, RunWarning, WarningCode
@@ -43,6 +43,16 @@ _LOADERS = {
     "_load_for_executorch_from_bundled_program": 2,
     "_load_for_executorch_from_data_loader": 2,
 }
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class LoadStep(Step):
+    """One load of a program."""
+
+    source: object
+    """The path, the bytes or the bundle."""
+    program: pte.Program | None
+    """None if it could not be read."""
 
 
 def after_fork() -> None:
@@ -75,6 +85,17 @@ def identify(tracing: Tracing, source: object) -> Contents:
         # A program's number only has a meaning within the run that compiled it.
         source_map = dataclasses.replace(source_map, program=None)
     return Contents(program, source_map)
+
+
+def _numerics_would_search(tracing: Tracing, contents: Contents, name: str) -> bool:
+    """Whether turning `numerics` on would search this method's delegates.
+
+    It needs the run to have compiled the program, and backends that can run in its worker.
+    """
+    method = contents.method(name)
+    if method is None or contents.source_map is None or contents.source_map.program is None:
+        return False
+    return not tracing.wants("numerics") and NOT_IN_A_FORK.isdisjoint(method.delegates())
 
 
 def explainer(
@@ -110,6 +131,7 @@ def explainer(
             inputs,
             contents.problem,
             logged_trait,
+            _numerics_would_search(tracing, contents, name),
         )
         return explain_runtime(error, call)
 
@@ -149,7 +171,7 @@ def _watch_load(tracing: Tracing, call: Call) -> Watch:
     enabled_by = _enable_etdump(call, source, times_ops)
     contents = identify(tracing, source)
     log = NativeLog(functools.partial(record_abort, tracing, contents, None), call)
-    step = Step(name, "load", call, python_name=name)
+    step = LoadStep(name, "load", call, python_name=name, source=source, program=contents.program)
     step.explain = explainer(tracing, contents, "", log, None)
     step.details += contents.span_fields()
     # Lets go of programs that the script has dropped, before the next one needs their memory.

@@ -1,0 +1,50 @@
+"""Finds the ops of a graph that were exported in their training form."""
+
+import functools
+from typing import Any
+
+from passlight.compat.pytorch import schema_of
+from passlight.compat.torch_types import ExportedProgram, Node
+
+_SWITCHES = ("train", "training", "use_input_stats", "dropout_p")
+"""The arguments by which ATen's ops are told that the model is being trained."""
+
+
+@functools.lru_cache(maxsize=8192)
+def _switch_of(target: Any) -> str | None:
+    schema = schema_of(target)
+    if schema is None or not schema.name.startswith("aten::"):
+        return None
+    return next((taken.name for taken in schema.arguments if taken.name in _SWITCHES), None)
+
+
+def named_arguments(node: Node) -> dict[str, Any]:
+    """Returns the arguments that an op's node was given, by their names in its schema."""
+    names = [argument.name for argument in schema_of(node.target).arguments]
+    return dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+
+
+def _acts_as_in_training(node: Node) -> bool:
+    switch = _switch_of(node.target)
+    if switch is None:
+        return False
+    given = named_arguments(node)
+    if not given.get(switch):
+        return False
+    if "norm" in schema_of(node.target).name:
+        # A norm that keeps no running statistics uses the batch's own in either mode.
+        return given.get("running_mean") is not None
+    # A recurrent layer drops values only between its layers.
+    return 0 not in (given.get("p"), given.get("dropout")) and given.get("num_layers") != 1
+
+
+def training_nodes(program: ExportedProgram) -> list[Node]:
+    """Lists the nodes that would compute something else after `eval()`, in subgraphs too."""
+    graphs = [module.graph for module in program.graph_module.modules() if hasattr(module, "graph")]
+    calls = (node for graph in graphs for node in graph.nodes if node.op == "call_function")
+    return list(filter(_acts_as_in_training, calls))
+
+
+def is_for_training(program: ExportedProgram) -> bool:
+    """Says whether a program computes gradients, and so is meant to be in training mode."""
+    return any(spec.kind.name == "LOSS_OUTPUT" for spec in program.graph_signature.output_specs)
