@@ -36,7 +36,7 @@ lint: $(VENV)/.dev
 compat: $(VENV)/.dev
 	.ci/compat $(BIN)/python
 
-# Real models, then upstream's tests of XNNPACK's ops. They leave their output in .survey.
+# Real models and torch's op table, then upstream's tests of XNNPACK's ops. They leave their output in .survey.
 UPSTREAM = $(abspath $(VENV))/lib/*/site-packages/executorch/backends/xnnpack/test/ops
 survey: $(VENV)/.dev $(VENV)/.bench
 	$(BIN)/pytest --numprocesses 2 survey

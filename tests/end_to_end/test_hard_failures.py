@@ -93,7 +93,9 @@ def test_keeping_the_op_out_of_the_delegate_works(name):
 
 
 def test_numerics_searches_a_delegate_that_fails():
+    run_script(CASES["xnn_one_candidate"][0], PASSLIGHT_VERBOSE="1", PASSLIGHT_DIR="before")
+    assert "numerics" in only_run("before").one("failure")["hint"]
     run_script(CASES["xnn_one_candidate"][0], PASSLIGHT_VERBOSE="numerics")
-    assert "numerics" in only_run().one("failure")["hint"]
+    assert "hint" not in only_run().one("failure")
     found = only_run().events("warning", code="cannot_run")[0]
     assert (found["op"], found["model_line"]) == ("aten._softmax.default", 15)

@@ -20,7 +20,7 @@ CONTROLS: dict[str, dict[str, str]] = {
     "chat_model_cache": {"\nexported =": "\nmodel.config.use_cache = False\nexported ="},
     "inplace_first": {"inplace=True": "inplace=False"},
     "keyword_order": {
-        'batch["attention_mask"], batch["token_type_ids"]': 'batch["token_type_ids"], batch["attention_mask"]'
+        '"attention_mask"], batch["token_type_ids"': '"token_type_ids"], batch["attention_mask"'
     },
     "old_copy": {"if not installed.exists():": "if True:"},
     # The stages

@@ -1,6 +1,7 @@
 """Every hint is given for its problem, and following it makes the problem go."""
 
 import re
+import sys
 
 import pytest
 import torch
@@ -89,7 +90,7 @@ def fold_exported():
 
 FREE = (({0: torch.export.Dim("rows", max=9)},),)
 HALF, CUBE, NINE = (ROWS[0].bfloat16(),), (torch.ones(2, 4, 8),), (torch.ones(9, 8),)
-EXEMPT = EdgeCompileConfig(_core_aten_ops_exception_list=[torch.ops.aten.cummax.default])
+EXEMPT = EdgeCompileConfig(_core_aten_ops_exception_list=[torch.ops.aten.var_mean.correction])
 # fmt: off
 REMEDIES = {
     "bfloat16": (lower(lambda m, x: x + x, HALF), lower(lambda m, x: x + x, HALF, lambda: XnnpackPartitioner(enable_bf16=True))),
@@ -118,7 +119,8 @@ REMEDIES = {
     "double": (sine(arm.tosa, (ROWS[0].double(),)), sine(arm.tosa)),
     "no_partitioner": (lambda: models.lowered(nn.ReLU(), ROWS, []), lambda: models.lowered(nn.ReLU(), ROWS)),
     "missing_out_variant": (emit(lambda m, x: torch.ops.hinted.twice(x)), emit(lambda m, x: torch.ops.hinted.double(x))),
-    "not_core_aten": (lower(lambda m, x: x.cummax(0).values), lower(lambda m, x: x.cummax(0).values, compile_config=EXEMPT)),
+    "not_core_aten": (lower(lambda m, x: torch.var_mean(x)), lambda: models.execute(lower(lambda m, x: torch.var_mean(x), compile_config=EXEMPT)().to_executorch().buffer, ROWS)),
+    "no_kernel": (lower(lambda m, x: x.cummax(0).values), lower(lambda m, x: torch.stack([x[: row + 1].amax(0) for row in range(4)]))),
     "data_dependent": (lower(lambda m, x: x if x.sum() > 0 else -x), lower(lambda m, x: torch.where(x.sum() > 0, x, -x))),
     "static_shape": (feed(NINE), feed(NINE, most=9)),
     "upper_bound": (feed(NINE, most=6), feed(NINE, most=9)),
@@ -133,7 +135,10 @@ REMEDIES = {
 
 
 FOLLOWED_ELSEWHERE = {
-    "in this file": "missing_quantized_out_variant fold_lowered fold_weight quantized_kernels llm_kernels",
+    "observers/test_model_checks.py": "training_mode training_quantized training_argument meta_tensor eager_quantized plain_attribute aliased_buffer opaque_output odd_example changed_input keyword_order",
+    "end_to_end/test_mistakes.py": "cache_output stale_file",
+    "nowhere, since it needs a GPU": "other_device",
+    "in this file": "unfused_weight unfused_without_kernels torchao_activation quantized_out_variants missing_quantized_out_variant fold_lowered fold_weight quantized_kernels llm_kernels",
     "backends/test_arm.py": "not_quantized",
     "end_to_end/test_cases.py": "missing_kernel",
     "end_to_end/test_hard_failures.py": "unbounded_size while_loop large_bound missing_data too_many_dimensions kernel_dim_order size_fixed plain_number in_a_delegate",
@@ -247,7 +252,7 @@ def test_folding_keeps_quantized_weights_as_integers():
         ("llm_kernels", "llama::custom_sdpa"),
     ],
 )
-def test_the_import_gives_the_runtime_its_kernels(key, kernel):
+def test_the_import_gives_the_runtime_its_kernels(key, kernel, monkeypatch):
     module = re.search(r"import ([\w.]+\w)", TEXTS[key].partition(": ")[2])[1]
     source = f"""
         from executorch.extension.pybindings.portable_lib import _get_operator_names as names
@@ -257,4 +262,46 @@ def test_the_import_gives_the_runtime_its_kernels(key, kernel):
     """
     assert run_script(write_script(source)).stdout.split() == ["False", "True"]
     op = kernel.replace("::", ".")
-    assert hint_for(MissingPart("missing_kernel", f"{op}.out").problem) == TEXTS[key]
+    problem = MissingPart("missing_kernel", f"{op}.out").problem
+    monkeypatch.setitem(sys.modules, module, None)
+    assert hint_for(problem) == TEXTS["missing_kernel"]
+    monkeypatch.delitem(sys.modules, module)
+    assert hint_for(problem) == TEXTS[key]
+
+
+KERNELS = "import executorch.kernels.quantized\n"
+RUNTIME = "import executorch.extension.pybindings.portable_lib\n"
+FUSED = {
+    "to_executorch()": "to_executorch(ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True))",
+    "exir import ": "exir import ExecutorchBackendConfig, ",
+}
+TABLE = (DATA / "diagnosis" / "int8_table.py").read_text()
+UNDELEGATED = (DATA / "cases" / "missing_out_variant.py").read_text()
+DYNAMIC = """
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+from torchao.quantization import Int8DynamicActivationIntxWeightConfig, quantize_
+model = torch.nn.Sequential(torch.nn.Linear(32, 8)).eval()
+quantize_(model, Int8DynamicActivationIntxWeightConfig(weight_dtype=torch.int4))
+exported = torch.export.export(model, (torch.ones(1, 32),))
+to_edge_transform_and_lower(exported, partitioner=[]).to_executorch()
+"""
+QUANTIZED_SCRIPTS = {
+    "unfused_without_kernels": (TABLE, FUSED | {"import torch\n": f"import torch\n{KERNELS}"}),
+    "unfused_weight": (RUNTIME + KERNELS + TABLE, FUSED),
+    "quantized_out_variants": (RUNTIME + UNDELEGATED, {RUNTIME: RUNTIME + KERNELS}),
+    "torchao_activation": (DYNAMIC, {"=[]": "=[XnnpackPartitioner()]"}),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", QUANTIZED_SCRIPTS)
+def test_the_hint_for_quantized_ops_fits_the_script_and_works(key):
+    source, edits = QUANTIZED_SCRIPTS[key]
+    run_script(write_script(source), PASSLIGHT_VERBOSE="error")
+    assert only_run().one("failure")["hint"] == TEXTS[key]
+    for old, new in edits.items():
+        source = source.replace(old, new)
+    done = run_script(write_script(source))
+    assert done.returncode == 0, done.stderr

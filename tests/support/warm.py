@@ -12,7 +12,7 @@ def run_script(path, *arguments, timeout=300, **variables):
     return forks.run_in_fork(__name__, words, environment_with(variables), timeout)
 
 
-def _warm_up():
+def warm_up():
     """The first lowering to XNNPACK builds its patterns. The runtime is left unloaded."""
     import torch
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
@@ -28,5 +28,5 @@ def _warm_up():
 
 
 if __name__ == "__main__":
-    _warm_up()
+    warm_up()
     forks.serve()

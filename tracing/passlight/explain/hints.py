@@ -74,13 +74,11 @@ def is_recurrent_layer(op: str) -> bool:
 
 _RUNTIME = "executorch.extension.pybindings.portable_lib"
 _QUANTIZED_KERNELS = "executorch.kernels.quantized"
+_FUSE = (
+    "Pass ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True) to to_executorch. An "
+    "embedding then stays quantized, and any other weight is stored as float."
+)
 _LLM_KERNELS = "executorch.extension.llm.custom_ops.custom_ops"
-
-
-def _imported_too_early(_: Problem) -> bool:
-    """Says whether the quantized kernels came before the runtime, so that they did not load."""
-    order = [name for name in list(sys.modules) if name in (_RUNTIME, _QUANTIZED_KERNELS)]
-    return order[:1] == [_QUANTIZED_KERNELS]
 
 
 def _is_in_quantized_library(problem: Problem) -> bool:
@@ -113,7 +111,10 @@ HINTS = (
     ),
     hint_for_code(
         ReasonCode.PLAIN_ATTRIBUTE,
-        "Register the tensor with register_buffer, and change it only as self.{buffer}.",
+        "Register the tensor with register_buffer, and change it only through that attribute.",
+    ),
+    hint_for_code(
+        ReasonCode.ALIASED_BUFFER, "Read and change it only as self.{name}, in its own module."
     ),
     hint_for_code(
         ReasonCode.OPAQUE_OUTPUT,
@@ -137,28 +138,17 @@ HINTS = (
         "ExecuTorch has no kernel for this op, so no setting will make it run. Write it with "
         "other ops, unless a backend or a kernel of your own takes it.",
     ),
-    hint_for_code(
+    Hint(
+        "unfused_without_kernels",
+        f"{_FUSE} Import {_QUANTIZED_KERNELS} first.",
         ReasonCode.UNFUSED_WEIGHT,
-        "Pass ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True) to to_executorch, with "
-        f"{_QUANTIZED_KERNELS} imported after the runtime. An embedding then stays quantized, and "
-        "any other weight is stored as float.",
+        when=lambda _: _QUANTIZED_KERNELS not in sys.modules,
     ),
+    hint_for_code(ReasonCode.UNFUSED_WEIGHT, _FUSE),
     hint_for_code(
         ReasonCode.TORCHAO_ACTIVATION,
         "These ops have no kernels. Lower with a partitioner that takes this quantized layer, or "
         "leave the layer out of quantize_.",
-    ),
-    *(
-        Hint(
-            f"import_order_{code}",
-            f"Import {_RUNTIME} before {_QUANTIZED_KERNELS}, which cannot load without it.",
-            code,
-            when=lambda problem: (
-                _imported_too_early(problem)
-                and (not problem.op or _is_in_quantized_library(problem))
-            ),
-        )
-        for code in (ReasonCode.MISSING_QUANTIZED_OUT_VARIANT, WarningCode.MISSING_KERNEL)
     ),
     Hint(
         "quantized_out_variants",
@@ -205,7 +195,7 @@ HINTS = (
     ),
     hint_for_code(
         ReasonCode.NOT_CORE_ATEN,
-        "If a backend or kernel will run it, list it in "
+        "If a kernel or a backend runs it, let it through with "
         "EdgeCompileConfig(_core_aten_ops_exception_list=[...]).",
     ),
     hint_for_code(

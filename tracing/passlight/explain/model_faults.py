@@ -22,6 +22,7 @@ from passlight.events.common import NOWHERE
 from passlight.explain.compile_errors import traceback_frames
 from passlight.explain.hints import Problem
 from passlight.explain.reason_codes import ReasonCode
+from passlight.graphs.mutated_buffers import buffer_values
 from passlight.graphs.places import node_place
 from passlight.graphs.signatures import path_text
 from passlight.graphs.tensors import is_symbolic, is_tensor
@@ -172,22 +173,33 @@ def _writers(program: ExportedProgram) -> dict[str, Node]:
             continue
         given = named_arguments(node)
         for argument in schema.arguments:
-            written = given.get(argument.name)
+            written: Any = given.get(argument.name)
             if argument.alias_info and argument.alias_info.is_write and hasattr(written, "users"):
                 writers.setdefault(_viewed(written).name, node)
     return writers
+
+
+def _buffer_that_is(program: ExportedProgram, tensor: Any) -> str | None:
+    """Names the buffer that is the same tensor as a constant, if the model has registered one."""
+    buffers = buffer_values(program).items()
+    return next((path for path, buffer in buffers if buffer is tensor), None)
 
 
 def changed_constant(program: ExportedProgram) -> ModelFault | None:
     """Finds a tensor that the model changes, and that export took for a constant."""
     writers = _writers(program)
     for spec in program.graph_signature.input_specs:
-        if spec.kind.name == "CONSTANT_TENSOR" and spec.arg.name in writers:
-            reason = f"the model changes {spec.target} through a plain attribute"
-            problem = Problem(
-                ReasonCode.PLAIN_ATTRIBUTE, words={"buffer": spec.target.rpartition(".")[2]}
-            )
-            return ModelFault(reason, problem, node_place(writers[spec.arg.name]))
+        if spec.kind.name != "CONSTANT_TENSOR" or spec.arg.name not in writers:
+            continue
+        place = node_place(writers[spec.arg.name])
+        if buffer := _buffer_that_is(program, program.constants[spec.target]):
+            reason = f"the model changes its buffer {buffer} through a plain attribute"
+            words = {"name": buffer.rpartition(".")[2]}
+            return ModelFault(reason, Problem(ReasonCode.ALIASED_BUFFER, words=words), place)
+        # Export makes up a name for a tensor that no module holds directly.
+        name = "a tensor" if "lifted_tensor" in spec.target else spec.target
+        reason = f"the model changes {name} through a plain attribute"
+        return ModelFault(reason, Problem(ReasonCode.PLAIN_ATTRIBUTE), place)
     return None
 
 

@@ -35,6 +35,7 @@ class ReasonCode(Code):
     OTHER_DEVICE = "other_device", "A weight is on another device than the CPU"
     EAGER_QUANTIZED = "eager_quantized", "A layer was packed by eager quantization"
     PLAIN_ATTRIBUTE = "plain_attribute", "The model changes a tensor through a plain attribute"
+    ALIASED_BUFFER = "aliased_buffer", "The model changes a buffer through another attribute"
     OPAQUE_OUTPUT = "opaque_output", "An output is an object that export cannot flatten"
     CACHE_OUTPUT = "cache_output", "A language model returns its cache as an object"
     ODD_EXAMPLE = "odd_example", "An example input has a layout that the runtime does not take"

@@ -40,7 +40,11 @@ def _acts_as_in_training(node: Node) -> bool:
 
 def training_nodes(program: ExportedProgram) -> list[Node]:
     """Lists the nodes that would compute something else after `eval()`, in subgraphs too."""
-    graphs = [module.graph for module in program.graph_module.modules() if hasattr(module, "graph")]
+    graphs = [
+        module.graph
+        for _, module in program.graph_module.named_modules()
+        if hasattr(module, "graph")
+    ]
     calls = (node for graph in graphs for node in graph.nodes if node.op == "call_function")
     return list(filter(_acts_as_in_training, calls))
 

@@ -1,0 +1,78 @@
+"""Each float32 op of torch's own table, on a known line of a small model.
+
+`SURVEY_OPS=40` takes a seeded sample of the table.
+"""
+
+import os
+import random
+import shutil
+from collections import Counter
+from pathlib import Path
+
+from passlight.explain.hints import HINTS
+from survey.op_table import OPS
+from tests.support import forks
+from tests.support.runs import environment_with, only_run
+
+SCRIPT = Path(__file__).with_name("one_op.py")
+OP_LINE = SCRIPT.read_text().partition("# The op's line")[0].count("\n") + 1
+HINT_KEYS = {hint.text: hint.key for hint in HINTS}
+NO_ALARM = {"nothing_delegated"}
+
+
+def attempt(name, *allowed, verbose=""):
+    """Runs one op, and returns the script's verdict, or `failed`."""
+    environment = environment_with({"PASSLIGHT_VERBOSE": verbose})
+    done = forks.run_in_fork("survey.op_table", [str(SCRIPT), name, *allowed], environment, 120)
+    return done.stdout.splitlines()[-1] if done.returncode == 0 else "failed"
+
+
+def alarms_in(run):
+    warnings = [warning for warning in run.events("warning") if warning["code"] not in NO_ALARM]
+    alarms = [*warnings, *run.events("failure"), *run.events("numerics.mismatch")]
+    return [alarm["reason"] for alarm in alarms]
+
+
+def hint_holds(name, failure):
+    """Follows the hint that names a setting, and checks the one that says no setting helps."""
+    key = HINT_KEYS.get(failure.get("hint"))
+    if key not in ("not_core_aten", "no_kernel"):
+        return True
+    runs = attempt(name, failure["op"]) != "failed"
+    return runs == (key == "not_core_aten")
+
+
+def chosen_ops():
+    names = sorted(OPS)
+    return random.Random(0).sample(names, int(os.environ.get("SURVEY_OPS", len(names))))
+
+
+def test_failures_are_on_the_ops_line_and_right_ops_get_no_alarm():
+    verdicts = Counter()
+    faults = []
+    off_the_line = []
+    for name in chosen_ops():
+        shutil.rmtree("passlight-runs", ignore_errors=True)
+        verdict = attempt(name, verbose="1,numerics")
+        if not Path("passlight-runs").exists():
+            verdicts["not exported"] += 1
+            continue
+        run = only_run()
+        verdicts[verdict] += 1
+        faults += [(name, probe["reason"]) for probe in run.events("probe.unavailable")]
+        failure = next(iter(run.events("failure")), {})
+        print(name, verdict, failure.get("reason", ""), failure.get("hint", ""), sep=" | ")
+        if verdict == "right":
+            faults += [(name, alarm) for alarm in alarms_in(run)]
+        elif verdict == "failed":
+            frames = [f"{failure.get('model_file')}:{failure.get('model_line')} "]
+            frames += failure.get("model_stack", [])
+            if not any(frame.startswith(f"{SCRIPT}:{OP_LINE} ") for frame in frames):
+                off_the_line.append(name)
+            if not hint_holds(name, failure):
+                faults.append((name, failure["hint"]))
+    print(dict(verdicts), "off the line:", off_the_line, "faults:", faults)
+
+    assert verdicts["right"] and verdicts["failed"]
+    assert faults == []
+    assert len(off_the_line) <= 0.02 * verdicts["failed"]
