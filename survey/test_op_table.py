@@ -29,7 +29,7 @@ def attempt(name, *allowed, verbose=""):
 
 def alarms_in(run):
     warnings = [warning for warning in run.events("warning") if warning["code"] not in NO_ALARM]
-    alarms = [*warnings, *run.events("failure"), *run.events("numerics.mismatch")]
+    alarms = [*warnings, *run.events("failure"), *run.events("mismatch")]
     return [alarm["reason"] for alarm in alarms]
 
 

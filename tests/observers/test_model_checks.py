@@ -1,6 +1,5 @@
 """Mistakes in the model and in the call are named, their hints work, and right ones get nothing."""
 
-import collections
 import contextlib
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,8 +16,6 @@ from torchao.quantization.pt2e import move_exported_model_to_eval, quantize_pt2e
 from tests.support import models
 from tests.support.models import IMAGE, ROWS, Calls
 from tests.support.runs import line_of, rows, tracing
-
-Scores = collections.namedtuple("Scores", "best rest")
 
 
 def build(model, inputs=ROWS, keywords=None):
@@ -151,7 +148,7 @@ def test_an_odd_example_is_blamed_and_not_the_call():
 class Scorer(nn.Module):
     def forward(self, pair, total, *, scale, shift):
         total.add_(pair[0])
-        return {"scores": Scores(pair[1] * scale, total + shift)}
+        return {"scores": {"best": pair[1] * scale, "rest": total + shift}}
 
 
 def scorer_inputs():

@@ -3,7 +3,7 @@
 import importlib
 import re
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -92,9 +92,17 @@ def leaf_paths(structure: Any) -> list[tuple[object, ...]]:
     return [(key, *path) for key, child in pairs for path in leaf_paths(child)]
 
 
-def flattened_output_in(frame: FrameType) -> Any:
-    """Returns the model's output, if this is the frame in which export flattens it."""
-    return frame.f_locals.get("tree_out") if frame.f_code.co_name == "flat_fn" else None
+def refused_outputs(frames: Sequence[FrameType]) -> dict[tuple[object, ...], Any]:
+    """Returns the model's flat outputs by their paths, if export raised as it checked them."""
+    if frames[-1].f_code.co_name != "flat_fn":
+        return {}
+    for frame in frames:
+        if frame.f_code.co_name == "_aot_export_non_strict":
+            structure = frame.f_locals.get("out_spec")
+            leaves = frames[-1].f_locals.get("flat_out")
+            if structure is not None and leaves is not None:
+                return dict(zip(leaf_paths(structure), leaves, strict=False))
+    return {}
 
 
 def checks_a_training_batch(frame: FrameType) -> bool:
@@ -224,28 +232,29 @@ def _reads_paths() -> bool:
     return leaf_paths(structure) == [("a", 0), ("b",)]
 
 
-def _frame_that_refuses(module: Any, example: Any) -> FrameType:
+def _frames_that_refuse(module: Any, example: Any) -> list[FrameType]:
     try:
         importlib.import_module("torch").export.export(module, (example,))
     except (RuntimeError, ValueError) as error:
-        return list(traceback.walk_tb(error.__traceback__))[-1][0]
+        return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     raise AssertionError("export took the module")
 
 
 def _finds_the_output() -> bool:
     torch = importlib.import_module("torch")
-    module = type("Opaque", (torch.nn.Module,), {"forward": lambda _, x: [x, range(1)]})()
-    return bool(flattened_output_in(_frame_that_refuses(module, torch.ones(1)))[1] == range(1))
+    module = type("Opaque", (torch.nn.Module,), {"forward": lambda *_: {"a": range(1)}})()
+    return refused_outputs(_frames_that_refuse(module, torch.ones(1))) == {("a",): range(1)}
 
 
 def _finds_the_batch_check() -> bool:
     torch = importlib.import_module("torch")
-    return checks_a_training_batch(_frame_that_refuses(torch.nn.BatchNorm1d(2), torch.ones(1, 2)))
+    frames = _frames_that_refuse(torch.nn.BatchNorm1d(2), torch.ones(1, 2))
+    return checks_a_training_batch(frames[-1])
 
 
 PRIVATE_NAMES = (
     PrivateName("TreeSpec.context", "the names of inputs and outputs", _reads_paths),
-    PrivateName("the local `tree_out` of export", "the output that is refused", _finds_the_output),
+    PrivateName("the local `out_spec` of export", "the output that is refused", _finds_the_output),
     PrivateName("_verify_batch_size", "blaming training mode in export", _finds_the_batch_check),
     PrivateName(
         "OpOverload._schema", "op names", lambda: schema_of(_relu().default).name == "aten::relu"

@@ -98,3 +98,4 @@ class ExportedProgram(Protocol):
     range_constraints: Mapping[Any, Any]
     example_inputs: Any
     call_spec: Any
+    module_call_graph: Any

@@ -3,17 +3,15 @@
 Each function gives a fault only if the exception is of the kind that the fault causes.
 """
 
-import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from passlight import text
 from passlight.compat.pytorch import (
     checks_a_training_batch,
-    flattened_output_in,
-    leaves_of,
+    refused_outputs,
     schema_of,
 )
 from passlight.compat.torch_types import ExportedProgram, Node
@@ -32,8 +30,6 @@ from passlight.recorder.open_spans import message_of
 _ABOUT_DEVICES = re.compile(r"\bdevices?\b|\bmeta tensor", re.I)
 _ABOUT_PACKING = re.compile(r"quantized|PackedParams|qu?int8", re.I)
 _EAGER_QUANTIZED = re.compile(r"torch\.ao\.nn\.(intrinsic\.)?quantized\.(?!reference)")
-_DEEPEST = 8
-"""How far nested outputs are followed. A container may hold itself."""
 
 
 @dataclass(frozen=True)
@@ -80,27 +76,6 @@ def _packed_layers(model: Any) -> ModelFault | None:
     return ModelFault(reason, Problem(ReasonCode.EAGER_QUANTIZED))
 
 
-def _parts(value: Any) -> list[tuple[object, Any]]:
-    """Lists the keys and values of a container that export can look into."""
-    if isinstance(value, Mapping):
-        return list(value.items())
-    if isinstance(value, list | tuple):
-        return list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
-    if dataclasses.is_dataclass(value):
-        return [
-            (field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)
-        ]
-    return []
-
-
-def _paths_to(wanted: object, value: Any, path: tuple[object, ...]) -> Iterator[tuple[object, ...]]:
-    if value is wanted:
-        yield path
-    elif len(path) < _DEEPEST:
-        for key, part in _parts(value):
-            yield from _paths_to(wanted, part, (*path, key))
-
-
 def _is_plain(leaf: object) -> bool:
     return (
         leaf is None or is_tensor(leaf) or is_symbolic(leaf) or isinstance(leaf, int | float | str)
@@ -108,13 +83,12 @@ def _is_plain(leaf: object) -> bool:
 
 
 def _unflattened_output(model: Any, error: BaseException) -> ModelFault | None:
-    output = flattened_output_in(traceback_frames(error)[-1][0])
-    strange = next((leaf for leaf in leaves_of(output) if not _is_plain(leaf)), None)
-    if strange is None:
+    outputs = refused_outputs([frame for frame, _ in traceback_frames(error)])
+    path = next((path for path, leaf in outputs.items() if not _is_plain(leaf)), None)
+    if path is None:
         return None
-    path = next(_paths_to(strange, output, ()), ())
     what = f"the output's {path_text(path)}" if path else "the output"
-    reason = f"{what} is a {type(strange).__name__} that export cannot flatten"
+    reason = f"{what} is a {type(outputs[path]).__name__} that export cannot flatten"
     uses_cache = getattr(getattr(model, "config", None), "use_cache", False)
     if uses_cache and "past_key_values" in path:
         return ModelFault(reason, Problem(ReasonCode.CACHE_OUTPUT))
@@ -134,7 +108,7 @@ def _training_batch(model: Any, error: BaseException) -> ModelFault | None:
 
 def export_fault(model: Any, error: BaseException) -> ModelFault | None:
     """Finds what in the model made `torch.export.export` raise this exception."""
-    if not hasattr(model, "named_modules"):
+    if not hasattr(model, "named_modules") or error.__traceback__ is None:
         return None
     message = message_of(error)
     fault = _unflattened_output(model, error) or _training_batch(model, error)
