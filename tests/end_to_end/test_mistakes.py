@@ -13,6 +13,8 @@ pytestmark = pytest.mark.slow
 
 FOLDER = DATA / "diagnosis"
 TRUTH = json.loads((FOLDER / "truth.json").read_text())
+# Newer releases of transformers call that field of the output `cache`.
+TRUTH["chat_model_cache"]["keywords"] = [["past_key_values", "output's cache"], ["use_cache"]]
 # The cases, each with the edits of its script that make its control: old text to new text.
 CONTROLS: dict[str, dict[str, str]] = {
     # The model and the call

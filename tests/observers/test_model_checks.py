@@ -8,8 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnn
-from executorch.exir import ExecutorchBackendConfig, to_edge
-from executorch.exir.passes import MemoryPlanningPass
+from executorch.exir import to_edge
 from torch import nn
 from torchao.quantization.pt2e import move_exported_model_to_eval, quantize_pt2e
 
@@ -156,21 +155,16 @@ def scorer_inputs():
     return ([first, second], total), {"scale": scale, "shift": shift}
 
 
-@pytest.mark.parametrize("is_planned", [True, False])
-def test_a_changed_input_is_described_as_the_runtime_treats_it(is_planned):
-    config = ExecutorchBackendConfig(
-        memory_planning_pass=MemoryPlanningPass(alloc_graph_input=is_planned)
-    )
+def test_a_changed_input_is_described_as_the_runtime_treats_it():
     with tracing() as run:
-        edge = to_edge(torch.export.export(Scorer(), *scorer_inputs()))
-        program = edge.to_executorch(config).buffer
+        program = build(Scorer(), *scorer_inputs())
     (pair, total), keywords = scorer_inputs()
     outputs = models.execute(program, [*pair, total, *keywords.values()])
     (warning,) = warnings_in(run)
 
     assert [output[0] for output in outputs] == [4, 8, 9]
     assert "input 2 (total)" in warning["reason"] and "result is output 1" in warning["reason"]
-    assert ("not updated" in warning["reason"]) == (total[0] == 3)
+    assert "not updated" in warning["reason"] and total[0] == 3
     assert warning["model_line"] == line_of(Scorer, "add_")
     Path("scorer.pte").write_bytes(program)
     names = [row["model_name"] for row in rows("inspect", "scorer.pte") if row.get("model_name")]

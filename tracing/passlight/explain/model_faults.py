@@ -90,7 +90,7 @@ def _unflattened_output(model: Any, error: BaseException) -> ModelFault | None:
     what = f"the output's {path_text(path)}" if path else "the output"
     reason = f"{what} is a {type(outputs[path]).__name__} that export cannot flatten"
     uses_cache = getattr(getattr(model, "config", None), "use_cache", False)
-    if uses_cache and "past_key_values" in path:
+    if uses_cache and type(outputs[path]).__name__.endswith("Cache"):
         return ModelFault(reason, Problem(ReasonCode.CACHE_OUTPUT))
     return ModelFault(reason, Problem(ReasonCode.OPAQUE_OUTPUT))
 
