@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from passlight.experiments.runnables import Runnable
 from passlight.numerics.judging import Judge
-from passlight.numerics.runnables import Runnable
 from tests.support import models
 
 

@@ -117,6 +117,7 @@ def test_a_wrong_serializer_is_found_and_the_hint_keeps_the_op_out(op, spoil, co
     assert not is_right(run.pte, model)
 
 
+@pytest.mark.slow
 def test_a_wrong_kernel_is_found_between_right_ones():
     found = checked(Deep(deep.Slots()), ROWS, []).one("mismatch")
     assert (found["source"], found["model_line"]) == ("kernel", line_of(deep.Slots, "% 5"))
@@ -124,7 +125,7 @@ def test_a_wrong_kernel_is_found_between_right_ones():
 
 
 def test_a_fault_of_ours_in_the_search_is_skipped_and_blames_nothing(monkeypatch):
-    monkeypatch.setattr("passlight.numerics.pieces.PieceBuilder.build", lambda *_: 1 / 0)
+    monkeypatch.setattr("passlight.experiments.model_graphs.ModelGraph.piece", lambda *_: 1 / 0)
     with tracing("numerics", PASSLIGHT_STRICT=0) as run:
         models.compiled(deep.Slots(), ROWS, [])
     assert "not known" in run.one("mismatch")["reason"]
@@ -153,6 +154,24 @@ def test_a_dropped_write_back_is_found():
     config = ExecutorchBackendConfig(passes=[drop_write_back])
     found = checked(Deep(deep.Smoothed(0.0)), ROWS, [], config=config).one("mismatch")
     assert found["source"] == "state" and "middle.average is not written back" in found["reason"]
+
+
+class Counts(torch.nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        level = x.tanh()
+        type(self).calls += 1
+        faded = level / self.calls
+        return faded.relu()
+
+
+def test_a_value_that_export_froze_is_found_on_its_line():
+    with tracing("numerics") as run:
+        models.exported(Counts(), ROWS)
+    found = run.one("mismatch")
+    assert (found["source"], found["model_line"]) == ("export", line_of(Counts, "faded ="))
+    assert Counts.calls == 1
 
 
 def test_a_late_input_in_another_layout_and_one_under_its_bound_are_found():

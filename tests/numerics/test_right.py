@@ -109,7 +109,7 @@ def test_it_changes_nothing():
 @pytest.mark.parametrize(
     ("function", "partitioners", "variables", "words"),
     [
-        (lambda m, x: x + torch.rand(8), list, {}, "random numbers"),
+        (lambda m, x: x + torch.rand(8), list, {}, "random numbers, in rand (test_right.py:"),
         (lambda m, x: x + x, lambda: [models.vulkan()], {}, "needs the backend VulkanBackend"),
         (lambda m, x: (x - 9).log(), list, {}, "all NaN in PyTorch"),
         (lambda m, x: x + x, list, {"PASSLIGHT_NUMERICS_TIMEOUT": 0}, "TIMEOUT"),
@@ -189,4 +189,4 @@ def test_the_hint_also_leaves_out_what_would_ruin_the_output_in_its_turn():
         models.quantized(model, (torch.randn(16, 8) * 4,))
     hint = run.events("mismatch", source="quantization")[0]["hint"]
     assert "Leave it and the next" in hint and float(re.search(r"for (\S+) dB", hint)[1]) > 15
-    assert verdicts(run) == {"quantized": "differs"}
+    assert verdicts(run) == {"your module": "same", "quantized": "differs"}

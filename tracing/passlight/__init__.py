@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from passlight.api import TracedRun, event, instrument, span, trace, uninstrument
     from passlight.backends.vulkan.tensor_layout import VulkanTensorInfo, vulkan_tensor_info
     from passlight.checker import Checker, CheckFailed
+    from passlight.experiments.kept_out import keep_out
     from passlight.graphs.tensors import TensorInfo, tensor_info
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "VulkanTensorInfo",
     "event",
     "instrument",
+    "keep_out",
     "span",
     "tensor_info",
     "trace",
@@ -29,6 +31,7 @@ __all__ = [
 
 _HOMES = {
     "checker": ("Checker", "CheckFailed"),
+    "experiments.kept_out": ("keep_out",),
     "graphs.tensors": ("TensorInfo", "tensor_info"),
     "backends.vulkan.tensor_layout": ("VulkanTensorInfo", "vulkan_tensor_info"),
     "api": ("TracedRun", "event", "instrument", "span", "trace", "uninstrument"),

@@ -13,20 +13,25 @@ from passlight.errors import InputError
 from passlight.events import (
     EVENTS,
     CheckFailure,
+    Diagnosis,
     Event,
     Failure,
     Mismatch,
     ProbeUnavailable,
+    Reproducer,
     RunWarning,
     Span,
     SpanStart,
+    Trial,
     UserEvent,
 )
 from passlight.events.fields import ENVELOPE
 from passlight.reports import problem_blocks, screen, summary
+from passlight.reports.experiment_blocks import tuning_lines
 from passlight.store.records import to_record
 from passlight.store.runs import Run
 from passlight.views import repeats
+from passlight.views.experiment_results import Collector
 from passlight.views.run_findings import NOT_NEEDED, is_standalone
 from passlight_exporters.console import print_line
 from passlight_exporters.lines import Line
@@ -37,6 +42,7 @@ _SLOW_NS = 10**9
 _LIMITS = {"progress": 60, "failure": 5, "warning": 12, "check": 20, "event": 20, "pass": 200}
 _LIMITS["mismatch"] = 5
 _PROBLEMS = (Failure, Mismatch, RunWarning, ProbeUnavailable, CheckFailure)
+_EXPERIMENTS = (Trial, Reproducer, Diagnosis)
 
 
 class Console:
@@ -45,7 +51,10 @@ class Console:
     With `filtered`, the user has asked for particular passes and checks, so those show too.
     """
 
-    def __init__(self, filtered: bool) -> None:
+    def __init__(self, filtered: bool, diagnoses: bool = False) -> None:
+        self._diagnoses = diagnoses
+        self._experiments = Collector()
+        self._has_compiled = False
         self._filtered = filtered
         self._shown = Counter[str]()
         self._said: set[Hashable] = set()
@@ -60,7 +69,10 @@ class Console:
         event = record.event
         if isinstance(event, Span):
             self._span_ended(event)
+        elif isinstance(event, _EXPERIMENTS):
+            self._show_experiments(event)
         elif isinstance(event, SpanStart):
+            self._has_compiled = True
             if event.name in summary.MAIN_STAGES and self._has_room("progress"):
                 text.say(f"{event.name} …")
         elif isinstance(event, UserEvent):
@@ -72,7 +84,10 @@ class Console:
 
     def _show_problem(self, event: Event) -> None:
         if isinstance(event, Failure) and self._has_room("failure"):
-            screen.show(problem_blocks.failure_block(event, _LEAD), to_stderr=True)
+            block = problem_blocks.failure_block(event, _LEAD)
+            if self._has_compiled and not self._diagnoses:
+                block.append(problem_blocks.turn_on_line())
+            screen.show(block, to_stderr=True)
         elif isinstance(event, Mismatch) and self._has_room("mismatch"):
             screen.show(problem_blocks.mismatch_block(event, _LEAD), to_stderr=True)
         elif isinstance(event, RunWarning | ProbeUnavailable):
@@ -80,6 +95,13 @@ class Console:
                 screen.show(problem_blocks.warning_block(event, _LEAD), to_stderr=True)
         elif isinstance(event, CheckFailure):
             self._check_failed(event)
+
+    def _show_experiments(self, event: Event) -> None:
+        result = self._experiments.add(event)
+        if result is not None and result.diagnosis.about == "speed":
+            screen.show(tuning_lines(result, _LEAD), to_stderr=True)
+        elif result is not None:
+            screen.show(problem_blocks.diagnosis_block(result, _LEAD), to_stderr=True)
 
     def _might_show(self, line: Line) -> bool:
         """Whether the line is worth parsing, judged cheaply from its raw fields."""
@@ -92,7 +114,7 @@ class Console:
             return bool(
                 line["duration_ns"] >= _SLOW_NS or (self._filtered and line["kind"] == "pass")
             )
-        return event_class in _PROBLEMS
+        return event_class in _PROBLEMS or event_class in _EXPERIMENTS
 
     def _has_room(self, sort: str) -> bool:
         """Counts a message of this sort, and says whether it is still within the sort's limit."""

@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import functools
 import importlib
 import os
 import random
@@ -134,7 +135,10 @@ class Session:
         if not joining and not self._keep:
             run = run.in_temporary_folder()
         self.recorder = Recorder(settings, run, self._connect)
-        late_observers = numerics_observers if settings.verbose.wants("numerics") else None
+        late_observers = None
+        if settings.verbose.wants("numerics"):
+            diagnoses = settings.verbose.wants("diagnose")
+            late_observers = functools.partial(numerics_observers, diagnoses)
         self.tracing = Tracing(self.recorder, OBSERVERS, late_observers)
         self.explicit = False
         self._writer: RunWriter | None = None
@@ -228,7 +232,8 @@ class Session:
         self._writer = self._open_writer()
         sink: Sink = self._write
         if "console" in self.settings.export:
-            sink = both(sink, Console(self.settings.verbose.filter is not None))
+            verbose = self.settings.verbose
+            sink = both(sink, Console(verbose.filter is not None, verbose.wants("diagnose")))
         pipeline.add_exporters(SinkSpanExporter(sink), SinkLogExporter(sink))
         self._link_processes()
         return pipeline

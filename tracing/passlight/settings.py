@@ -19,17 +19,19 @@ TOPICS = {
     "runtime": "All of latency, and the time of each op and kernel",
     "graph": "Graph dumps",
     "numerics": "Runs the program at each stage, and says where numbers part. Includes latency.",
+    "diagnose": "Shrinks each problem, tries remedies, writes a reproducer. Includes 1, numerics.",
 }
-_WATCHING = frozenset(TOPICS) - {"numerics"}
+_WATCHING = frozenset(TOPICS) - {"numerics", "diagnose"}
 _USUAL = _WATCHING - {"graph"}
 _GROUPS = (
-    (("1", "on", "true"), _USUAL, "All but graph and numerics"),
-    (("2", "all"), _WATCHING, "All but numerics, which does more than watch"),
+    (("1", "on", "true"), _USUAL, "All but graph, numerics and diagnose"),
+    (("2", "all"), _WATCHING, "All but numerics and diagnose, which do more than watch"),
     (("0", "off", "false", "none"), frozenset[str](), "Nothing"),
 )
 _WORDS = {word: topics for words, topics, _ in _GROUPS for word in words}
 _WORDS |= {topic: frozenset([topic]) for topic in TOPICS}
 _WORDS["runtime"] = frozenset(["runtime", "latency"])
+_WORDS["diagnose"] = _USUAL | {"numerics", "diagnose"}
 VERBOSE_HELP = {
     **TOPICS,
     **{", ".join(words): meaning for words, _, meaning in _GROUPS},
@@ -90,6 +92,10 @@ def _topics_of(words: list[str], has_filter: bool) -> frozenset[str]:
     if not added and (has_filter or set(words) - {"help"}):
         added = [_USUAL]
     removed = [_WORDS.get(word[1:], ()) for word in words if word.startswith("-")]
+    # `-diagnose` takes away only itself, and `diagnose` cannot do without `numerics`.
+    removed = [topics for topics in removed if "diagnose" not in topics]
+    if "-diagnose" in words or "-numerics" in words:
+        removed.append(frozenset(["diagnose"]))
     return frozenset[str]().union(*added).difference(*removed)
 
 
@@ -145,6 +151,10 @@ def _folder(text: str, complain: Complain) -> str:
     with contextlib.suppress(OSError):
         return os.path.abspath(os.path.expanduser(text))
     return text
+
+
+def _optional_folder(text: str, complain: Complain) -> str | None:
+    return _folder(text, complain) if text else None
 
 
 def _switch(text: str, complain: Complain) -> bool | None:
@@ -210,6 +220,19 @@ SETTINGS = (
         "600",
         "The most seconds that `numerics` may add to a script. What it does not reach is skipped.",
     ),
+    Setting(
+        "diagnose_timeout",
+        _seconds,
+        "900",
+        "The most seconds that the experiments of `diagnose` may add, beyond those of `numerics`",
+    ),
+    Setting(
+        "repro_values",
+        _optional_folder,
+        "",
+        "A folder for reproducers that hold your real weights and inputs. One is written only "
+        "where random values do not show the problem.",
+    ),
     Setting("strict", _switch, "0", "Raise passlight's own faults instead of reporting them"),
 )
 
@@ -226,6 +249,8 @@ class Settings:
     timing_interval: float
     max_size: float
     numerics_timeout: float
+    diagnose_timeout: float
+    repro_values: str | None
     strict: bool
     export_chosen: bool
     problems: tuple[str, ...]

@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from passlight.events import Place
 from passlight.events.codes import Code
 from passlight.events.common import JsonObject
+from passlight.experiments.remedies import Remedy
 from passlight.explain.hints import Hint
 from passlight.explain.refusals import Wording
 from passlight.profiling.device_events import DeviceEvents, LogFormat
@@ -104,6 +105,8 @@ class Backend:
     reason_codes: tuple[Code, ...] = ()
     """The reason codes that only this backend gives, for the manual."""
     hints: tuple[Hint, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
+    """The changes that `diagnose` tries, beside those that hold for any backend."""
     build_flags: str | None = None
     """The CMake flags that build it into a runtime, with those that they require."""
     runs_in_a_fork: bool = True

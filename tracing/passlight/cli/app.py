@@ -14,6 +14,7 @@ from passlight.cli import (
     launching,
     profiling,
     program_commands,
+    reproducers,
     sharing,
 )
 from passlight.cli.options import load_settings
@@ -23,6 +24,7 @@ COMMANDS = (
     launching.demo,
     launching.run,
     compile_commands.why,
+    reproducers.repro,
     profiling.annotate,
     compile_commands.numerics,
     profiling.profile,

@@ -14,6 +14,7 @@ from passlight.compat.contracts import PrivateName
 
 PROGRAM_MODULE = "executorch.exir.program._program"
 BINDINGS = "executorch.extension.pybindings.portable_lib"
+QUANTIZED_KERNELS = "executorch.kernels.quantized"
 LLM_BINDINGS = "executorch.extension.llm.runner._llm_runner"
 _LIBRARIES = ("_C", "_portable_lib")
 """The names that the bindings' native library has in different releases."""
@@ -108,23 +109,6 @@ def serialized(manager: Any) -> tuple[bytes, list[bytes]]:
     return manager.buffer, list(map(bytes, manager._tensor_data.values()))
 
 
-def unchecked_manager(program: Any) -> Any:
-    """Returns an `EdgeProgramManager` for a graph that we have put together ourselves."""
-    return importlib.import_module("executorch.exir").EdgeProgramManager(
-        program, None, _unchecked()
-    )
-
-
-def unchecked_verifier() -> Any:
-    """Returns a verifier class that accepts a graph which we have put together."""
-    verifiers = importlib.import_module("executorch.exir.verification.verifier")
-    return verifiers.EXIREdgeDialectVerifier(_unchecked(), class_only=True)
-
-
-def _unchecked() -> Any:
-    return importlib.import_module("executorch.exir").EdgeCompileConfig(_check_ir_validity=False)
-
-
 def _small_export() -> Any:
     torch = importlib.import_module("torch")
     return torch.export.export(torch.nn.ReLU(), (torch.ones(2),))
@@ -136,8 +120,8 @@ def _small_manager() -> Any:
 
 def _runs_a_program() -> bool:
     torch = importlib.import_module("torch")
-    manager = unchecked_manager(_small_manager().exported_program("small")).to_executorch()
-    return bool(load_methods(*serialized(manager))("forward", [-torch.ones(2)])[0].sum() == 0)
+    manager = _small_manager().to_executorch()
+    return bool(load_methods(*serialized(manager))("small", [-torch.ones(2)])[0].sum() == 0)
 
 
 def _finds_the_method() -> bool:
@@ -187,7 +171,7 @@ PRIVATE_NAMES = (
     ),
     PrivateName(_KEPT_WHOLE, "the names of ops that a partitioner keeps whole", _renames_whole_ops),
     PrivateName(
-        "_load_program_from_buffer, _tensor_data, _check_ir_validity",
+        "_load_program_from_buffer, _tensor_data",
         "running parts of a program for numerics",
         _runs_a_program,
     ),

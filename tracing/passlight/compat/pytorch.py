@@ -51,7 +51,9 @@ def first_symbol_of(size: Any) -> str | None:
 
 def describe_symbol(shapes: Any, symbol: Any) -> tuple[int | None, list[str]]:
     """Returns a symbol's value in the examples, and all that torch's messages may call it."""
-    examples = getattr(shapes, "backed_var_to_val", None) or shapes.var_to_val
+    examples = (
+        shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
+    )
     sources = [source.name for source in shapes.var_to_sources.get(symbol, ())]
     dims = [shapes.source_name_to_debug_name.get(source) for source in sources]
     return int(examples[symbol]) if symbol in examples else None, [*filter(None, dims), *sources]
@@ -115,19 +117,16 @@ def unflattened(leaves: list[Any], structure: object) -> Any:
     return importlib.import_module("torch.utils._pytree").tree_unflatten(leaves, structure)
 
 
-def flat_call_graph(inputs: int, outputs: int) -> list[Any]:
-    """Returns the `module_call_graph` of a program that takes and gives so many plain values."""
-    export, trees = map(importlib.import_module, ("torch.export", "torch.utils._pytree"))
-    takes = trees.tree_structure(((0,) * inputs, {}))
-    gives = trees.tree_structure((0,) * outputs)
-    return [export.ModuleCallEntry("", export.ModuleCallSignature([], [], takes, gives))]
+def bounds_of(size: Any) -> tuple[int, int | None]:
+    """Returns the least and the greatest value of a symbolic size. None stands for no bound."""
+    bounds = size.node.shape_env.bound_sympy(size.node.expr)
+    low = int(bounds.lower) if bounds.lower > 0 else 0
+    return low, int(bounds.upper) if bounds.upper < 2**62 else None
 
 
-def fake_mode() -> Any:
-    """Returns a new `FakeTensorMode`, for the values of a graph that we put together ourselves."""
-    fakes = importlib.import_module("torch._subclasses.fake_tensor")
-    shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
-    return fakes.FakeTensorMode(allow_non_fake_inputs=True, shape_env=shapes.ShapeEnv())
+def has_decomposition(op: object) -> bool:
+    """Returns whether torch knows how to write an op with other ops."""
+    return bool(importlib.import_module("torch._decomp").get_decompositions([op]))
 
 
 def dispatched_in(frame: FrameType) -> Any:
@@ -183,6 +182,13 @@ def _reads_a_dims_name() -> bool:
     shapes = ({0: torch.export.Dim("rows")},)
     program = torch.export.export(torch.nn.ReLU(), (torch.ones(3),), dynamic_shapes=shapes)
     return dim_name_of(next(iter(program.graph.nodes)).meta["val"].shape[0]) == "rows"
+
+
+def _reads_bounds() -> bool:
+    torch = importlib.import_module("torch")
+    shapes = ({0: torch.export.Dim("rows", min=2, max=9)},)
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(3),), dynamic_shapes=shapes)
+    return bounds_of(2 * next(iter(program.graph.nodes)).meta["val"].shape[0]) == (4, 18)
 
 
 def _reads_a_guard() -> bool:
@@ -269,10 +275,9 @@ PRIVATE_NAMES = (
         "torch.utils._pytree", "flattening inputs", lambda: leaves_of(([1], {"b": 2})) == [1, 2]
     ),
     PrivateName(
-        "torch._subclasses",
-        "cutting graphs for numerics",
-        lambda: hasattr(fake_mode(), "from_tensor"),
+        "torch._decomp", "trying an op as other ops", lambda: has_decomposition(_relu().default)
     ),
+    PrivateName("ShapeEnv.bound_sympy", "the sizes of a piece's inputs", _reads_bounds),
     PrivateName("SymNode._expr, torch.utils._sympy", "the guards on sizes", _reads_a_guard),
     PrivateName("SymInt.node.expr", "reading a size without adding a guard", _reads_an_expression),
     PrivateName(

@@ -19,6 +19,7 @@ from passlight.events.compiling import (
     PlannedTensor,
     Verdict,
 )
+from passlight.events.diagnoses import Diagnosis, Reproducer, Trial
 from passlight.events.problems import CheckFailure, Failure, ProbeUnavailable, RunWarning
 from passlight.events.span_fields import (
     KINDS,
@@ -47,6 +48,7 @@ __all__ = [
     "CheckFailure",
     "CompileLink",
     "Context",
+    "Diagnosis",
     "Durations",
     "Event",
     "ExceptionInfo",
@@ -66,12 +68,14 @@ __all__ = [
     "PlannedTensor",
     "ProbeUnavailable",
     "QuantizationSite",
+    "Reproducer",
     "RunWarning",
     "ShapeTiming",
     "Span",
     "SpanDetails",
     "SpanStart",
     "TimedOp",
+    "Trial",
     "UserEvent",
     "Verdict",
     "WarningCode",

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, get_args
 
 from passlight.events.common import NOWHERE, Event, Hint, Place, Reason, Tensors
 
-Source = Literal["input", "state", "quantization", "pass", "delegate", "kernel"]
-Subject = Literal["stage", "program", "call", "float", "weights"]
+Source = Literal["export", "input", "state", "quantization", "pass", "delegate", "kernel"]
+Subject = Literal["stage", "program", "call", "float", "weights", "module"]
 SourceField = Annotated[Source, "One of " + ", ".join(get_args(Source))]
 Sqnr = Annotated[float | None, "Signal to noise in dB, within ±200, of the output that is worst"]
 MaxError = Annotated[float | None, "The largest difference between finite values"]
@@ -25,7 +25,8 @@ class NumericsCompared(Event):
     subject: Annotated[
         Subject | None,
         "What was compared: a `stage`'s graph, the `program` on export's examples, a `call` of the "
-        "script's, the quantized model with the `float` one, or quantized `weights`",
+        "script's, the quantized model with the `float` one, quantized `weights`, or your own "
+        "`module` with its exported program",
     ] = None
     verdict: Annotated[Literal["same", "differs", "skipped"], "`same`, `differs` or `skipped`"]
     inputs: Annotated[str | None, "Which inputs were used, or their shapes"] = None

@@ -3,6 +3,7 @@
 from passlight.events.accuracy import Mismatch, NumericsCompared, QuantizationSite
 from passlight.events.common import Event
 from passlight.events.compiling import Fallback, GraphDumped, MemoryPlanned, OpsCounted
+from passlight.events.diagnoses import Diagnosis, Reproducer, Trial
 from passlight.events.problems import CheckFailure, Failure, ProbeUnavailable, RunWarning
 from passlight.events.span_fields import Span, SpanStart
 from passlight.events.timings import GenerationTiming, MethodTiming, OpTiming, ShapeTiming
@@ -24,6 +25,9 @@ _DECLARED: tuple[type[Event], ...] = (
     NumericsCompared,
     Mismatch,
     QuantizationSite,
+    Trial,
+    Reproducer,
+    Diagnosis,
     ProbeUnavailable,
 )
 EVENTS = {event.NAME: event for event in _DECLARED}

@@ -19,6 +19,7 @@ Kind = Literal[
     "delegate",
     "kernel",
     "user",
+    "trial",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 STAGE_KINDS: tuple[Kind, ...] = ("stage", "partition", "preprocess", "load")

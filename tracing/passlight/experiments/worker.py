@@ -76,8 +76,16 @@ class _End:
 
 _note: mmap.mmap | None = None
 """In a worker, memory that it shares with the process that waits for it."""
+_results: Connection | None = None
+"""In a worker, the pipe to the process that waits for it."""
 _scripts_streams: list[object] = []
 """Keeps the streams that a worker has replaced from being flushed and closed."""
+
+
+def send(item: object) -> None:
+    """In a worker, hands an item to the waiting process at once, as if the work had yielded it."""
+    if _results is not None:
+        _results.send_bytes(pickle.dumps(item))
 
 
 @contextlib.contextmanager
@@ -115,13 +123,14 @@ def _leave_the_script_behind() -> None:
 
 
 def _work(work: Callable[[], Iterable[object]], results: Connection, note: mmap.mmap) -> None:
-    global _note
+    global _note, _results
     _note = note
+    _results = results
     try:
         _leave_the_script_behind()
         torch.set_grad_enabled(False)
         for item in work():
-            results.send_bytes(pickle.dumps(item))
+            send(item)
         results.send(_End())
     except BaseException as error:
         results.send(_End(f"{type(error).__name__}: {error}", traceback.format_exc()))

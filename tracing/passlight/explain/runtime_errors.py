@@ -269,6 +269,12 @@ def _in_a_kernel(call: FailedCall, error: BaseException) -> Explanation:
     return Explanation(reason, failed_place(call.log, call.sources), problem)
 
 
+def error_code_in(error: BaseException) -> str | None:
+    """Names the runtime's error code in an exception from its bindings, if there is one."""
+    number = _CODE.search(str(error))
+    return CODES.get(int(number[1], 16)) if number else None
+
+
 def explain_runtime(error: BaseException, call: FailedCall) -> Explanation:
     """Tries each kind of cause in turn, the surest first, and names the error code."""
     causes = (cause(call, error) for cause in (_bad_file, _lacking, _wrong_input, _in_a_delegate))

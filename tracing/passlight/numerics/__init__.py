@@ -1,5 +1,5 @@
 """Runs a program at each stage and on the real runtime, and finds where the numbers part.
 
-This is the one package that imports torch, so others import it only once `numerics` needs it.
-All that runs a graph does so in a forked process: see `isolation`.
+This package imports torch, so others import it only once the word `numerics` needs it. All that
+runs a graph does so in a forked process: see `experiments/worker.py`.
 """

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from passlight.events import Mismatch
+from passlight.experiments.runnables import MethodCall, are_identical
+from passlight.experiments.symptoms import Symptom
 from passlight.graphs.tensors import shapes_text
 from passlight.numerics.checking import Compiled, SeriesCheck, user_outputs
 from passlight.numerics.findings import Finding, with_effect
 from passlight.numerics.judging import Judge
-from passlight.numerics.runnables import are_identical
 from passlight.numerics.site_ranking import against_float
-from passlight.numerics.trails import MethodCall, Series
+from passlight.numerics.trails import Series
+from passlight.numerics.wrong_ops import WRONG
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class ScriptCall:
     """What is wrong with its input. This is the root cause, should its outputs be wrong."""
     is_refused: bool = False
     """Whether that input is one that PyTorch refuses."""
+    failure: Symptom | None = None
+    """How it failed, if it did."""
 
     @property
     def last(self) -> MethodCall:
@@ -56,9 +60,9 @@ def _compare(
 ) -> Iterator[Finding]:
     """Compares one call's outputs with the reference's. With `searches`, finds a gap's cause."""
     work = check.progress(call.name, "call")
+    if call.failure is not None:
+        yield from check.failure_causes(f"{call.last.method} fails on {check.inputs}", call.failure)
     if call.last.outputs is None:
-        reason = f"{call.last.method} fails on {check.inputs}"
-        yield from check.failure_causes(reason, is_crash=False)
         return
     series = check.series
     outputs: list[Any] = user_outputs(series, [made.outputs or () for made in call.calls])
@@ -67,6 +71,7 @@ def _compare(
     if call.wrong_input is not None and judgement.wrong:
         yield replace(work, source="input").compared(judgement.gap, True, check.inputs)
         yield with_effect(replace(call.wrong_input, method=call.last.method), judgement.gap)
+        yield replace(check.case(WRONG).about_record(call.wrong_input), is_the_callers=True)
         return
     yield work.compared(judgement.gap, bool(judgement.wrong), check.inputs)
     if judgement.wrong and searches:

@@ -1,32 +1,39 @@
 """Compares a program with its reference, and where they part, looks for the root cause.
 
-The order matters, since each cause looks like the ones after it: the inputs, then the passes, then
-state, and only then the delegates and kernels. Each later search takes the graph before it as
+The order matters, since each cause looks like the ones after it: the inputs, then state, then the
+passes, and only then the delegates and kernels. Each later search takes the graph before it as
 right, so one fault gives one mismatch. Nothing is a fault if the `.pte` gives the right answer.
 """
 
+import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from passlight.events import Mismatch, NumericsCompared, RunWarning, WarningCode
+from passlight import text
+from passlight.compat.pytorch import schema_of
+from passlight.events import Mismatch, NumericsCompared, Place, RunWarning, WarningCode
 from passlight.events.accuracy import Source, Subject
+from passlight.experiments.diagnosing import Case
+from passlight.experiments.op_words import place_of, short_name
+from passlight.experiments.pte_runner import Binary, RuntimeFailed, run_binary, runtime_registry
+from passlight.experiments.recipes import Recipe
+from passlight.experiments.runnables import Runnable, State
+from passlight.experiments.symptoms import Symptom
 from passlight.explain.compile_errors import summary_of
 from passlight.explain.runtime_errors import missing_from
 from passlight.graphs.ops import DELEGATE_CALL, target_name
+from passlight.graphs.snapshot import Row
 from passlight.graphs.tensors import is_tensor
-from passlight.numerics.cuts import KeepOut
 from passlight.numerics.examples import EXAMPLES, RANDOM_INPUT, example_series
 from passlight.numerics.findings import Finding, OwnFault, Progress, with_effect
 from passlight.numerics.gaps import Gap
 from passlight.numerics.judging import Judge
-from passlight.numerics.pte_runner import Binary, RuntimeFailed, run_binary, runtime_registry
-from passlight.numerics.runnables import Runnable
 from passlight.numerics.site_ranking import against_float
 from passlight.numerics.states import wrong_state
 from passlight.numerics.trails import Series, Trail
-from passlight.numerics.wrong_instructions import wrong_instructions
+from passlight.numerics.wrong_ops import WRONG, KeepOut, OpSearch
 from passlight.numerics.wrong_passes import wrong_passes
 from passlight.readers import pte
 
@@ -45,6 +52,8 @@ class Compiled:
     keep_out: KeepOut
     not_in_a_fork: frozenset[str]
     """The backends whose runtime cannot be used in a worker."""
+    recipe: Recipe | None
+    """None if the script did not go through the stages that can be replayed."""
     program: pte.Program | None = None
     binary: Binary | None = None
     why_no_binary: str = "the script did not call to_executorch"
@@ -56,9 +65,17 @@ def _runtime_source(trail: Trail) -> Source:
     return "delegate" if DELEGATE_CALL in map(target_name, targets) else "kernel"
 
 
-def _is_tagged_random(graph: Runnable) -> bool:
-    tags = (tag for row in graph.all_rows() for tag in getattr(row.target, "tags", ()))
-    return any(tag.name == "nondeterministic_seeded" for tag in tags)
+def random_op(graph: Runnable) -> Row | None:
+    """The first op that may draw random numbers. Dropout that is switched off draws none."""
+    for row in graph.all_rows():
+        if any(tag.name == "nondeterministic_seeded" for tag in getattr(row.target, "tags", ())):
+            names = [argument.name for argument in schema_of(row.target).arguments]
+            given = dict(zip(names, row.args, strict=False)) | dict(row.kwargs)
+            rate = given.get("dropout_p", given.get("dropout", 0))
+            has_rate = "dropout_p" in names or "dropout" in names
+            if given.get("train", given.get("training", True)) and (rate or not has_rate):
+                return row
+    return None
 
 
 def _is_all_nan(value: Any) -> bool:
@@ -102,8 +119,10 @@ class SeriesCheck:
         if any(map(_is_all_nan, judge.expected)):
             return "an output or a buffer is all NaN in PyTorch itself, so nothing can be compared"
         graphs = (self.series.trails[method].reference for method in self.series.methods)
-        if any(map(_is_tagged_random, graphs)) and judge.is_random():
-            return "the model draws random numbers"
+        row = next(filter(None, map(random_op, graphs)), None)
+        if row is not None and judge.is_random():
+            line = text.model_line(place_of(row))
+            return f"the model draws random numbers, in {short_name(row)} {line and f'({line})'}"
         return judge
 
     def _boundaries(self, judge: Judge, pte_is_right: bool) -> Iterator[Finding]:
@@ -138,22 +157,47 @@ class SeriesCheck:
             graphs = [checkpoint.graph for checkpoint in self.series.trails[method].checkpoints]
             yield from wrong_passes(self.series, method, graphs)
 
-    def _wrong_instructions(self, failed: bool) -> Iterator[Finding]:
-        if obstacle := self._why_it_cannot_run():
-            yield Progress(self._method, "kernel", "each delegate and kernel alone").skipped(
-                obstacle
-            )
+    def case(self, symptom: Symptom, count: int | None = None) -> Case:
+        """The case in which the first `count` calls, or else all, end with this symptom."""
+        calls = [replace(call, outputs=None) for call in self.series.calls[:count]]
+        before: State = {}
+        for number, (call, graph, state) in enumerate(self.series.steps({}), 1):
+            if number == len(calls):
+                before = state
+                break
+            graph.run(call.inputs, state)
+        return Case("mismatch", "", symptom, calls[-1].method, calls, before)
+
+    def _calls_until(self, position: int) -> int | None:
+        """How many of the calls it takes to give the output at this position."""
+        graphs = (self.series.trails[call.method].reference for call in self.series.calls)
+        totals = itertools.accumulate(graph.output_count for graph in graphs)
+        return next((count for count, total in enumerate(totals, 1) if total > position), None)
+
+    def _wrong_ops(self, case: Case, explained: Sequence[Place] = ()) -> Iterator[Finding]:
+        """Shrinks a case. Each mismatch is followed by its own case."""
+        work = Progress(self._method, "kernel", "the search for the op")
+        compiled = self._compiled
+        obstacle = self._why_it_cannot_run()
+        if obstacle or compiled.recipe is None:
+            yield work.skipped(obstacle or "the script's way of lowering cannot be replayed")
             return
-        for call, graph, state in self.series.steps(self._lowered()):
-            has_cause = False
-            keep_out = self._compiled.keep_out
-            for finding in wrong_instructions(
-                call.method, graph, call.inputs, state, failed, keep_out
-            ):
-                has_cause |= isinstance(finding, Mismatch)
-                yield finding
-            if has_cause:
-                return
+        search = OpSearch(compiled.recipe, case, compiled.not_in_a_fork, compiled.keep_out)
+        try:
+            for mismatch, shrunk in search.causes(explained):
+                yield mismatch
+                yield shrunk.about_record(mismatch)
+        except Exception as error:
+            yield OwnFault.of(work, error)
+        if search.obstacle:
+            yield work.skipped(f"a piece cannot be tried: {search.obstacle}")
+
+    def _with_cases(self, findings: Iterable[Finding]) -> Iterator[Finding]:
+        """Follows each mismatch with the case from which `diagnose` goes on."""
+        for finding in findings:
+            yield finding
+            if isinstance(finding, Mismatch):
+                yield self.case(WRONG).about_record(finding)
 
     def _last_runnable(self) -> tuple[dict[str, Runnable], Judge]:
         """Each method's last graph that PyTorch can run, and a judge with those as reference."""
@@ -166,15 +210,24 @@ class SeriesCheck:
             return self._lowered(), self.series.judge(self._lowered())
 
     def _causes(self, outputs: Sequence[Any] | None) -> Iterator[Finding]:
-        graphs, judge = self._last_runnable()
         reference = self.series.judge({})
+        if outputs is not None:
+            yield Progress(self._method, "state", "the search in the state")
+            if in_state := list(wrong_state(self.series, {}, outputs)):
+                yield from self._with_cases(in_state)
+                return
+        graphs, judge = self._last_runnable()
+        explained = []
         if reference.judge(judge.expected).wrong:
-            yield from self._wrong_passes()
-        if outputs is None or not judge.judge(outputs).wrong:
+            for finding in self._with_cases(self._wrong_passes()):
+                explained += [finding.place] if isinstance(finding, Mismatch) else []
+                yield finding
+        if outputs is None or not (wrong := judge.judge(outputs).wrong):
             return
-        yield Progress(self._method, "state", "the search in the state")
-        in_state = list(wrong_state(self.series, graphs, outputs))
-        yield from in_state or self._wrong_instructions(failed=False)
+        if explained and (in_state := list(wrong_state(self.series, graphs, outputs))):
+            yield from self._with_cases(in_state)
+        else:
+            yield from self._wrong_ops(self.case(WRONG, self._calls_until(wrong[0])), explained)
 
     def causes(self, outputs: Sequence[Any] | None, gap: Gap) -> Iterator[Finding]:
         """The root causes of a gap, in the runtime's outputs or else in the last graph's."""
@@ -188,7 +241,7 @@ class SeriesCheck:
                 is_complete = False
             yield finding
         if not has_cause and outputs is not None:
-            yield with_effect(self._unexplained(is_complete), gap)
+            yield from self._with_cases([with_effect(self._unexplained(is_complete), gap)])
 
     def _unexplained(self, is_complete: bool) -> Mismatch:
         """The mismatch for a gap whose cause the searches did not find."""
@@ -197,9 +250,9 @@ class SeriesCheck:
             return Mismatch(method=self._method, source=_runtime_source(self._trail), reason=reason)
         is_stateful = any(self.series.buffers[method] for method in self.series.methods)
         reason = (
-            "each delegate and kernel that can run alone is right, so the gap comes from how "
-            f"they are put together: {'the state, ' if is_stateful else ''}the memory plan, "
-            "control flow, or sizes that change"
+            "every piece of the model is right when it is compiled again, so the gap comes from "
+            f"something else: {'the state, ' if is_stateful else ''}how the program is loaded, or "
+            "an edit that the script makes between two stages"
         )
         return Mismatch(
             method=self._method, source="state" if is_stateful else "pass", reason=reason
@@ -233,26 +286,25 @@ class SeriesCheck:
         except RuntimeFailed as error:
             reason = f"on {self.inputs}, {self._method} {error}"
             yield work.skipped(reason)
-            yield from self.failure_causes(reason, error.is_crash)
+            yield from self.failure_causes(reason, error.symptom)
 
-    def failure_causes(self, reason: str, is_crash: bool) -> Iterator[Finding]:
+    def failure_causes(self, reason: str, symptom: Symptom) -> Iterator[Finding]:
         """Finds the op that the runtime fails on. A crash is a mismatch, and an error a warning."""
-        for finding in self._wrong_instructions(failed=True):
-            if not isinstance(finding, Mismatch):
+        case = self.case(symptom)
+        record: Mismatch | RunWarning
+        record = RunWarning(method=self._method, code=WarningCode.CANNOT_RUN, reason=reason)
+        for finding in self._wrong_ops(case):
+            if isinstance(finding, Case):
+                case = finding
+            elif not isinstance(finding, Mismatch):
                 yield finding
-                continue
-            if is_crash:
-                yield replace(finding, effect=reason)
+            elif symptom.kind == "crash":
+                record = replace(finding, effect=reason)
             else:
-                yield RunWarning(
-                    method=finding.method,
-                    code=WarningCode.CANNOT_RUN,
-                    reason=finding.reason,
-                    hint=finding.hint,
-                    place=finding.place,
-                )
-            return
-        yield RunWarning(method=self._method, code=WarningCode.CANNOT_RUN, reason=reason)
+                words = f"{reason}: {finding.reason}"
+                record = replace(record, reason=words, hint=finding.hint, place=finding.place)
+        yield record
+        yield case.about_record(record)
 
     def whole(self, searches: bool, with_float: bool) -> Iterator[Finding]:
         """Compares every boundary and the `.pte`, and with `with_float` the float model too.

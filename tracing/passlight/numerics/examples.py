@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from passlight.numerics.runnables import flat
-from passlight.numerics.trails import MethodCall, Series, Trail
+from passlight.experiments.runnables import MethodCall, flat
+from passlight.numerics.trails import Series, Trail
 
 EXAMPLES = "export's examples"
 RANDOM_INPUT = "a seeded random input"

@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 
+from passlight.experiments.runnables import Visit, flat
 from passlight.graphs.ops import op_name
 from passlight.graphs.snapshot import Row
 from passlight.numerics.gaps import Gap, gap_between, worst
-from passlight.numerics.runnables import Visit, flat
 
 _FLOORS_DB = {torch.float16: 40.0, torch.bfloat16: 25.0}
 _FLOAT32_FLOOR_DB = 90.0
@@ -123,6 +123,10 @@ class Judge:
             return False
         margin = _MARGIN_DB + (_TIES_DB if is_one_step else 0)
         return noise.non_finite > 0 or gap.sqnr_db < noise.sqnr_db - margin
+
+    def allowed_db(self, position: int) -> float:
+        """About the lowest SQNR that is no fault in one of the outputs."""
+        return min(self._floor_db, self._noise[position].sqnr_db - _MARGIN_DB)
 
     def judge(self, results: Sequence[Any], first: int = 0) -> Judgement:
         """Compares `results` with the reference's outputs from position `first` on."""

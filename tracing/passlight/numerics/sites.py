@@ -14,9 +14,9 @@ import torch
 
 from passlight.compat.torch_types import Node
 from passlight.events import Place
+from passlight.experiments.op_words import place_of, short_name
+from passlight.experiments.runnables import Runnable, cloned
 from passlight.graphs.snapshot import Row
-from passlight.numerics.findings import place_of, short_name
-from passlight.numerics.runnables import Runnable, cloned
 
 _ANNOTATION = "quantization_annotation"
 

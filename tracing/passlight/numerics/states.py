@@ -11,9 +11,9 @@ from typing import Any
 
 from passlight import text
 from passlight.events import Mismatch
+from passlight.experiments.runnables import Runnable
 from passlight.explain.hints import HINTS, Problem, first_hint, initialize_hint
 from passlight.explain.reason_codes import ReasonCode
-from passlight.numerics.runnables import Runnable
 from passlight.numerics.trails import Series, StateFaults
 
 _MOST_TRIED_ALONE = 16

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from passlight.events import Place
+from passlight.experiments.runnables import MethodCall, Runnable, State, Visit, cloned
 from passlight.numerics.float_models import FloatModel
 from passlight.numerics.judging import Judge
-from passlight.numerics.runnables import Runnable, State, Visit, cloned
 from passlight.numerics.sites import Observed
 
 
@@ -65,15 +65,6 @@ class Trail:
         """Each buffer as it was at export."""
         reference = self.reference
         return {path: reference.constants[name] for name, path in reference.buffers.items()}
-
-
-@dataclass(frozen=True)
-class MethodCall:
-    """One call, with what the real runtime gave for it if the script made it."""
-
-    method: str
-    inputs: Sequence[Any]
-    outputs: Sequence[Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ wrong output can be reached through lost nodes alone.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,12 +16,13 @@ import torch
 
 from passlight.compat.torch_types import Node
 from passlight.events import Mismatch
+from passlight.experiments.op_words import call_text, on_inputs, short_name
+from passlight.experiments.runnables import Runnable, Visit, flat
 from passlight.graphs.ops import op_name
 from passlight.graphs.places import ancestor_key
 from passlight.graphs.snapshot import Row, argument_text
-from passlight.numerics.findings import about, call_text, on_inputs, short_name
+from passlight.numerics.findings import about
 from passlight.numerics.gaps import Gap
-from passlight.numerics.runnables import Runnable, flat
 from passlight.numerics.trails import Series
 
 _SAME = 2e-5
@@ -36,14 +37,14 @@ def _digest(tensor: torch.Tensor) -> torch.Tensor:
     return torch.stack([values.norm(), *(values @ (positions * wave).cos() for wave in _WAVES)])
 
 
-class _Values:
+class ValueDigests:
     """A digest of every value that a graph computes in a series of calls."""
 
-    def __init__(self, series: Series, method: str, graph: Runnable) -> None:
+    def __init__(self, run: Callable[[Visit], object]) -> None:
         self.of_node: dict[Any, list[tuple[int, Any]]] = defaultdict(list)
         self.arguments: dict[Any, list[Any]] = {}
         self._by_size: dict[int, list[Any]] = defaultdict(list)
-        series.run({method: graph}, self._note)
+        run(self._note)
 
     def _note(self, row: Row, args: object, value: object) -> object:
         self.arguments[row.node] = [
@@ -65,6 +66,10 @@ class _Values:
         distances = (torch.stack(self._by_size[size]) - digest).abs().amax(dim=1)
         return bool(distances.min() <= _SAME * digest[0])
 
+    def knows(self, tensor: torch.Tensor) -> bool:
+        """Whether the graph computes this tensor. Complex ones are taken to be known."""
+        return tensor.is_complex() or self.has(tensor.numel(), _digest(tensor))
+
 
 def _what_it_does(row: Row) -> Hashable:
     """A key that stays the same while a pass leaves a node's op and constant arguments alone."""
@@ -84,7 +89,7 @@ def _is_op(row: Row) -> bool:
     return row.node.op == "call_function" and op_name(row.target) is not None
 
 
-def _lost_nodes(before: Runnable, old: _Values, new: _Values) -> set[Node]:
+def _lost_nodes(before: Runnable, old: ValueDigests, new: ValueDigests) -> set[Node]:
     """The lost nodes from which a wrong output can be reached through lost nodes alone."""
     rows = {row.node: row for row in before.rows}
 
@@ -102,7 +107,7 @@ def _lost_nodes(before: Runnable, old: _Values, new: _Values) -> set[Node]:
     return lost
 
 
-def _culprit(before: Runnable, after: Runnable, old: _Values, new: _Values) -> Row | None:
+def _culprit(before: Runnable, after: Runnable, old: ValueDigests, new: ValueDigests) -> Row | None:
     """The first lost op that the pass rebuilt, or else gave another weight or other inputs."""
     lost = _lost_nodes(before, old, new)
     ops = [row for row in filter(_is_op, before.rows) if row.node in lost and old.of_node[row.node]]
@@ -116,8 +121,8 @@ def _culprit(before: Runnable, after: Runnable, old: _Values, new: _Values) -> R
 
 def _mismatch(series: Series, method: str, before: Runnable, after: Runnable, gap: Gap) -> Mismatch:
     """The mismatch for a pass that turned `before` into `after`, at the op that it broke."""
-    old = _Values(series, method, before)
-    new = _Values(series, method, after)
+    old = ValueDigests(lambda visit: series.run({method: before}, visit))
+    new = ValueDigests(lambda visit: series.run({method: after}, visit))
     row = _culprit(before, after, old, new)
     oddity = f": {gap.words()}" if gap.oddity else ""
     if row is None:

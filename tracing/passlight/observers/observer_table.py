@@ -45,11 +45,15 @@ OBSERVERS: tuple[type[Observer], ...] = (
 )
 
 
-def numerics_observers() -> tuple[type[Observer], ...]:
-    """The observers of the word `numerics`. They import torch, so they are loaded late."""
+def numerics_observers(diagnoses: bool) -> tuple[type[Observer], ...]:
+    """The observers of `numerics` and `diagnose`. They import torch, so they are loaded late."""
     from passlight.observers.accuracy.call_checks import CallChecks
+    from passlight.observers.accuracy.failure_cases import FailureCases
+    from passlight.observers.accuracy.module_checks import ModuleChecks
     from passlight.observers.accuracy.program_checks import ProgramChecks
     from passlight.observers.accuracy.quantization_checks import QuantizationChecks
+    from passlight.observers.accuracy.recipe_book import RecipeBook
     from passlight.observers.accuracy.stage_graphs import Trails
 
-    return QuantizationChecks, Trails, ProgramChecks, CallChecks
+    observers = QuantizationChecks, Trails, ModuleChecks, RecipeBook, ProgramChecks, CallChecks
+    return (*observers, FailureCases) if diagnoses else observers

@@ -2,6 +2,7 @@
 
 from passlight.probes.compile import (
     checks,
+    constructions,
     delegates,
     emit,
     partitioning,
@@ -23,6 +24,7 @@ _PROBES = (
     quantizers,
     passes,
     verifiers,
+    constructions,
     partitioning,
     checks,
     delegates,

@@ -11,8 +11,7 @@ from rich.text import Text
 
 from passlight import text
 from passlight.events import Failure, Fallback, Mismatch
-from passlight.reports import problem_blocks
-from passlight.reports.screen import line
+from passlight.reports.screen import detail, line
 from passlight.reports.tables import ReportTable
 from passlight.views import coverage
 from passlight.views.annotations import AnnotatedFunction, Annotations, LineFacts
@@ -308,7 +307,7 @@ def annotated_page(view: Annotations, everything: bool = False) -> list[Text]:
         name, file, share = title(view, function)
         shown.append(line((name, "bold"), (f"  {file}", "cyan"), f"  {share}", width=None))
         if (note := function.source.note) not in noted:
-            shown.append(problem_blocks.detail("note", str(note), "yellow"))
+            shown.append(detail("note", str(note), "yellow"))
             noted.add(note)
         shown += _function_lines(view, lines, widths, everything)
     return shown + [line((note, "dim"), width=None) for note in _left_out(view, every_line) + last]

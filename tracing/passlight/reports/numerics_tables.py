@@ -4,7 +4,7 @@ from rich.text import Text
 
 from passlight.events import codec
 from passlight.reports import problem_blocks
-from passlight.reports.screen import line
+from passlight.reports.screen import detail, line
 from passlight.reports.tables import ReportTable
 from passlight.views.caller_lines import caller_notes
 from passlight.views.closeness import Accuracy, decibels
@@ -65,7 +65,7 @@ def numerics_lines(accuracy: Accuracy) -> list[Text]:
         site.place for site in accuracy.sites
     ]
     lines += [line((note, "dim"), width=None) for note in caller_notes(places)]
-    return lines + [problem_blocks.detail("try", hint, "green") for hint in accuracy.advice()]
+    return lines + [detail("try", hint, "green") for hint in accuracy.advice()]
 
 
 def numerics_table(accuracy: Accuracy) -> ReportTable:

@@ -8,15 +8,13 @@ from rich.text import Text
 
 from passlight import text
 from passlight.events import Failure, Mismatch, Place, ProbeUnavailable, RunWarning
+from passlight.events.common import NOWHERE
 from passlight.graphs.places import frames_of
-from passlight.reports.screen import line
+from passlight.reports.experiment_blocks import result_lines
+from passlight.reports.screen import detail, line
+from passlight.views.experiment_results import TURN_ON, Diagnosed
 
 _DECORATOR = re.compile(r"wrapper|wrapped|decorate")
-
-
-def detail(label: str, words: str, style: str = "") -> Text:
-    """Formats one labelled line of a block."""
-    return line((f"  {label:<5}", "dim"), (words, style), width=None)
 
 
 def _in_brackets(method: str | None) -> str:
@@ -34,9 +32,8 @@ def nearest_caller(place: Place) -> str | None:
     return None
 
 
-def _place_and_hint(event: Failure | RunWarning | Mismatch) -> list[Text]:
-    """Formats the op, the model line, its caller and the hint, where the event has them."""
-    place = event.place
+def _place_lines(place: Place) -> list[Text]:
+    """Formats the op, the model line and its caller, where the place has them."""
     lines = []
     if place.op and place.module:
         lines.append(detail("op", f"{place.op} in {place.module}"))
@@ -50,12 +47,47 @@ def _place_and_hint(event: Failure | RunWarning | Mismatch) -> list[Text]:
         lines.append(detail("at", f"{source}{caveat}  {place.model_code or ''}", "cyan"))
     if caller := nearest_caller(place):
         lines.append(detail("from", caller))
-    if event.hint:
-        lines.append(detail("try", event.hint, "green"))
     return lines
 
 
-def failure_block(failure: Failure, lead: str = "", tally: str = "") -> list[Text]:
+def _finding_lines(result: Diagnosed, otherwise: Place = NOWHERE) -> list[Text]:
+    """Formats what the piece shows and where. Without a place of its own, it has `otherwise`."""
+    diagnosis = result.diagnosis
+    lines = []
+    if diagnosis.extent == "piece" and diagnosis.reason:
+        lines.append(detail("found", diagnosis.reason))
+    return lines + _place_lines(diagnosis.place if diagnosis.place.model_file else otherwise)
+
+
+def _place_and_hint(
+    event: Failure | RunWarning | Mismatch, result: Diagnosed | None, everything: bool = False
+) -> list[Text]:
+    """Formats where a problem is and what to do: by its experiments, or else by its hint."""
+    if result is not None:
+        return _finding_lines(result, event.place) + result_lines(result, everything)
+    hint = [detail("try", event.hint, "green")] if event.hint else []
+    return _place_lines(event.place) + hint
+
+
+def diagnosis_block(result: Diagnosed, lead: str) -> list[Text]:
+    """Formats the experiments on a problem whose own block has been shown already."""
+    problem = text.shorten(result.diagnosis.problem or "", 80)
+    title = line(lead, ("diagnosed: ", "bold"), problem)
+    return [title, *_finding_lines(result), *result_lines(result)]
+
+
+def turn_on_line() -> Text:
+    """Formats the line that says how to have a problem diagnosed."""
+    return detail("next", TURN_ON, "dim")
+
+
+def failure_block(
+    failure: Failure,
+    lead: str = "",
+    tally: str = "",
+    result: Diagnosed | None = None,
+    everything: bool = False,
+) -> list[Text]:
     """Formats what failed, why, at which line, and what to try.
 
     The first line begins with `lead` and ends with `tally`.
@@ -65,7 +97,7 @@ def failure_block(failure: Failure, lead: str = "", tally: str = "") -> list[Tex
     lines = [title, detail("why", failure.reason)]
     if failure.file:
         lines.append(detail("pass", f"{text.path(failure.file)}:{failure.line}", "cyan"))
-    lines += _place_and_hint(failure)
+    lines += _place_and_hint(failure, result, everything)
     if failure.dump:
         lines.append(
             detail("dump", f"passlight graph {shlex.quote(os.path.basename(failure.dump))}")
@@ -76,6 +108,7 @@ def failure_block(failure: Failure, lead: str = "", tally: str = "") -> list[Tex
 def mismatch_title(mismatch: Mismatch) -> str:
     """Words a mismatch, as in `wrong numbers in a portable kernel: the output has 3 NaNs`."""
     where = {
+        "export": "from export",
         "input": "from an input",
         "state": "from the state",
         "quantization": "from quantization",
@@ -89,10 +122,12 @@ def mismatch_title(mismatch: Mismatch) -> str:
     return title
 
 
-def mismatch_block(mismatch: Mismatch, lead: str = "") -> list[Text]:
+def mismatch_block(
+    mismatch: Mismatch, lead: str = "", result: Diagnosed | None = None, everything: bool = False
+) -> list[Text]:
     """Formats where the numbers go wrong, why, at which line, and what to try."""
     title = line(lead, (mismatch_title(mismatch), "bold red"), width=None)
-    return [title, detail("why", mismatch.reason), *_place_and_hint(mismatch)]
+    return [title, detail("why", mismatch.reason), *_place_and_hint(mismatch, result, everything)]
 
 
 def warning_text(warning: RunWarning | ProbeUnavailable) -> str:
@@ -103,10 +138,13 @@ def warning_text(warning: RunWarning | ProbeUnavailable) -> str:
 
 
 def warning_block(
-    warning: RunWarning | ProbeUnavailable, lead: str = "", tally: str = ""
+    warning: RunWarning | ProbeUnavailable,
+    lead: str = "",
+    tally: str = "",
+    result: Diagnosed | None = None,
 ) -> list[Text]:
     """Formats a warning between `lead` and `tally`, with its line and hint if it has them."""
     title = line(lead, ("warning: ", "yellow"), warning_text(warning), (tally, "dim"), width=None)
     if isinstance(warning, ProbeUnavailable):
         return [title]
-    return [title, *_place_and_hint(warning)]
+    return [title, *_place_and_hint(warning, result)]

@@ -20,6 +20,11 @@ def line(*parts: str | tuple[str, str], width: int | None = WIDTH) -> Text:
     return joined
 
 
+def detail(label: str, words: str, style: str = "") -> Text:
+    """Formats one labelled line of a block."""
+    return line((f"  {label:<4} ", "dim"), (words, style), width=None)
+
+
 def show(items: Iterable[RenderableType], to_stderr: bool = False) -> None:
     """Prints the items, in colour where the stream is a terminal that allows it."""
     stream = sys.stderr if to_stderr else sys.stdout

@@ -7,12 +7,14 @@ from rich.text import Text
 from passlight import text
 from passlight.events import Mismatch, Span, WarningCode
 from passlight.reports import problem_blocks
+from passlight.reports.experiment_blocks import gain_title
 from passlight.reports.generation_lines import generation_rows
 from passlight.reports.pass_tables import passes_table
 from passlight.reports.profile_tables import profile_table
 from passlight.reports.screen import line
 from passlight.store.runs import Run
 from passlight.views import coverage
+from passlight.views.experiment_results import offered_reproducers
 from passlight.views.fallback_answer import FallbackAnswer
 from passlight.views.run_findings import Findings
 from passlight.views.run_time import RunTime
@@ -143,6 +145,17 @@ def _repeated_rows(findings: Findings) -> list[str]:
     return []
 
 
+def _experiment_sections(findings: Findings) -> dict[str, list[str]]:
+    """Returns a row for the best cure of each problem, and for the best gain of each program."""
+    results = findings.experiments.results
+    cures = [result.cures[0].hint or "" for result in results if result.cures]
+    gains = [result.gains[0] for result in results if result.gains]
+    return {
+        "cured": cures[:2],
+        "gain": [f"{gain_title(gain)}: {gain.hint}" for gain in gains[:2]],
+    }
+
+
 def _sections(findings: Findings) -> dict[str, list[str]]:
     """Returns the rows of each section, by its label, in the order in which they are shown."""
     run = findings.run
@@ -152,6 +165,7 @@ def _sections(findings: Findings) -> dict[str, list[str]]:
     return {
         "wrong": list(map(_mismatch_row, findings.accuracy.mismatches[:3])),
         "failed in": _row_if(", ".join(failed_in)),
+        **_experiment_sections(findings),
         "stages": _timed(time_by_stage(run).most_common(6)),
         "passes": _timed(passes),
         "delegated": _row_if(str(answer.delegation or "")),
@@ -172,6 +186,8 @@ def _next_commands(findings: Findings, has_passes: bool) -> list[str]:
     commands = []
     if findings.failures or findings.answer.fallbacks or findings.accuracy.mismatches:
         commands.append("why")
+    if offered_reproducers(findings.run):
+        commands.append("repro -o bug.py")
     if any(
         getattr(warning.first, "code", None) == WarningCode.DUPLICATE_WEIGHT
         for warning in findings.warnings

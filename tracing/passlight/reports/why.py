@@ -12,8 +12,19 @@ from typing import TypeVar
 from rich.text import Text
 
 from passlight import text
-from passlight.events import CheckFailure, Failure, ProbeUnavailable, RunWarning, WarningCode, codec
+from passlight.events import (
+    CheckFailure,
+    Diagnosis,
+    Failure,
+    ProbeUnavailable,
+    Reproducer,
+    RunWarning,
+    Trial,
+    WarningCode,
+    codec,
+)
 from passlight.reports import problem_blocks
+from passlight.reports.experiment_blocks import tuning_lines
 from passlight.reports.screen import line
 from passlight.reports.tables import ReportTable
 from passlight.views.fallback_answer import FallbackAnswer
@@ -29,7 +40,7 @@ _ABOUT_SPEED = (WarningCode.NO_PARTITIONER, WarningCode.NOTHING_DELEGATED)
 _INDENT = " " * 7
 _COLUMNS = ["event", "count", "origin", "cause", "op", "ops", "backend", "reason", "hint"]
 _COLUMNS += ["model_file", "model_line", "module", "extra_partitions", "total_ns", "failed_in"]
-_COLUMNS += ["line_from", "constant", "code", "method"]
+_COLUMNS += ["line_from", "constant", "code", "method", "about", "remedy", "outcome", "snippet"]
 _SHOWN = ["failed_in", "count", "origin", "ops", "line", "reason", "extra_partitions"]
 _SHOWN += ["total_ns", "hint"]
 
@@ -124,7 +135,10 @@ def _failure_lines(findings: Findings, everything: bool) -> list[Text]:
     failures = findings.failures
     lines = [line((stop.reason, "bold red"), width=None) for stop in findings.stops[:5]]
     for failure in failures if everything else failures[-_MOST_FAILURES:]:
-        lines += problem_blocks.failure_block(failure.first, tally=failure.tally)
+        result = findings.experiments.about(failure.first)
+        lines += problem_blocks.failure_block(failure.first, "", failure.tally, result, everything)
+    if failures and findings.experiments.could_help:
+        lines.append(problem_blocks.turn_on_line())
     if not everything and len(failures) > _MOST_FAILURES:
         lines.append(_quiet(f"These are the last of {len(failures)} failures; --all shows all."))
     return lines
@@ -137,6 +151,9 @@ def _adds_to_failures(findings: Findings, warning: RunWarning | ProbeUnavailable
     """
     if not isinstance(warning, RunWarning) or not (findings.failures or findings.has_crashed):
         return True
+    result = findings.experiments.about(warning)
+    if result and any(findings.experiments.about(f.first) is result for f in findings.failures):
+        return False
     is_repeat = any(
         failure.first.hint == warning.hint for failure in findings.failures if warning.hint
     )
@@ -152,7 +169,10 @@ def _warning_lines(findings: Findings, everything: bool) -> list[Text]:
     shown = _first_few(warnings, _MOST_WARNINGS, everything)
     lines = []
     for warning in shown:
-        lines += problem_blocks.warning_block(warning.first, tally=warning.tally)
+        result = None
+        if isinstance(warning.first, RunWarning):
+            result = findings.experiments.about(warning.first)
+        lines += problem_blocks.warning_block(warning.first, "", warning.tally, result)
     if hidden := len(warnings) - len(shown):
         lines.append(_quiet(f"{text.plural(hidden, 'more warning')}; --all shows them."))
     return lines
@@ -197,12 +217,16 @@ def why_page(findings: Findings, everything: bool = False) -> list[Text]:
     accuracy = findings.accuracy
     lines = []
     for mismatch in accuracy.mismatches:
-        lines += problem_blocks.mismatch_block(mismatch)
+        result = findings.experiments.about(mismatch)
+        lines += problem_blocks.mismatch_block(mismatch, "", result, everything)
     lines += _failure_lines(findings, everything)
-    if accuracy.was_asked and not accuracy.mismatches:
+    is_moot = findings.ends_in_failure and not accuracy.done(("program", "call", "float"))
+    if accuracy.was_asked and not accuracy.mismatches and not is_moot:
         lines += [line(f"Numerics: {status}.", width=None) for status in accuracy.status()]
     if findings.ends_in_failure and not everything:
         return lines + _after_failure_lines(findings, everything)
+    for tuning in findings.experiments.tunings:
+        lines += tuning_lines(tuning, everything=everything)
     lines += _overview_lines(findings, everything)
     lines += _warning_lines(findings, everything)
     lines += _check_lines(findings.checks, everything)
@@ -220,6 +244,11 @@ def why_table(findings: Findings) -> ReportTable:
         *map(codec.line_of, findings.accuracy.mismatches),
         *map(dataclasses.asdict, findings.stops),
         *map(codec.line_of, findings.run.events(Failure)),
+        *(
+            codec.line_of(event)
+            for kind in (Diagnosis, Trial, Reproducer)
+            for event in findings.run.events(kind)
+        ),
         *(group.row() for group in answer.fallbacks.by_origin_and_line()),
         *(
             codec.line_of(event) | {"reason": problem_blocks.warning_text(event)}

@@ -13,9 +13,10 @@ _OUR_FILES = re.compile(
     r"|delivery\.(finish|json(\.\d+)?)"
     r"|unwritten\.\d+(\.wanted)?"
     rf"|{run_folder.GRAPHS}/(\d+-)?\d{{5,}}-[\w.-]+\.(txt|json)"
+    rf"|{run_folder.REPRODUCERS}/\d+-\d+\.py"
     rf"|{run_folder.MAPS}/[0-9a-f-]+\.(json|[0-9a-f]+\.part)"
 )
-_OUR_FOLDERS = (run_folder.GRAPHS, run_folder.MAPS)
+_OUR_FOLDERS = (run_folder.GRAPHS, run_folder.MAPS, run_folder.REPRODUCERS)
 
 
 def _is_ours(folder: Path, path: Path) -> bool:

@@ -238,7 +238,8 @@ class Accuracy:
             return self.gaps
         lowered = self.done(("stage", *_SHIPPED))
         lines = [*self.gaps[:_MOST_SKIPPED], *self._float_lines()]
-        if wrong := [check for check in lowered if check.verdict == "differs"]:
+        checked = [*self.done(["module"]), *lowered]
+        if wrong := [check for check in checked if check.verdict == "differs"]:
             lowest = decibels(_lowest(wrong))
             lines.insert(0, f"differs from PyTorch at {wrong[0].name}: {lowest} at worst")
         elif lowered:

@@ -10,6 +10,7 @@ from passlight.store.span_pairs import start_ns
 from passlight.views import repeats
 from passlight.views.caller_lines import caller_notes
 from passlight.views.closeness import Accuracy
+from passlight.views.experiment_results import Experiments
 from passlight.views.fallback_answer import FallbackAnswer
 from passlight.views.fallback_groups import compile_run
 from passlight.views.repeats import Repeated
@@ -43,6 +44,7 @@ class Findings:
     accuracy: Accuracy
     time: RunTime
     answer: FallbackAnswer
+    experiments: Experiments
 
     @classmethod
     def of(cls, run: Run, compiled: Run) -> "Findings":
@@ -57,6 +59,7 @@ class Findings:
             Accuracy.of(run),
             time,
             FallbackAnswer.of(compiled, time),
+            Experiments.of(run),
         )
 
     @classmethod
@@ -83,7 +86,8 @@ class Findings:
         if not self.failures:
             return False
         last = parse_time(self.failures[-1].events[-1].time)
-        return not any(start_ns(span) > last and span.status == "ok" for span in self.run.spans)
+        scripts_spans = (span for span in self.run.spans if span.kind != "trial")
+        return not any(start_ns(span) > last and span.status == "ok" for span in scripts_spans)
 
     @property
     def checks(self) -> Counter[str]:

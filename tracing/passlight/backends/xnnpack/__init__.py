@@ -1,7 +1,13 @@
 """XNNPACK, the CPU backend."""
 
 from passlight.backends.base import Backend
-from passlight.backends.xnnpack import kernel_events, xnngraph, xnngraph_weights, xnnpack_wording
+from passlight.backends.xnnpack import (
+    kernel_events,
+    xnngraph,
+    xnngraph_weights,
+    xnnpack_remedies,
+    xnnpack_wording,
+)
 
 BACKEND = Backend(
     name="xnnpack",
@@ -9,6 +15,7 @@ BACKEND = Backend(
     wording=xnnpack_wording.WORDING,
     reason_codes=tuple(xnnpack_wording.XnnpackReason),
     hints=xnnpack_wording.HINTS,
+    remedies=xnnpack_remedies.REMEDIES,
     build_flags="-DEXECUTORCH_BUILD_XNNPACK=ON",
     keep_out=xnnpack_wording.keep_out,
     max_rank=6,

@@ -134,10 +134,13 @@ HINTS = (
 _MATRIX_PRODUCTS = ("linear.default", "addmm.default", "mm.default")
 
 
-def keep_out(op: str) -> str:
-    """Writes the code of a partitioner without the configs that take this op."""
+def configs_without(op: str) -> str:
+    """Writes the code of the list of all configs but those that take this op."""
     name = op.partition(".")[2]
     test = f"not in {_MATRIX_PRODUCTS}" if name in _MATRIX_PRODUCTS else f"!= {name!r}"
-    return (
-        f"XnnpackPartitioner(configs=[c for c in ALL_PARTITIONER_CONFIGS if c.target_name {test}])"
-    )
+    return f"[c for c in ALL_PARTITIONER_CONFIGS if c.target_name {test}]"
+
+
+def keep_out(op: str) -> str:
+    """Writes the code of a partitioner without the configs that take this op."""
+    return f"XnnpackPartitioner(configs={configs_without(op)})"

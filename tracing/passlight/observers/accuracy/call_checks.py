@@ -10,12 +10,13 @@ from dataclasses import dataclass, field, replace
 
 from passlight.backends.registry import hint_for
 from passlight.events import Mismatch
+from passlight.experiments.runnables import MethodCall, cloned
+from passlight.experiments.symptoms import runtime_symptom
 from passlight.explain.hints import Problem
 from passlight.explain.input_mismatches import InputProblem, refused_problem, unnoticed_problems
 from passlight.numerics.call_checking import ScriptCall, check_calls
 from passlight.numerics.findings import Progress
-from passlight.numerics.runnables import cloned
-from passlight.numerics.trails import MethodCall
+from passlight.observers.accuracy.diagnoses import Diagnoses
 from passlight.observers.accuracy.program_checks import KEPT_PROGRAMS, CheckedProgram, ProgramChecks
 from passlight.observers.accuracy.searches import Searches
 from passlight.probes.core.steps import Step
@@ -104,11 +105,15 @@ class CallChecks(Observer):
         specs = step.program.contents.input_specs(step.method)
         if isinstance(program, str) or specs is None or step.method in program.explained:
             return
+        symptom = runtime_symptom(error)
+        # Under `diagnose`, the failure itself is shrunk.
+        if self.tracing.wants("diagnose") or any(symptom.is_like(c.symptom) for c in program.cases):
+            return
         if step.method in program.compiled.trails and not refused_problem(specs, step.inputs):
             program.explained.add(step.method)
             calls = [MethodCall(step.method, list(map(cloned, step.inputs)))]
             load = self._loads.setdefault(step.program, _Load())
-            self._keep(program, ScriptCall("the call that failed", calls), load)
+            self._keep(program, ScriptCall("the call that failed", calls, failure=symptom), load)
 
     def _compare_waiting(self) -> None:
         while self._waiting:
@@ -117,7 +122,8 @@ class CallChecks(Observer):
             search = functools.partial(
                 check_calls, program.compiled, waiting.calls, program.explained
             )
-            program.note(self.tracing.state(Searches).run(_CALLS, search, program.fingerprint))
+            findings = self.tracing.state(Searches).run(_CALLS, search, program.fingerprint)
+            program.note(findings, self.tracing.state(Diagnoses))
 
     def _keep(self, program: CheckedProgram, call: ScriptCall, load: _Load) -> None:
         waiting = self._waiting.setdefault(program.fingerprint, _Waiting(program))

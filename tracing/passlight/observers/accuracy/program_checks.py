@@ -1,13 +1,18 @@
 """Compares each program with PyTorch on export's examples, as soon as it is serialized."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from passlight.backends.registry import NOT_IN_A_FORK, keep_out_hint
-from passlight.events import Context, Event, Mismatch
+from passlight.events import Context, Event, Mismatch, NumericsCompared
+from passlight.experiments.diagnosing import Case
+from passlight.experiments.outcomes import Outcome, describe_build
+from passlight.experiments.pte_runner import Binary
 from passlight.numerics.checking import PTE, Compiled, check_examples
 from passlight.numerics.findings import Progress
-from passlight.numerics.pte_runner import Binary
+from passlight.observers.accuracy.diagnoses import Diagnoses
+from passlight.observers.accuracy.recipe_book import RecipeBook
 from passlight.observers.accuracy.searches import Searches
 from passlight.observers.accuracy.stage_graphs import Trails
 from passlight.probes.compile.compile_steps import LoweringStep, SerializeStep, ToExecutorchStep
@@ -27,17 +32,30 @@ class CheckedProgram:
     compiled: Compiled
     explained: set[str | None] = field(default_factory=set)
     """The methods for which a root cause in the program itself is known."""
+    built: Outcome = field(default_factory=Outcome)
+    """Under `diagnose`: its ops, partitions and size."""
+    cases: list[Case] = field(default_factory=list)
+    """The problems that have been found in it."""
 
     @property
     def is_stateful(self) -> bool:
         """Whether any of its methods changes a buffer."""
         return any(trail.mutated for trail in self.compiled.trails.values())
 
-    def note(self, findings: list[Event]) -> None:
-        """Takes note of the methods whose root cause is among these findings."""
+    def note(self, findings: Sequence[Event | Case], diagnoses: Diagnoses) -> None:
+        """Notes the methods whose root cause has been found, and has each problem diagnosed."""
         for finding in findings:
             if isinstance(finding, Mismatch) and finding.source not in ("input", "quantization"):
                 self.explained.add(finding.method)
+            elif isinstance(finding, Case):
+                self.cases.append(replace(finding, calls=(), state={}))
+                diagnoses.diagnose(self.compiled.recipe, finding, self.built)
+
+
+def _is_right(findings: Sequence[Event | Case]) -> bool:
+    """Whether the `.pte` has run, and has given PyTorch's outputs each time."""
+    compared = [finding for finding in findings if isinstance(finding, NumericsCompared)]
+    return {check.verdict for check in compared if check.subject == "program"} == {"same"}
 
 
 class ProgramChecks(Observer):
@@ -56,6 +74,8 @@ class ProgramChecks(Observer):
         """By fingerprint, the oldest first."""
         self._ever_compiled: set[str] = set()
         self._serialized: SerializeStep | None = None
+        self._built = Outcome()
+        """Under `diagnose`, the ops and partitions that went into the running `to_executorch`."""
 
     def program(self, fingerprint: str | None) -> CheckedProgram | str:
         """The program with this fingerprint, or else the reason why there is no reference."""
@@ -64,6 +84,10 @@ class ProgramChecks(Observer):
         if fingerprint in self._ever_compiled:
             return f"passlight keeps the reference only for the last {KEPT_PROGRAMS} programs"
         return "this process did not compile the program, so there is no reference"
+
+    def before(self, step: Step) -> None:
+        if isinstance(step, ToExecutorchStep) and self.tracing.wants("diagnose"):
+            self._built = describe_build(step.call.args[0])
 
     def after(self, step: Step) -> None:
         if step.internal:
@@ -90,7 +114,8 @@ class ProgramChecks(Observer):
         lowering = step.state.lowering
         trails = self.tracing.state(Trails).take_finished()
         self._unchecked.pop(lowering.branched_from or lowering, None)
-        self._unchecked[lowering] = Compiled(trails, keep_out_hint, NOT_IN_A_FORK)
+        recipe = self.tracing.state(RecipeBook).recipe_of(step)
+        self._unchecked[lowering] = Compiled(trails, self._keep_out_hint, NOT_IN_A_FORK, recipe)
         self.tracing.state(Searches).defer(self._check_the_rest)
         if isinstance(step, ToExecutorchStep) and self._serialized is not None:
             step.ended = time.time_ns()
@@ -99,7 +124,11 @@ class ProgramChecks(Observer):
         while len(self._unchecked) > KEPT_PROGRAMS:
             self._check_unserialized(next(iter(self._unchecked)))
 
-    def _check_examples(self, compiled: Compiled, key: object) -> list[Event]:
+    def _keep_out_hint(self, backend: str, op: str) -> str | None:
+        """Under `diagnose`, keeping an op out is tried, and advised only if it works."""
+        return None if self.tracing.wants("diagnose") else keep_out_hint(backend, op)
+
+    def _check_examples(self, compiled: Compiled, key: object) -> list[Event | Case]:
         first = Progress(None, "kernel", PTE, "program")
         return self.tracing.state(Searches).run(first, lambda: check_examples(compiled), key)
 
@@ -122,5 +151,10 @@ class ProgramChecks(Observer):
         if len(self._kept) > KEPT_PROGRAMS:
             del self._kept[next(iter(self._kept))]
         program, data = step.call.result
-        whole = replace(compiled, binary=Binary(program, list(data.values())))
-        checked.note(self._check_examples(whole, fingerprint))
+        binary = Binary(program, list(data.values()))
+        checked.built = replace(self._built, size_bytes=sum(map(len, [program, *binary.data])))
+        findings = self._check_examples(replace(compiled, binary=binary), fingerprint)
+        diagnoses = self.tracing.state(Diagnoses)
+        checked.note(findings, diagnoses)
+        if self.tracing.wants("diagnose") and compiled.recipe and _is_right(findings):
+            diagnoses.tune(compiled.recipe, binary, checked.built)

@@ -5,9 +5,9 @@ from typing import Any
 
 from passlight.compat.pytorch import leaves_of
 from passlight.compat.torch_types import ExportedProgram, GraphModule, Module
+from passlight.experiments.runnables import Runnable
 from passlight.numerics import site_ranking
 from passlight.numerics.float_models import FloatModel
-from passlight.numerics.runnables import Runnable
 from passlight.numerics.sites import Observed
 from passlight.numerics.weight_errors import WEIGHTS, check_weights
 from passlight.observers.accuracy.searches import Searches

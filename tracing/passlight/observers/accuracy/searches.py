@@ -9,8 +9,10 @@ from typing import Any
 from passlight import text
 from passlight.events import Event, Mismatch, Place, RunWarning, WarningCode
 from passlight.experiments import worker
+from passlight.experiments.diagnosing import Case
+from passlight.experiments.replays import Attempt
+from passlight.experiments.runnables import Weights
 from passlight.numerics.findings import Finding, OwnFault, Progress
-from passlight.numerics.runnables import Weights
 from passlight.probes.core.tracing import SessionState, Tracing
 
 _PROGRESS_EVERY = 5.0
@@ -71,8 +73,8 @@ class Searches(SessionState):
     def close(self, exiting: bool) -> None:
         self.flush()
 
-    def run(self, first: Progress, search: Search, program: object = None) -> list[Event]:
-        """Runs a search, records its findings, and gives them.
+    def run(self, first: Progress, search: Search, program: object = None) -> list[Event | Case]:
+        """Runs a search, records its findings, and gives them with the case of each problem.
 
         `first` is recorded as skipped if no work is begun. A root cause is recorded only once for
         each `program`.
@@ -82,7 +84,8 @@ class Searches(SessionState):
             return []
         began = self._shown_at = time.monotonic()
         work = first
-        recorded: list[Event] = []
+        recorded: list[Event | Case] = []
+        is_new = False
         try:
             for finding in self._findings(search):
                 if isinstance(finding, Progress):
@@ -90,7 +93,12 @@ class Searches(SessionState):
                     self._show(work)
                 elif isinstance(finding, OwnFault):
                     self._own_fault(finding.work, finding.error())
-                elif self._is_new(finding, program):
+                elif isinstance(finding, Attempt):
+                    span = self.recorder.start(finding.name, "trial", at=finding.began_ns)
+                    span.end(finding.ended_ns)
+                elif isinstance(finding, Case):
+                    recorded += [finding] if is_new else []
+                elif is_new := self._is_new(finding, program):
                     recorded.append(finding)
                     self.recorder.emit(finding)
         except (worker.Raised, OSError) as error:

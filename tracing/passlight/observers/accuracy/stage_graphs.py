@@ -13,9 +13,9 @@ from typing import Any
 
 from passlight.compat.executorch import edge_programs
 from passlight.compat.torch_types import ExportedProgram
+from passlight.experiments.runnables import Runnable, cloned, flat
 from passlight.graphs.mutated_buffers import buffer_values, mutated_buffers, saved_buffers
 from passlight.graphs.snapshot import graph_module_of
-from passlight.numerics.runnables import Runnable, cloned, flat
 from passlight.numerics.trails import Checkpoint, Trail
 from passlight.observers.accuracy.quantization_checks import QuantizationChecks
 from passlight.observers.accuracy.searches import Searches
@@ -154,6 +154,14 @@ class Trails(Observer):
             for method in self._current.keys() & programs.keys():
                 self._remember(programs[method], self._current[method])
         self._programs = {}
+
+    def trail_of(self, method: str) -> Trail:
+        """The trail so far of a method that is being lowered."""
+        return self._current[method]
+
+    def trail_of_program(self, program: ExportedProgram) -> Trail:
+        """The trail of a program that export has just given."""
+        return self._by_module[program.graph_module]
 
     def take_finished(self) -> dict[str, Trail]:
         """Hands over the trails of the stage that has just returned to the script, by method."""

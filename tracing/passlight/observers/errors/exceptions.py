@@ -6,6 +6,7 @@ model whose exception led to that one then gets the blame.
 """
 
 import traceback
+import weakref
 from collections import Counter
 from dataclasses import dataclass
 
@@ -94,6 +95,8 @@ class Failures(Observer):
         self._raised: dict[Step, list[_Raised]] = {}
         """The exceptions seen so far inside each outermost step that is running."""
         self._failed_executions = Counter[str | None]()
+        self.recorded = weakref.WeakKeyDictionary[Step, Failure]()
+        """The record of each outermost step that has failed, for the observers after this one."""
 
     def after(self, step: Step) -> None:
         self._raised.pop(step, None)
@@ -131,10 +134,14 @@ class Failures(Observer):
             explanation = self.tracing.state(Suspects).explain(step, explanation)
         dumps = self.tracing.state(DumpFiles)
         users_frame = own_frame(real_exception(culprit.error)) if step.kind in _EXTENSIBLE else None
+        hint = explanation.hint or hint_for(explanation.problem)
+        if not self.tracing.wants("diagnose"):
+            # Under `diagnose`, keeping the op out is tried, and advised only if it works.
+            hint = hint or _keep_out(step, explanation)
         failure = Failure(
             failed_in=failed_in,
             reason=explanation.reason,
-            hint=explanation.hint or hint_for(explanation.problem) or _keep_out(step, explanation),
+            hint=hint,
             exception_type=type(error).__name__,
             exception_message=message_of(error),
             stacktrace=_stacktrace(real_exception(culprit.error)),
@@ -145,6 +152,7 @@ class Failures(Observer):
             dump=dumps.dump(graph, failed_in, "failure") if graph else None,
             place=explanation.place,
         )
+        self.recorded[step.outermost] = failure
         self.recorder.emit(failure)
         self.recorder.root.error = type(error).__name__
 

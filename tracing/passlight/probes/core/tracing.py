@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
-from passlight.events import SpanDetails
+from passlight.events import Failure, SpanDetails
 from passlight.events.span_fields import STAGE_KINDS
 from passlight.probes.core.steps import Step, running_step
 from passlight.recorder.core import Recorder
@@ -67,6 +67,9 @@ class Observer(SessionState):
     def failed(self, step: Step, error: BaseException) -> None:
         """Called when the step's call has raised. An enclosing step may yet catch the exception."""
 
+    def before_abort(self, failure: Failure, contents: Any, inputs: Sequence[Any] | None) -> None:
+        """Called when a check in the runtime is about to end the process, in that program."""
+
 
 LateObservers = Callable[[], Sequence[type[Observer]]]
 
@@ -102,7 +105,7 @@ class Tracing:
         """Why each probe whose target is missing could not be installed."""
         self._states: dict[type, Any] = {}
         self._hooks: dict[str, list[tuple[str, Callable[..., None]]]] = {
-            hook: [] for hook in ("before", "after", "failed")
+            hook: [] for hook in ("before", "after", "failed", "before_abort")
         }
         self._late_observers = late_observers
         self._add_observers(observers)
@@ -188,12 +191,12 @@ class Tracing:
             running_step.set(step)
             try:
                 with self.recorder.inside(span):
-                    self._tell_observers("before", step)
+                    self.tell_observers("before", step)
                     yield
                     if (error := step.call.error) is None:
-                        self._tell_observers("after", step)
+                        self.tell_observers("after", step)
                     else:
-                        self._tell_observers("failed", step, error)
+                        self.tell_observers("failed", step, error)
             finally:
                 running_step.set(step.parent)
                 if step.span is not None:
@@ -203,7 +206,8 @@ class Tracing:
                         step.span.add(SpanDetails(own_ns=max(0, own)))
                     step.span.end(step.ended)
 
-    def _tell_observers(self, hook: str, *arguments: object) -> None:
+    def tell_observers(self, hook: str, *arguments: object) -> None:
+        """Calls one hook of each observer that has it."""
         for name, tell in self._hooks[hook]:
             if name not in self.off:
                 try:

@@ -34,3 +34,4 @@ def record_abort(
                 place=explanation.place,
             )
             tracing.recorder.emit(failure)
+            tracing.tell_observers("before_abort", failure, contents, inputs)

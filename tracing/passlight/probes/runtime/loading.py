@@ -171,7 +171,15 @@ def _watch_load(tracing: Tracing, call: Call) -> Watch:
     enabled_by = _enable_etdump(call, source, times_ops)
     contents = identify(tracing, source)
     log = NativeLog(functools.partial(record_abort, tracing, contents, None), call)
-    step = LoadStep(name, "load", call, python_name=name, source=source, program=contents.program)
+    step = LoadStep(
+        name,
+        "load",
+        call,
+        python_name=name,
+        source=source,
+        program=contents.program,
+        contents=contents,
+    )
     step.explain = explainer(tracing, contents, "", log, None)
     step.details += contents.span_fields()
     # Lets go of programs that the script has dropped, before the next one needs their memory.
@@ -200,7 +208,8 @@ def _watch_load_method(tracing: Tracing, call: Call) -> Watch:
     name = str(call.argument(1))
     program = loaded_programs.program_of(tracing, handle)
     log = NativeLog(functools.partial(record_abort, tracing, program.contents, name), call)
-    step = Step("load_method", "load", call, context=Context(method=name))
+    context = Context(method=name)
+    step = LoadingStep("load_method", "load", call, context=context, contents=program.contents)
     step.explain = explainer(tracing, program.contents, name, log, None)
     with program.buffer.lock, tracing.running(step, tracing.wants("latency")), log:
         tracing.state(Timings).drain_before_strays(program.buffer)

@@ -28,6 +28,7 @@ LEGEND = {
     "kernel": "kernel in a delegate",
     "op": "portable op",
     "user": "your span",
+    "trial": "experiment",
     "error": "failed",
 }
 """What each style of bar stands for."""

@@ -53,6 +53,15 @@ class Weights:
         return copy
 
 
+@dataclass(frozen=True)
+class MethodCall:
+    """One call, with what the real runtime gave for it if the script made it."""
+
+    method: str
+    inputs: Sequence[Any]
+    outputs: Sequence[Any] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Runnable:
     """One method's graph at one stage, with its weights. It can be run in PyTorch."""
@@ -65,6 +74,8 @@ class Runnable:
     """The path in the model of each constant that is a buffer."""
     outputs: Sequence[tuple[str, str | None]] = ()
     """The kind of each output, and the buffer that it updates. Empty if all are the user's."""
+    parameters: frozenset[str] = frozenset()
+    """The constants that are parameters."""
 
     @classmethod
     def of(
@@ -88,7 +99,9 @@ class Runnable:
             if spec.kind.name != "USER_INPUT":
                 constants[spec.arg.name] = copy(weights.get(spec.target, torch.empty(0)))
         outputs = [(spec.kind.name, spec.target) for spec in signature.output_specs]
-        return cls(name, graph, constants, dict(signature.inputs_to_buffers), outputs)
+        buffers = dict(signature.inputs_to_buffers)
+        parameters = frozenset(signature.inputs_to_parameters)
+        return cls(name, graph, constants, buffers, outputs, parameters)
 
     @property
     def rows(self) -> list[Row]:
@@ -98,6 +111,11 @@ class Runnable:
     def is_input(self, row: Row) -> bool:
         """Whether a node is an input that the caller gives, and not a weight."""
         return bool(row.node.op == "placeholder" and row.target not in self.constants)
+
+    @property
+    def output_count(self) -> int:
+        """How many outputs the caller gets."""
+        return sum(kind in ("USER_OUTPUT", "LOSS_OUTPUT") for kind, _ in self.outputs)
 
     def all_rows(self) -> list[Row]:
         """The nodes of the main graph, of its branches and of its delegates."""

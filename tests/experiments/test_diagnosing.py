@@ -1,0 +1,129 @@
+"""Shrinking, remedies and reproducers, on faults that the tests plant."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+from executorch.exir.pass_base import ExportPass
+from torch import nn
+
+import passlight
+from tests.support import models
+from tests.support.models import ROWS, Calls
+from tests.support.runs import cli, line_of, refusal, tracing
+
+
+class Chain(nn.Module):
+    def forward(self, x):
+        x = x.sin()
+        for _ in range(6):
+            x = x.abs().sqrt()
+        return x.cos()
+
+
+class HatesBoth(ExportPass):
+    """Raises on a graph that has both a sine and a cosine."""
+
+    def call(self, module):
+        ops = str(module.graph)
+        if "aten.sin" in ops and "aten.cos" in ops:
+            raise ValueError("not both")
+        return super().call(module)
+
+
+def test_a_fault_between_two_distant_ops_is_shrunk_to_them_and_cured():
+    with tracing("diagnose") as run, pytest.raises(Exception, match="HatesBoth"):
+        models.lowered(Chain(), ROWS, [], transform_passes=[ExportPass(), HatesBoth()])
+    lines = line_of(Chain, "sin"), line_of(Chain, "cos")
+    assert "sin (line {}), cos (line {})".format(*lines) in run.one("diagnosis")["reason"]
+    assert run.one("reproducer")["ops"] == ["aten.sin.default", "aten.cos.default"]
+    cure = run.one("trial", outcome="cured")
+    assert "HatesBoth" in cure["hint"] and "transform_passes=[ExportPass()]" in cure["snippet"]
+    shown = cli("why", run.folder).stdout
+    assert cure["hint"] in shown and "passlight repro" in shown and "=diagnose" not in shown
+
+
+def test_a_failure_that_the_replay_does_not_show_gets_no_trial():
+    marks = []
+
+    def fails_once(module):
+        marks.append(module)
+        if len(marks) == 1:
+            raise ValueError("only the first time")
+
+    with tracing("diagnose") as run, pytest.raises(Exception, match="fails_once"):
+        models.lowered(nn.ReLU(), ROWS, [], transform_passes=[fails_once])
+    assert run.one("diagnosis")["extent"] == "not_shown" and not run.events("trial")
+    assert "does not show the problem" in refusal("repro", run.folder)
+
+
+def test_the_time_budget_ends_the_experiments_and_without_the_word_a_failure_offers_it():
+    for word, said in (("diagnose", "DIAGNOSE_TIMEOUT (0 s) ran out"), ("1", "VERBOSE=diagnose")):
+        with (
+            tracing(word, PASSLIGHT_DIAGNOSE_TIMEOUT=0) as run,
+            pytest.raises(Exception, match="H"),
+        ):
+            models.lowered(Chain(), ROWS, [], transform_passes=[HatesBoth()])
+        assert said in cli("why", run.folder).stdout
+
+
+def test_keep_out_leaves_one_layer_of_three_to_a_portable_kernel():
+    model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 8))
+    partitioner = passlight.keep_out(XnnpackPartitioner(), op="linear", module="1")
+    program = models.compiled(model, ROWS, [partitioner])
+    (plan,) = models.decoded(program).execution_plan
+    assert len(plan.delegates) == 2 and "aten::addmm" in {op.name for op in plan.operators}
+    assert torch.allclose(models.execute(program, ROWS)[0], model(*ROWS), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_two_methods_are_replayed_and_the_wrong_one_is_cured_at_a_second_size():
+    shapes = ({0: torch.export.Dim("rows", max=9)},)
+    throttle = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Hardtanh())
+    with tracing("diagnose") as run:
+        methods = {
+            "right": models.exported(nn.Tanh(), ROWS),
+            "wrong": models.exported(throttle, ROWS, dynamic_shapes=shapes),
+        }
+        to_edge_transform_and_lower(methods, partitioner=[XnnpackPartitioner()]).to_executorch()
+    cure = run.events("trial", outcome="cured")[0]
+    assert (cure["method"], cure["remedy"]) == ("wrong", "keep_out")
+    assert "second size" in cure["reason"]
+
+
+@pytest.mark.slow
+def test_real_values_go_into_a_reproducer_only_on_request(tmp_path):
+    # The portable layer norm loses digits only on rows whose values are nearly equal.
+    inputs = (ROWS[0] / 100 + torch.tensor([[9.0], [-9.0], [8.0], [-8.0]]),)
+    with tracing("diagnose") as run:
+        models.compiled(nn.LayerNorm(8), inputs, [])
+    assert "PASSLIGHT_REPRO_VALUES" in refusal("repro", run.folder)
+    with tracing("diagnose", PASSLIGHT_REPRO_VALUES=tmp_path / "secret") as run:
+        models.compiled(nn.LayerNorm(8), inputs, [])
+    (script,) = (tmp_path / "secret").iterdir()
+    assert run.one("reproducer")["verified"] and repr(inputs[0][0, 0].item()) in script.read_text()
+    assert not list(run.folder.rglob("*.py"))
+
+
+def block(m, tokens, mask):
+    x = F.rms_norm(m.norm(m.table(tokens)), [64])
+    heads = x.reshape(1, 6, 4, 16).transpose(1, 2)
+    shared = heads[:, :2]
+    causal = F.scaled_dot_product_attention(heads, shared, shared, is_causal=True, enable_gqa=True)
+    masked = F.scaled_dot_product_attention(causal, heads, heads, mask)
+    return masked / masked.square().mean(-1, keepdim=True).sqrt()
+
+
+@pytest.mark.slow
+def test_each_rewrite_for_speed_and_size_keeps_the_outputs():
+    model = Calls(block, table=nn.Embedding(2000, 64), norm=nn.LayerNorm(64))
+    with tracing("diagnose") as run:
+        models.compiled(model, (torch.arange(6)[None], torch.arange(6)[None] < 4))
+    trials = {trial["remedy"]: trial for trial in run.events("trial")}
+    rewrites = ("attention_as_bmm", "attention_kernel", "layer_norm_as_means", "rms_norm_as_mean")
+    for remedy in (*rewrites, "mean_in_4d"):
+        assert "same outputs" in trials[remedy]["reason"], trials[remedy]
+    smaller = trials["int8_embedding"]
+    assert smaller["outcome"] == "improved", smaller
+    assert smaller["size_after_bytes"] < smaller["size_before_bytes"] / 3

@@ -1,0 +1,72 @@
+"""The events that say what experiments on a program found out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from passlight.events.common import NOWHERE, Event, Hint, Place, Reason
+
+About = Literal["failure", "mismatch", "speed", "size"]
+TrialOutcome = Literal["cured", "improved", "no_effect", "worse", "skipped"]
+AboutField = Annotated[About, "`failure`, `mismatch`, `speed` or `size`"]
+ProblemField = Annotated[
+    str | None, "The `reason` of the failure, mismatch or warning that the experiment is about"
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial(Event):
+    """Written for each change that `diagnose` tried. Its work is a span."""
+
+    NAME = "trial"
+    TOPIC = "diagnose"
+
+    about: AboutField
+    problem: ProblemField = None
+    remedy: Annotated[str, "The remedy's code"]
+    snippet: Annotated[str, "The code that was run, to paste. `...` stands for your arguments."]
+    outcome: Annotated[TrialOutcome, "`cured`, `improved`, `no_effect`, `worse` or `skipped`"]
+    reason: Reason
+    hint: Hint = None
+    latency_before_ns: Annotated[int | None, "A call's median time without the change"] = None
+    latency_after_ns: Annotated[int | None, "A call's median time with the change"] = None
+    size_before_bytes: Annotated[int | None, "The program's size without the change"] = None
+    size_after_bytes: Annotated[int | None, "The program's size with the change"] = None
+    partitions_before: Annotated[int | None, "The program's delegates without the change"] = None
+    partitions_after: Annotated[int | None, "The program's delegates with the change"] = None
+    place: Place = NOWHERE
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reproducer(Event):
+    """Written for each problem that was shrunk to a few ops."""
+
+    NAME = "reproducer"
+    TOPIC = "diagnose"
+
+    about: AboutField
+    problem: ProblemField = None
+    path: Annotated[str | None, "The script, if there is one; relative if in the run folder"] = None
+    ops: Annotated[Sequence[str], "The ops that it has"]
+    verified: Annotated[bool, "Whether it showed the problem in a new process"]
+    reason: Reason
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis(Event):
+    """Written when `diagnose` has finished with a problem, after its trials and reproducer."""
+
+    NAME = "diagnosis"
+    TOPIC = "diagnose"
+
+    about: AboutField
+    problem: ProblemField = None
+    extent: Annotated[
+        Literal["piece", "whole", "not_shown", "cut_short"],
+        "What shows the problem: a `piece`, only the `whole` program, or no replay (`not_shown`). "
+        "`cut_short` if the experiments did not come to their end.",
+    ]
+    reason: Annotated[str | None, "Why, with the deciding values"] = None
+    hint: Hint = None
+    error_code: Annotated[str | None, "The name of the runtime's error code"] = None
+    place: Place = NOWHERE

@@ -1,0 +1,99 @@
+"""Says in words what a shrunk piece shows, and which of its ops to point at."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from passlight import text
+from passlight.events import Place
+from passlight.experiments.op_words import call_text, on_inputs, place_of, short_name
+from passlight.experiments.outcomes import LoweredOp
+from passlight.experiments.particulars import needed_traits
+from passlight.experiments.replays import Replayer
+from passlight.experiments.shrinking import Shrinker, Shrunk
+from passlight.graphs.ops import is_quantize_op
+from passlight.graphs.snapshot import Row
+
+_MOVES_DATA = ("view_copy", "permute_copy", "expand_copy", "squeeze_copy", "unsqueeze_copy")
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Blame:
+    """The answer that a shrunk piece gives."""
+
+    reason: str
+    place: Place
+    backend: str | None
+    """The backend whose delegate has the op."""
+    arguments: Sequence[Any]
+    advice: str | None
+    """How to take away a trait without which the piece is right, if there is such a trait."""
+
+
+def _named(row: Row) -> str:
+    line = place_of(row).model_line
+    return f"{short_name(row)} (line {line})" if line else short_name(row)
+
+
+def _lowered_form(shrunk: Shrunk, row: Row) -> LoweredOp | None:
+    """The op that does a node's work after lowering, and not one of the views around it."""
+    forms = [lowered for lowered in shrunk.outcome.lowered if lowered.origin == row.node.name]
+    forms = [lowered for lowered in forms if not is_quantize_op(lowered.op)] or forms
+    working = [lowered for lowered in forms if lowered.op.split(".")[1] not in _MOVES_DATA]
+    return (working or forms or [None])[-1]  # type: ignore[list-item]
+
+
+def _overlap_reason(shrunk: Shrunk) -> str | None:
+    rows = {row.node.name: row for row in shrunk.piece.rows}
+    writer, victim = (rows.get(name or "") for name in shrunk.outcome.overlap or (None, None))
+    if writer is None or victim is None:
+        return None
+    return (
+        f"{_named(writer)} overwrites the result of {_named(victim)}, which is still needed: "
+        "the memory plan puts both in the same bytes"
+    )
+
+
+def _together_reason(shrinker: Shrinker, shrunk: Shrunk, what: str) -> str:
+    """Words a piece of several ops. `what` is the last of them, with its arguments."""
+    *earlier, last = ops = shrunk.piece.ops
+    symptom = shrunk.outcome.symptom
+    assert symptom is not None
+    if symptom.kind == "wrong" and shrinker.outcome([last]).is_right:
+        before = text.some(map(_named, reversed(earlier)), _MOST_NAMED - 1)
+        return f"{what} is right alone, and {symptom.words.removeprefix('is ')} after {before}"
+    verb = "are wrong" if symptom.kind == "wrong" else "fail"
+    needed = ", and not if one is left out" if shrunk.is_minimal else ""
+    return (
+        f"these {len(ops)} ops {verb} together{needed}: {text.some(map(_named, ops), _MOST_NAMED)}"
+    )
+
+
+def blame(replayer: Replayer, shrinker: Shrinker, shrunk: Shrunk) -> Blame:
+    """Words a shrunk piece, after finding out which of its traits matter."""
+    symptom = shrunk.outcome.symptom
+    assert symptom is not None
+    row = shrunk.piece.ops[-1]
+    lowered = _lowered_form(shrunk, row)
+    arguments = shrunk.graph.arguments(row)
+    what = f"{call_text(row)}{on_inputs(arguments)}"
+    if overlap := _overlap_reason(shrunk):
+        reason = overlap
+    elif len(shrunk.piece.ops) > 1:
+        reason = _together_reason(shrinker, shrunk, what)
+    elif symptom.kind == "error":
+        reason = f"{what} fails in the same way alone"
+    elif lowered is not None and lowered.backend is None:
+        reason = f"the portable kernel for {what} {symptom.words}"
+    else:
+        reason = f"{what} {symptom.words}, even alone"
+    traits = [] if overlap else list(needed_traits(replayer, shrunk))
+    if traits:
+        reason += ", and right " if symptom.kind == "wrong" else "; there is no failure "
+        reason += ", or ".join(trait.words for trait in traits)
+    place = place_of(row)
+    if lowered is not None:
+        place = replace(place, op=lowered.op)
+    advice = next((trait.advice for trait in traits if trait.advice), None)
+    return Blame(reason, place, lowered.backend if lowered else None, arguments, advice)

@@ -1,0 +1,162 @@
+"""Tries the remedies for one problem: each on the shrunk piece first, and then on the whole."""
+
+import functools
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from passlight.events import Trial
+from passlight.events.codes import Code
+from passlight.events.diagnoses import About, TrialOutcome
+from passlight.experiments import cure_table
+from passlight.experiments.changes import Change
+from passlight.experiments.other_sizes import calls_at_another_size
+from passlight.experiments.outcomes import Outcome
+from passlight.experiments.remedies import Remedy, Situation
+from passlight.experiments.replays import Replayer
+from passlight.experiments.runnables import MethodCall
+from passlight.experiments.shrinking import Shrinker, Shrunk
+from passlight.experiments.symptoms import Symptom
+
+_MOST_CURES = 2
+_QUICK_SECONDS = 5.0
+"""A second cure is looked for only if the whole program compiles this quickly."""
+_EXPORT_ONLY = Change("", "pass", exports_again=True)
+
+
+@dataclass(frozen=True)
+class Tried:
+    """A trial's record, with the problems whose hints advise the same change."""
+
+    trial: Trial
+    replaces_hints: Sequence[Code] = ()
+
+
+class Curer:
+    """The trials for one problem."""
+
+    def __init__(
+        self,
+        replayer: Replayer,
+        about: About,
+        symptom: Symptom,
+        calls: Sequence[MethodCall],
+        shrunk: Shrunk | None,
+        whole: Outcome,
+        shrinker: Shrinker | None,
+    ) -> None:
+        """`whole` is what is known of the program as it is, and `calls` show its problem."""
+        self._replayer = replayer
+        self._about = about
+        self._symptom = symptom
+        self._other_size = list(calls_at_another_size(replayer.recipe))
+        self._calls = [*calls, *self._other_size] if calls else []
+        self._shrunk = shrunk
+        self._whole = whole
+        lowered = (shrunk.outcome if shrunk else whole).lowered
+        ops = shrunk.piece.ops if shrunk else ()
+        self._situation = Situation(replayer.recipe, symptom, ops, lowered)
+        if shrinker is not None:
+            search = functools.partial(shrinker.further_culprits, ops[-1])
+            self._situation = replace(self._situation, further_culprits=search)
+        self._whole_seconds = 0.0
+
+    def _on_whole(self, code: str, change: Change) -> Outcome:
+        began = time.monotonic()
+        outcome = self._replayer.whole(f"{code}, on the whole program", self._calls, change)
+        self._whole_seconds = time.monotonic() - began
+        return outcome
+
+    def _screened(self, code: str, change: Change) -> Outcome:
+        """Tries a change where that is cheapest. One that goes before export needs the whole."""
+        if self._shrunk is None or change.exports_again:
+            return self._on_whole(code, change)
+        shrunk = self._shrunk
+        return self._replayer.piece(f"{code}, on the piece", shrunk.method, shrunk.piece, change)
+
+    def _with_follow_up(self, code: str, change: Change) -> tuple[Change, Outcome]:
+        """Screens a change. If it only leads to another error, a follow-up may remove that."""
+        outcome = self._screened(code, change)
+        other_error = outcome.symptom and outcome.symptom.kind == "error"
+        is_follow_up = any(remedy.code == code for remedy in cure_table.FOLLOW_UPS)
+        if not other_error or is_follow_up or self._symptom.is_like(outcome.symptom):
+            return change, outcome
+        situation = replace(self._situation, symptom=outcome.symptom)
+        for remedy in cure_table.FOLLOW_UPS:
+            for more in filter(None, remedy.propose(situation)):
+                both = _followed(change, more)
+                if (second := self._screened(code, both)).is_cured:
+                    return both, second
+        return change, outcome
+
+    def _confirmed(self, code: str, change: Change, screened: Outcome) -> tuple[Change, Outcome]:
+        """Tries on the whole program a change that has cured the piece, widening it if need be."""
+        if self._shrunk is None or change.exports_again:
+            return change, screened
+        outcome = self._on_whole(code, change)
+        while not outcome.is_cured and change.wider is not None:
+            change = change.wider
+            outcome = self._on_whole(code, change)
+        return change, outcome
+
+    def _verdict(self, outcome: Outcome) -> tuple[TrialOutcome, str]:
+        if outcome.has_built:
+            return "cured", f"it builds; {outcome.obstacle}, so it was not run"
+        if outcome.obstacle:
+            return "skipped", outcome.obstacle
+        if outcome.symptom is None:
+            sizes = ", at a second size too" if self._other_size else ""
+            return "cured", f"it builds, runs and matches PyTorch{sizes}"
+        if self._symptom.is_like(outcome.symptom):
+            return "no_effect", "the problem stays"
+        return "worse", f"it then {outcome.symptom.words}"
+
+    def _try(self, code: str, change: Change) -> Tried:
+        change, outcome = self._with_follow_up(code, change)
+        if outcome.is_cured:
+            change, outcome = self._confirmed(code, change, outcome)
+        verdict, reason = self._verdict(outcome)
+        was_exported = all(method.program for method in self._replayer.recipe.methods.values())
+        if verdict == "cured" and change.exports_again and was_exported:
+            control = self._on_whole("exporting again", _EXPORT_ONLY)
+            if not self._symptom.is_like(control.symptom):
+                verdict = "skipped"
+                reason = "exporting again with no change already hides the problem"
+        words, snippet = change.text()
+        trial = Trial(
+            about=self._about,
+            remedy=code,
+            snippet=snippet,
+            outcome=verdict,
+            reason=reason,
+            hint=words,
+        )
+        if verdict == "cured":
+            trial = replace(
+                trial,
+                partitions_before=self._whole.partitions,
+                partitions_after=outcome.partitions,
+                size_before_bytes=self._whole.size_bytes,
+                size_after_bytes=outcome.size_bytes,
+            )
+        return Tried(trial, change.replaces_hints)
+
+    def trials(self, backends_remedies: Sequence[Remedy]) -> Iterator[Tried]:
+        """Tries the remedies, the mildest first, until enough of them have cured the problem."""
+        cures = 0
+        for remedy in cure_table.in_order(backends_remedies):
+            is_slow = self._whole_seconds > _QUICK_SECONDS
+            if cures >= _MOST_CURES or (cures and (is_slow or remedy.is_last_resort)):
+                return
+            for change in filter(None, remedy.propose(self._situation)):
+                tried = self._try(remedy.code, change)
+                yield tried
+                if tried.trial.outcome == "cured":
+                    cures += 1
+                    break
+
+
+def _followed(change: Change, more: Change) -> Change:
+    """A change and each of its wider forms, followed by another."""
+    wider = change.wider and _followed(change.wider, more)
+    return replace(change.followed_by(more), wider=wider)

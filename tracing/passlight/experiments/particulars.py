@@ -1,0 +1,153 @@
+"""Finds what is particular about a shrunk piece, by taking one trait away at a time.
+
+A trait is named only if the piece stops going wrong without it.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from passlight.compat.pytorch import schema_of
+from passlight.compat.torch_types import Node
+from passlight.experiments.pieces import Piece
+from passlight.experiments.replays import Replayer
+from passlight.experiments.shrinking import Shrunk
+from passlight.explain.hints import HINTS, Problem, first_hint
+from passlight.explain.reason_codes import ReasonCode
+from passlight.graphs.ops import is_quantize_op, op_name
+from passlight.graphs.tensors import is_tensor
+
+
+@dataclass(frozen=True)
+class Trait:
+    """Something that a piece may have."""
+
+    words: str
+    """How the piece is without it, as in `and right on contiguous input`."""
+    without: Callable[[Piece], Piece | None]
+    """Gives the piece without the trait, or None if the piece does not have it."""
+    advice: str | None = None
+    """How the user takes the trait out of the model."""
+
+
+def _converted(piece: Piece, has_trait: Callable[[Any], bool], convert: Any) -> Piece | None:
+    """The piece with each input and weight that has a trait converted. None if none has."""
+    tensors = [given.value for given in [*piece.inputs, *piece.weights]]  # type: ignore[attr-defined]
+    if not any(is_tensor(tensor) and has_trait(tensor) for tensor in tensors):
+        return None
+
+    def changed(tensor: Any) -> Any:
+        return convert(tensor) if is_tensor(tensor) and has_trait(tensor) else tensor
+
+    inputs = [
+        replace(given, example=changed(given.example), value=changed(given.value))
+        for given in piece.inputs
+    ]
+    weights = [replace(weight, value=changed(weight.value)) for weight in piece.weights]
+    return replace(piece, inputs=inputs, weights=weights)
+
+
+def _contiguous(piece: Piece) -> Piece | None:
+    def is_laid_out_otherwise(tensor: Any) -> bool:
+        return bool(tensor.stride() != torch.empty(tensor.shape, device="meta").stride())
+
+    def convert(tensor: Any) -> Any:
+        return tensor.clone(memory_format=torch.contiguous_format)
+
+    return _converted(piece, is_laid_out_otherwise, convert)
+
+
+def _real(piece: Piece) -> Piece | None:
+    return _converted(piece, torch.is_complex, lambda tensor: tensor.real.contiguous())
+
+
+def _in_float32(piece: Piece) -> Piece | None:
+    def is_other_float(tensor: Any) -> bool:
+        return bool(tensor.is_floating_point() and tensor.dtype != torch.float32)
+
+    return _converted(piece, is_other_float, lambda tensor: tensor.float())
+
+
+def _static(piece: Piece) -> Piece | None:
+    if not any(given.bounds for given in piece.inputs):
+        return None
+    inputs = [replace(given, example=given.value, bounds={}) for given in piece.inputs]
+    return replace(piece, inputs=inputs)
+
+
+def _zero_points(piece: Piece) -> set[Node]:
+    nodes = set()
+    for row in piece.rows:
+        if row.node.op == "call_function" and is_quantize_op(op_name(row.target)):
+            names = [argument.name for argument in schema_of(row.target).arguments]
+            given = dict(zip(names, row.args, strict=False)) | dict(row.kwargs)
+            nodes |= {given.get("zero_point"), given.get("zero_points")}
+    return nodes  # type: ignore[return-value]
+
+
+def _symmetric(piece: Piece) -> Piece | None:
+    nodes = _zero_points(piece)
+    if not any(weight.node in nodes and weight.value.any() for weight in piece.weights):
+        return None
+    weights = [
+        replace(weight, value=torch.zeros_like(weight.value)) if weight.node in nodes else weight
+        for weight in piece.weights
+    ]
+    return replace(piece, weights=weights)
+
+
+def _with_own_weights(piece: Piece) -> Piece | None:
+    """The piece in which each op that reads a shared weight has a copy of its own."""
+    readers = Counter(node for row in piece.rows for node in set(row.inputs()))
+    shared = {weight.node: weight for weight in piece.weights if readers[weight.node] > 1}
+    if not shared:
+        return None
+    weights = [weight for weight in piece.weights if weight.node not in shared]
+    placeholders = torch.fx.Graph()
+
+    def own_copy(node: Node) -> Node:
+        if node not in shared:
+            return node
+        weights.append(replace(shared[node], node=placeholders.placeholder(node.name)))
+        return weights[-1].node
+
+    rows = [row._replace(args=torch.fx.node.map_arg(row.args, own_copy)) for row in piece.rows]
+    return replace(piece, rows=rows, weights=weights)
+
+
+def _with_last_output_only(piece: Piece) -> Piece | None:
+    read = {node for row in piece.rows for node in row.inputs()}
+    outputs = [node for node in piece.outputs if node not in read]
+    if not outputs or len(outputs) == len(piece.outputs):
+        return None
+    return replace(piece, outputs=outputs)
+
+
+_TRAITS = (
+    Trait("on contiguous input", _contiguous, first_hint(HINTS, Problem(ReasonCode.KERNEL_LAYOUT))),
+    Trait(
+        "with real operands in place of complex ones",
+        _real,
+        "Compute the real and the imaginary parts apart, after torch.view_as_real.",
+    ),
+    Trait("in float32", _in_float32, "Convert this op's inputs and weights with .float()."),
+    Trait("with static sizes", _static),
+    Trait(
+        "without its weights' zero points, which come from asymmetric quantization",
+        _symmetric,
+        "Quantize the weights symmetrically, as with MappingType.SYMMETRIC.",
+    ),
+    Trait("if no weight is shared", _with_own_weights, "Give each op its own copy of the weight."),
+    Trait("if no result between the ops is also used elsewhere", _with_last_output_only),
+)
+
+
+def needed_traits(replayer: Replayer, shrunk: Shrunk) -> Iterator[Trait]:
+    """Yields each trait without which the piece is right."""
+    for trait in _TRAITS:
+        varied = trait.without(shrunk.piece)
+        if varied and replayer.piece(f"the piece {trait.words}", shrunk.method, varied).is_cured:
+            yield trait

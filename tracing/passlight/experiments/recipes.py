@@ -1,0 +1,160 @@
+"""What a script gave to export, the quantizer, lowering and `to_executorch`, kept for replay.
+
+This module is plain data, and imports no torch.
+"""
+
+import dataclasses
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from passlight.compat.torch_types import ExportedProgram
+from passlight.graphs.dynamic_sizes import DynamicSize
+
+if TYPE_CHECKING:
+    from passlight.experiments.runnables import Runnable
+
+LOWER = "to_edge_transform_and_lower"
+TO_EDGE = "to_edge"
+TO_EXECUTORCH = "to_executorch"
+EXPORT = "export"
+PARTITIONER = "partitioner"
+"""The keyword under which both `to_backend` and `LOWER` take their partitioners."""
+
+
+@dataclass(frozen=True)
+class StageCall:
+    """One call from `to_edge` to `to_executorch`, with its arguments other than the program."""
+
+    name: str
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+
+    def with_keywords(self, keywords: Mapping[str, Any]) -> "StageCall":
+        """The same call with these keywords added or replaced."""
+        return StageCall(self.name, {**self.keywords, **keywords})
+
+
+@dataclass(frozen=True)
+class ExportCall:
+    """One call of `torch.export.export`."""
+
+    model: Any
+    args: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+    has_grad: bool
+    """Whether autograd was on, which changes the graph."""
+
+
+@dataclass(frozen=True)
+class Quantizing:
+    """How a script began to quantize a model, for a failure before that was done."""
+
+    prepare: str
+    """`prepare_pt2e` or `prepare_qat_pt2e`."""
+    quantizer: Any
+
+
+@dataclass(frozen=True)
+class Method:
+    """One method as it went into lowering. If export failed, only `export` is known."""
+
+    graph: "Runnable | None" = None
+    examples: Sequence[Any] | None = None
+    sizes: Sequence[DynamicSize] = ()
+    program: ExportedProgram | None = None
+    """Kept only under `diagnose`, since it holds the model's weights."""
+    export: ExportCall | None = None
+    """Kept only under `diagnose`, and only if its result was lowered as it was."""
+
+
+@dataclass(frozen=True)
+class Construction:
+    """A call of a class or function, which is written out as that call."""
+
+    callee: Any
+    args: Sequence[Any] = ()
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that is needed to compile a program again."""
+
+    methods: Mapping[str, Method]
+    stages: tuple[StageCall, ...] = ()
+    quantizing: Quantizing | None = None
+    constructions: Mapping[int, Construction] = field(default_factory=dict)
+    """How each partitioner was made, by its id."""
+
+    def completed(self) -> "Recipe":
+        """The recipe with the usual calls in place of those that the script did not get to."""
+        stages = self.stages or (StageCall(LOWER),)
+        if stages[-1].name != TO_EXECUTORCH:
+            stages = (*stages, StageCall(TO_EXECUTORCH))
+        return replace(self, stages=stages)
+
+    def only(self, method: str) -> "Recipe":
+        """The recipe of one method. An argument that is given by method keeps only its entry."""
+
+        def for_method(value: Any) -> Any:
+            if isinstance(value, dict) and value.keys() & self.methods.keys():
+                return value.get(method)
+            return value
+
+        stages = []
+        for stage in self.stages:
+            keywords = {name: for_method(value) for name, value in stage.keywords.items()}
+            keywords.pop("constant_methods", None)
+            if stage.name in (LOWER, TO_EDGE, TO_EXECUTORCH) or None not in keywords.values():
+                stages.append(StageCall(stage.name, keywords))
+        return replace(self, methods={method: self.methods[method]}, stages=tuple(stages))
+
+    def stage(self, name: str) -> StageCall | None:
+        """The first call of this name."""
+        return next((stage for stage in self.stages if stage.name == name), None)
+
+    def construction_of(self, value: object) -> Construction | None:
+        """How an object was made, or could be made again. None if that is not known.
+
+        Most configs and passes keep each argument of their constructor as an attribute.
+        """
+        if id(value) in self.constructions:
+            return self.constructions[id(value)]
+        try:
+            parameters = inspect.signature(type(value)).parameters.values()
+        except (TypeError, ValueError):
+            return None
+        keywords = {}
+        for parameter in parameters:
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                continue
+            if not hasattr(value, parameter.name) and parameter.default is parameter.empty:
+                return None
+            default = default_of(type(value), parameter.name)
+            given = getattr(value, parameter.name, default)
+            if not _is_same(given, default):
+                keywords[parameter.name] = given
+        return Construction(type(value), (), keywords)
+
+
+def default_of(callee: Any, name: str) -> Any:
+    """The default of a parameter, which is `inspect.Parameter.empty` if it has none."""
+    for declared in dataclasses.fields(callee) if dataclasses.is_dataclass(callee) else ():
+        if declared.name == name and declared.default_factory is not dataclasses.MISSING:
+            return declared.default_factory()
+    parameter = inspect.signature(callee).parameters.get(name)
+    return parameter.default if parameter else inspect.Parameter.empty
+
+
+def _is_same(first: object, second: object) -> bool:
+    return first is second or (type(first) is type(second) and (first == second) is True)
+
+
+def partitioners_in(value: Any) -> Iterator[Any]:
+    """Yields each partitioner of a `partitioner` argument, which may be a list or a dict."""
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from partitioners_in(item)
+    elif value is not None:
+        yield value

@@ -1,0 +1,254 @@
+"""Compiles a piece or a whole program as the script did, runs it, and says how that went.
+
+Lowering edits its arguments and a kernel can abort, so each attempt has a worker of its own.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from executorch import exir
+
+from passlight.compat.executorch import serialized
+from passlight.compat.torch_types import ExportedProgram
+from passlight.experiments import worker
+from passlight.experiments.changes import Change, Keywords
+from passlight.experiments.outcomes import Outcome, describe_build
+from passlight.experiments.pieces import Piece
+from passlight.experiments.pte_runner import Binary, outputs_here, runtime_registry
+from passlight.experiments.recipes import EXPORT, TO_EXECUTORCH, ExportCall, Quantizing, Recipe
+from passlight.experiments.references import Referee, Reference
+from passlight.experiments.runnables import MethodCall, cloned, flat
+from passlight.experiments.symptoms import RUNTIME, Symptom, compile_symptom, crash_symptom
+from passlight.graphs.ops import is_custom_op
+from passlight.graphs.tensors import is_tensor
+
+Programs = dict[str, ExportedProgram]
+
+_MOST_SECONDS = 3600.0
+"""An attempt is cut short sooner than this, by the time budget of the worker that started it."""
+_IN_PYTORCH = "PyTorch"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Sent to the script's process when an attempt has ended, to become a span."""
+
+    name: str
+    began_ns: int
+    ended_ns: int
+
+
+@dataclass(frozen=True)
+class Built:
+    """A program that has been compiled again."""
+
+    manager: Any
+    binary: Binary
+    outcome: Outcome
+
+
+def export_call(model: Any, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> ExportCall:
+    """Describes a call of export that is being made now."""
+    return ExportCall(model, args, keywords, torch.is_grad_enabled())
+
+
+def _export(call: ExportCall, changes: Sequence[Change]) -> ExportedProgram:
+    """Exports the user's model again, after those of the changes that go before export."""
+    variables = {"model": call.model, "example_inputs": call.args}
+    keywords = dict(call.keywords)
+    for change in changes:
+        if change.exports_again:
+            names, given = change.run(**variables)
+            variables = {name: names[name] for name in variables}
+            keywords |= given.get(EXPORT, {})
+    with torch.set_grad_enabled(call.has_grad):
+        return torch.export.export(*variables.values(), **keywords)  # type: ignore[no-any-return]
+
+
+def _quantized(program: ExportedProgram, quantizing: Quantizing) -> ExportedProgram:
+    """Prepares, calibrates on the examples, converts and exports."""
+    from torchao.quantization.pt2e import quantize_pt2e
+
+    args, kwargs = program.example_inputs
+    prepare = getattr(quantize_pt2e, quantizing.prepare)
+    observed = prepare(program.module(), quantizing.quantizer)  # type: ignore[attr-defined]
+    observed(*args, **kwargs)
+    converted = quantize_pt2e.convert_pt2e(observed)
+    return torch.export.export(converted, args, kwargs)  # type: ignore[no-any-return]
+
+
+def _apply(programs: Programs, changes: Sequence[Change]) -> Keywords:
+    """Runs the changes that go before lowering on each program, and gives their keywords."""
+    keywords: Keywords = {}
+    for change in changes:
+        for method in programs if not change.exports_again else ():
+            names, given = change.run(exported=programs[method])
+            programs[method] = names["exported"]
+            for stage, values in given.items():
+                keywords.setdefault(stage, {}).update(values)
+    return keywords
+
+
+def build(recipe: Recipe, programs: Programs, changes: Sequence[Change]) -> Built:
+    """Takes exported programs through the recipe's stages. Only a worker may call this.
+
+    It sends the name of each stage as that begins.
+    """
+    keywords = _apply(programs, changes)
+    manager: Any = None
+    outcome = Outcome()
+    for stage in recipe.stages:
+        worker.send(stage.name)
+        given = {**stage.keywords, **keywords.pop(stage.name, {})}
+        if stage.name == TO_EXECUTORCH:
+            outcome = describe_build(manager)
+            worker.send(outcome)
+        if manager is None:
+            manager = getattr(exir, stage.name)(programs, **given)
+        else:
+            manager = getattr(manager, stage.name)(**given)
+    program, data = serialized(manager)
+    size = len(program) + sum(map(len, data))
+    return Built(manager, Binary(program, data), replace(outcome, size_bytes=size))
+
+
+def _laid_out_like(examples: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+    """The inputs, made contiguous wherever the examples are."""
+    return [
+        value.contiguous() if is_tensor(value) and example.is_contiguous() else value
+        for example, value in zip(examples, inputs, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class Replayer:
+    """Makes attempts with one recipe."""
+
+    recipe: Recipe
+    referee: Referee | None
+    """Judges the outputs. Without one, a program that runs is right."""
+    not_in_a_fork: frozenset[str] = frozenset()
+    loads_quantized_kernels: bool = False
+    """False for a failure, whose cause may be that the script has not imported them."""
+    announce: Callable[[str], None] = field(default=lambda _: None)
+    """Is told the name of each attempt as it begins."""
+
+    def piece(self, name: str, method: str, piece: Piece, change: Change | None = None) -> Outcome:
+        """Compiles and runs a piece of one method."""
+        changes = change.parts if change else []
+        alone = replace(self, recipe=self.recipe.only(method))
+        call = MethodCall(method, [given.value for given in piece.inputs])
+        calls = [call, call] if piece.has_state else [call]
+        return alone._attempt(name, lambda: {method: piece.exported()}, calls, changes, True)
+
+    def whole(
+        self, name: str, calls: Sequence[MethodCall], change: Change | None = None
+    ) -> Outcome:
+        """Compiles the whole program, and makes these calls, or else calls on its examples."""
+        changes = change.parts if change else []
+        return self._attempt(name, lambda: self.programs(changes), calls, changes, False)
+
+    def programs(self, changes: Sequence[Change]) -> Programs:
+        """The script's exported programs, exported again if a change asks for that."""
+        exports_again = any(change.exports_again for change in changes)
+        programs = {}
+        for name, method in self.recipe.methods.items():
+            if method.export is not None and (exports_again or method.program is None):
+                programs[name] = _export(method.export, changes)
+            elif method.program is not None:
+                programs[name] = method.program
+        return programs
+
+    def _attempt(
+        self,
+        name: str,
+        programs: Callable[[], Programs],
+        calls: Sequence[MethodCall],
+        changes: Sequence[Change],
+        is_piece: bool,
+    ) -> Outcome:
+        """Runs one attempt in a worker, and makes an outcome of its crash too."""
+        self.announce(name)
+        began = time.time_ns()
+        stage = EXPORT
+        outcome = Outcome()
+        try:
+            for item in worker.in_fork(lambda: self._work(programs, calls, changes), _MOST_SECONDS):
+                if isinstance(item, str):
+                    stage = item
+                elif isinstance(item, Outcome):
+                    outcome = item
+                else:
+                    outcome = replace(outcome, symptom=replace(item, stage=stage))
+        except (worker.Crashed, worker.Stalled) as error:
+            outcome = replace(outcome, symptom=crash_symptom(error, stage))
+        worker.send(Attempt(name, began, time.time_ns()))
+        is_ours = stage == _IN_PYTORCH or (is_piece and stage == EXPORT)
+        if outcome.symptom is not None and is_ours:
+            return replace(
+                outcome, symptom=None, obstacle=f"in {stage}, it {outcome.symptom.words}"
+            )
+        return outcome
+
+    def _work(
+        self,
+        programs_of: Callable[[], Programs],
+        calls: Sequence[MethodCall],
+        changes: Sequence[Change],
+    ) -> Iterator[str | Outcome | Symptom]:
+        """Yields the name of each stage as it begins, what is known so far, and any symptom."""
+        if self.loads_quantized_kernels:
+            runtime_registry()
+        try:
+            programs = programs_of()
+            if (quantizing := self.recipe.quantizing) is not None:
+                yield "quantization"
+                programs = {name: _quantized(one, quantizing) for name, one in programs.items()}
+            if any(change.exports_again for change in changes) or not calls:
+                calls = _calls_for(programs, calls)
+            yield _IN_PYTORCH
+            reference = Reference.of(programs, calls)
+            judge = self.referee(reference) if self.referee else None
+            yield "the change"
+            built = build(self.recipe, programs, changes)
+        except Exception as error:
+            yield compile_symptom(error)
+            return
+        if obstacle := self.why_it_cannot_run(built.outcome):
+            yield replace(built.outcome, obstacle=obstacle, has_built=True)
+            return
+        yield built.outcome
+        yield RUNTIME
+        results = outputs_here(built.binary, calls)
+        if isinstance(results, Symptom):
+            yield results
+        elif judge is not None and (symptom := judge(reference.user_outputs(results))):
+            yield built.outcome.with_overlap(built.manager)
+            yield symptom
+
+    def why_it_cannot_run(self, outcome: Outcome) -> str | None:
+        """Says what this host lacks to run a program that has built, if anything."""
+        registry = runtime_registry(with_quantized_kernels=False)
+        for lowered in outcome.lowered:
+            backend = lowered.backend
+            if backend and (backend in self.not_in_a_fork or backend not in registry.backends):
+                return f"this host cannot run {backend}"
+            packet = lowered.op.rpartition(".")[0]
+            has_kernel = any(kernel.startswith(f"{packet}.") for kernel in registry.kernels)
+            if not backend and is_custom_op(lowered.op) and not has_kernel:
+                return f"this host has no kernel for {lowered.op}"
+        return None
+
+
+def _calls_for(programs: Mapping[str, Any], calls: Sequence[MethodCall]) -> list[MethodCall]:
+    """The calls in the layouts of newly exported programs, or else calls on their examples."""
+    examples = {name: flat(program.example_inputs) for name, program in programs.items()}
+    if not calls:
+        return [MethodCall(name, list(map(cloned, inputs))) for name, inputs in examples.items()]
+    return [
+        MethodCall(call.method, _laid_out_like(examples[call.method], call.inputs))
+        for call in calls
+    ]

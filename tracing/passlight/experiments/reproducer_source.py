@@ -1,0 +1,231 @@
+"""Writes a shrunk piece as a script that needs only torch and ExecuTorch.
+
+The script can go into a public issue: it has none of the user's names, paths or source. Of the
+weights and inputs it has only their shapes, and their ranges to two digits.
+"""
+
+import os
+import re
+import sys
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from passlight.compat.executorch import BINDINGS, QUANTIZED_KERNELS
+from passlight.experiments.pieces import Piece, PieceSource, TensorSource
+from passlight.experiments.python_source import SourceWriter
+from passlight.experiments.recipes import TO_EXECUTORCH, Recipe
+from passlight.experiments.symptoms import RUNTIME, Symptom
+from passlight.graphs.ops import is_quantize_op, op_name
+from passlight.graphs.tensors import is_tensor
+
+TEST = "test_reproducer"
+WRONG = "the output is wrong"
+"""The message of the script's own assertion."""
+
+_INTEGERS = '''
+def integers(low, high, shape, dtype):
+    """Whole numbers from low to high, both included, in a random order."""
+    values = torch.linspace(low, high, math.prod(shape), dtype=torch.float64).round()
+    return values[torch.randperm(len(values))].reshape(shape).to(dtype)
+'''
+_COMPARE = """
+for got, want in zip(outputs[-len(expected) :], expected):
+    if want.is_floating_point() or want.is_complex():
+        got, want = (t.to(torch.complex128).nan_to_num(9e9, 1e9, -1e9) for t in (got, want))
+        is_right = got.numel() == want.numel() and (
+            (got.flatten() - want.flatten()).norm() <= {tolerance:.1g} * want.norm()
+        )
+    else:
+        is_right = torch.equal(got.flatten(), want.flatten())
+    assert is_right, f"{wrong}: {{got}}, and PyTorch gives {{want}}"
+"""
+_MAIN = f'if __name__ == "__main__":\n    {TEST}()\n'
+_MAIN_OF_A_CRASH = f"""if __name__ == "__main__":
+    # The fault kills the process, so a child runs the test.
+    if "--child" in sys.argv:
+        {TEST}()
+    else:
+        status = subprocess.run([sys.executable, __file__, "--child"]).returncode
+        sys.exit(f"the test ended with the status {{status}}" if status else 0)
+"""
+
+
+@dataclass(frozen=True)
+class Script:
+    """A reproducer's text."""
+
+    text: str
+    own: dict[str, Any]
+    """The user's own passes and ops, by the names of the blanks that the script has for them."""
+
+    def without_blanks(self) -> str:
+        """The text to run with `own` as its globals."""
+        return re.sub(r"(?m)^YOUR_\w+ = None.*$", "", self.text)
+
+
+def _laid_out(source: str, tensor: Any) -> str:
+    """The source of a new tensor, followed by what gives it the strides of `tensor`."""
+    if tensor.stride() == torch.empty(tensor.shape, device="meta").stride():
+        return source
+    layout = f"{list(tensor.shape)}, {list(tensor.stride())}"
+    return f"torch.empty_strided({layout}, dtype={tensor.dtype}).copy_({source})"
+
+
+def _random_values(tensor: Any) -> str:
+    shape = list(tensor.shape)
+    if not tensor.any():
+        return f"torch.zeros({shape}, dtype={tensor.dtype})"
+    if tensor.is_complex():
+        return f"torch.randn({shape}, dtype={tensor.dtype})"
+    if not tensor.is_floating_point():
+        return f"integers({int(tensor.min())}, {int(tensor.max())}, {shape}, {tensor.dtype})"
+    finite = tensor.double().nan_to_num(0, 1e4, -1e4).clamp(-1e30, 1e30)
+    low = float(f"{float(finite.min()):.2g}")
+    high = float(f"{float(finite.max()):.2g}")
+    dtype = "" if tensor.dtype == torch.float32 else f".to({tensor.dtype})"
+    return f"torch.empty({shape}).uniform_({low}, {high}){dtype}"
+
+
+def random_like(tensor: Any) -> str:
+    """The source of a random tensor with this one's shape, dtype, layout and range."""
+    return _laid_out(_random_values(tensor), tensor)
+
+
+def real_values(tensor: Any) -> str:
+    """The source of this very tensor."""
+    values = SourceWriter(Recipe({})).write(tensor.flatten().tolist())
+    source = f"torch.tensor({values}, dtype={tensor.dtype}).reshape({list(tensor.shape)})"
+    return _laid_out(source, tensor)
+
+
+def _privacy_test(recipe: Recipe) -> Any:
+    """Makes a test for text that may be the user's: a path, or a part of a name in the model."""
+    graphs = [method.graph for method in recipe.methods.values() if method.graph]
+    names = " ".join(name for graph in graphs for name in graph.constants).lower()
+
+    def is_private(quoted: str) -> bool:
+        words = quoted.removeprefix("b").strip("'\"").lower()
+        return os.sep in words or (len(words) > 2 and words.replace(".", "_") in names)
+
+    return is_private
+
+
+class _ScriptWriter:
+    def __init__(
+        self, recipe: Recipe, piece: Piece, symptom: Symptom, tensor_source: TensorSource
+    ) -> None:
+        self._recipe = recipe
+        self._piece = piece
+        self._symptom = symptom
+        self._tensor_source = tensor_source
+        self._writer = SourceWriter(recipe, _privacy_test(recipe))
+
+    def _inputs(self, values: Sequence[Any]) -> str:
+        sources = [self._tensor_source(value) for value in values if is_tensor(value)]
+        return "".join(["(\n", *(f"    {source},\n" for source in sources), ")"])
+
+    def _export_lines(self) -> list[str]:
+        inputs = self._piece.inputs
+        lines = ["model = Model()", f"inputs = {self._inputs([one.example for one in inputs])}"]
+        shapes = self._piece.dynamic_shapes_source()
+        dynamic = f", dynamic_shapes={shapes}" if shapes else ""
+        lines.append(f"exported = torch.export.export(model, inputs{dynamic})")
+        if (quantizing := self._recipe.quantizing) is not None:
+            self._writer.imports.add("from torchao.quantization.pt2e import quantize_pt2e")
+            quantizer = self._writer.stand_in(quantizing.quantizer, "quantizer")
+            lines += [
+                f"observed = quantize_pt2e.{quantizing.prepare}(exported.module(), {quantizer})",
+                "observed(*inputs)",
+                "exported = torch.export.export(quantize_pt2e.convert_pt2e(observed), inputs)",
+            ]
+        return lines
+
+    def _lowering_lines(self) -> list[str]:
+        lines: list[str] = []
+        for stage in self._recipe.stages:
+            given = {name: value for name, value in stage.keywords.items() if value is not None}
+            keywords = [f"{name}={self._writer.write(value)}" for name, value in given.items()]
+            result = "program" if stage.name == TO_EXECUTORCH else "edge"
+            if lines:
+                lines.append(f"{result} = edge.{stage.name}({', '.join(keywords)})")
+            else:
+                self._writer.imports.add(f"from executorch.exir import {stage.name}")
+                lines.append(f"edge = {stage.name}({', '.join(['exported', *keywords])})")
+        return lines
+
+    def _running_lines(self) -> list[str]:
+        if self._symptom.stage != RUNTIME:
+            return ["assert program.buffer"]
+        self._writer.imports.add("from executorch.runtime import Runtime")
+        lines = ["", "loaded = Runtime.get().load_program(program.buffer)"]
+        lines.append('method = loaded.load_method("forward")')
+        inputs = self._piece.inputs
+        values = [self._tensor_source(one.value) for one in inputs]
+        if values != [self._tensor_source(one.example) for one in inputs]:
+            lines.append(f"inputs = {self._inputs([one.value for one in inputs])}")
+        execute = "outputs = method.execute([x.clone() for x in inputs])"
+        if self._symptom.kind != "wrong":
+            return [*lines, execute]
+        # Half way, in decibels, between the gap that was seen and the largest harmless one.
+        decibels = (max(self._symptom.sqnr_db or 0, 0) + (self._symptom.allowed_db or 0)) / 2
+        compare = _COMPARE.format(tolerance=10 ** (-decibels / 20), wrong=WRONG).strip()
+        calls = "\n".join([execute, "expected = model(*[x.clone() for x in inputs])", compare])
+        if self._piece.has_state:
+            return [*lines, "for _ in range(2):", textwrap.indent(calls, "    ")]
+        return [*lines, calls]
+
+    def _docstring(self, has_real_values: bool) -> str:
+        symptom = self._symptom
+        what = {
+            "wrong": "ExecuTorch gives other numbers than PyTorch",
+            "crash": f"This model {symptom.words}",
+            "error": f"{symptom.stage.removeprefix('the ')} raises {symptom.exception_type}",
+        }[symptom.kind]
+        versions = ", ".join(f"{name} {version(name)}" for name in ("executorch", "torch"))
+        python = ".".join(map(str, sys.version_info[:2]))
+        values = "the real ones" if has_real_values else "random"
+        return (
+            f'"""{what}.\n\nSeen with {versions} and Python {python}, on {sys.platform}.\n'
+            f"The weights and inputs are {values}. Run this file, or give it to pytest.\n"
+            'It exits with 1 while the fault is there, and with 0 once it is gone.\n"""'
+        )
+
+    def _import_lines(self, body: str) -> list[str]:
+        if "integers(" in body:
+            self._writer.imports.add("import math")
+        if self._symptom.kind == "crash":
+            self._writer.imports |= {"import subprocess", "import sys"}
+        lines = self._writer.import_lines()
+        ops = [op_name(row.target) for row in self._piece.rows]
+        has_kernels = QUANTIZED_KERNELS in sys.modules or self._symptom.kind == "wrong"
+        if has_kernels and any(map(is_quantize_op, ops)):
+            lines += [f"import {BINDINGS}", f"import {QUANTIZED_KERNELS}"]
+        return lines
+
+    def script(self, seed: int) -> Script:
+        model = PieceSource(self._piece, self._writer, self._tensor_source, keeps_names=False)
+        steps = [f"torch.manual_seed({seed})", *self._export_lines(), *self._lowering_lines()]
+        steps += self._running_lines()
+        test = f"def {TEST}():\n" + textwrap.indent("\n".join(steps), "    ")
+        body = "\n".join(model.lines) + f"\n\n\n{test}"
+        blanks = [
+            f"{name} = None  # Put your own {name.split('_')[1].lower()} here."
+            for name in self._writer.own
+        ]
+        head = [self._docstring(self._tensor_source is real_values)]
+        head += filter(None, ["\n".join(self._import_lines(body)), "\n".join(blanks)])
+        parts = ["\n\n".join(head), _INTEGERS.strip() if "integers(" in body else "", body]
+        parts.append(_MAIN_OF_A_CRASH if self._symptom.kind == "crash" else _MAIN)
+        return Script("\n\n\n".join(filter(None, parts)), self._writer.own)
+
+
+def script_of(
+    recipe: Recipe, piece: Piece, symptom: Symptom, tensor_source: TensorSource, seed: int = 0
+) -> Script:
+    """The script that compiles a piece by this one-method recipe, and tests for the symptom."""
+    return _ScriptWriter(recipe, piece, symptom, tensor_source).script(seed)

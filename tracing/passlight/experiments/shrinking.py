@@ -1,0 +1,167 @@
+"""Finds the fewest ops that go wrong in the same way as the whole model.
+
+An attempt costs about as much as its share of a whole compile, so the small guesses come first:
+the suspects, their neighbours, and one op of each kind. After that the ops are halved. Where both
+halves are needed, each is halved in turn, which also finds a fault between two distant ops.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from passlight import text
+from passlight.experiments.model_graphs import ModelGraph
+from passlight.experiments.outcomes import Outcome
+from passlight.experiments.pieces import Piece
+from passlight.experiments.replays import Replayer
+from passlight.experiments.symptoms import Symptom
+from passlight.graphs.snapshot import Row
+
+_MOST_GROUPS = 12
+"""The search ends once this many separate runs of ops are all needed."""
+_MOST_CULPRITS = 4
+_NEAR = 4
+"""How many ops on each side of a cut are tried together, in case it went through a fusion."""
+_SMALL_SHARE = 0.6
+"""A guess is worth an attempt only if it has at most this share of the ops."""
+
+Positions = tuple[int, ...]
+"""Some ops, by their positions in `ModelGraph.ops`."""
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    """The smallest piece that was found to show a symptom."""
+
+    method: str
+    graph: ModelGraph
+    piece: Piece
+    outcome: Outcome
+    is_minimal: bool = True
+    """Whether each of its ops was seen to be needed."""
+
+
+class Shrinker:
+    """The search in one method for one symptom."""
+
+    def __init__(
+        self, replayer: Replayer, method: str, graph: ModelGraph, symptom: Symptom
+    ) -> None:
+        self._replayer = replayer
+        self._method = method
+        self._graph = graph
+        self._symptom = symptom
+        self._positions = {row.node: position for position, row in enumerate(graph.ops)}
+        self._outcomes: dict[Positions, Outcome] = {}
+
+    def _positions_of(self, ops: Sequence[Row]) -> Positions:
+        return tuple(sorted({self._positions[row.node] for row in ops}))
+
+    def _piece(self, positions: Positions) -> Piece:
+        return self._graph.piece([self._graph.ops[position] for position in positions])
+
+    def outcome(self, ops: Sequence[Row]) -> Outcome:
+        """What comes of these ops as a piece. Each piece is tried only once."""
+        return self._outcome(self._positions_of(ops))
+
+    def _outcome(self, positions: Positions) -> Outcome:
+        if positions not in self._outcomes:
+            name = f"{len(positions)} of {text.plural(len(self._graph.ops), 'op')}"
+            piece = self._piece(positions)
+            self._outcomes[positions] = self._replayer.piece(name, self._method, piece)
+        return self._outcomes[positions]
+
+    def _shows(self, *groups: Positions) -> bool:
+        positions = tuple(sorted(position for group in groups for position in group))
+        return bool(positions) and self._symptom.is_like(self._outcome(positions).symptom)
+
+    def _with_neighbours(self, ops: Sequence[Row]) -> list[Row]:
+        nodes = {row.node for row in ops}
+        before = [source for row in ops for source in self._graph.sources(row)]
+        after = [
+            row
+            for row in self._graph.ops
+            if any(source.node in nodes for source in self._graph.sources(row))
+        ]
+        return [*before, *ops, *after]
+
+    def one_of_each(self, ops: Sequence[Row]) -> list[Row]:
+        """The first of each kind of op. A model that repeats a block has few kinds."""
+        firsts = {self._graph.likeness(row): row for row in reversed(ops)}
+        return list(reversed(firsts.values()))
+
+    def _guesses(self, ops: Sequence[Row], suspects: Sequence[Row]) -> Iterator[Positions]:
+        nearby = list(suspects)
+        for _ in range(3 if suspects else 0):
+            yield self._positions_of(nearby)
+            nearby = self._with_neighbours(nearby)
+        yield self._positions_of(self.one_of_each(ops))
+
+    def _halved(self, group: Positions, others: list[Positions]) -> list[Positions]:
+        """What is left of a group: one half, the ops around its middle, or else both halves."""
+        middle = len(group) // 2
+        first = group[:middle]
+        second = group[middle:]
+        candidates = [first, second]
+        if len(group) > 4 * _NEAR:
+            candidates.append(group[middle - _NEAR : middle + _NEAR])
+        for part in candidates:
+            if self._shows(part, *others):
+                return [part]
+        return [first, second]
+
+    def _reduce(self, start: Positions) -> list[Positions] | None:
+        """Halves the largest group until each is one op. None if the ops show no symptom."""
+        groups = [start]
+        while len(groups) < _MOST_GROUPS and len(largest := max(groups, key=len)) > 1:
+            groups.remove(largest)
+            groups += self._halved(largest, groups)
+            # All the ops together cost the most, so they are tried only once there is doubt.
+            if len(groups) > 2 and not self._shows(*groups):
+                return None
+        return groups if self._shows(*groups) else None
+
+    def as_it_is(self, ops: Sequence[Row]) -> Shrunk | None:
+        """The piece of ops that an earlier search found. None if it shows no symptom now."""
+        positions = self._positions_of(ops)
+        if not self._shows(positions):
+            return None
+        return Shrunk(self._method, self._graph, self._piece(positions), self._outcome(positions))
+
+    def further_culprits(self, first: Row) -> list[Row]:
+        """The last op of each further piece that shows the symptom without this kind of op."""
+        culprits = [first]
+        while len(culprits) < _MOST_CULPRITS:
+            blamed = [row.target for row in culprits]
+            ops = self.one_of_each([row for row in self._graph.ops if row.target not in blamed])
+            shrunk = self.shrink(ops) if self._shows(self._positions_of(ops)) else None
+            if shrunk is None:
+                break
+            culprits.append(shrunk.piece.ops[-1])
+        return culprits[1:]
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the largest piece that was tried could not tell anything, if it could not."""
+        largest = max(self._outcomes, key=len, default=None)
+        return self._outcomes[largest].obstacle if largest else None
+
+    def shrink(self, ops: Sequence[Row], suspects: Sequence[Row] = ()) -> Shrunk | None:
+        """The smallest piece among these ops that shows the symptom. None if no piece does."""
+        everything = self._positions_of(ops)
+        guesses = (
+            guess
+            for guess in self._guesses(ops, suspects)
+            if len(guess) <= _SMALL_SHARE * len(everything)
+        )
+        start = next(filter(self._shows, guesses), everything)
+        groups = self._reduce(start) if start else None
+        if groups is None:
+            return None
+        for group in sorted(groups):
+            others = [other for other in groups if other is not group]
+            if self._shows(*others):
+                groups = others
+        positions = tuple(sorted(position for group in groups for position in group))
+        is_minimal = len(positions) == len(groups)
+        piece = self._piece(positions)
+        return Shrunk(self._method, self._graph, piece, self._outcome(positions), is_minimal)

@@ -1,0 +1,96 @@
+"""Compares an exported program with the user's own module, to find what export froze.
+
+Export runs the module once, and keeps whatever Python worked out in that run as a constant: a
+counter, a cache, a number from `random`. The module goes on changing, and the program does not.
+"""
+
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from passlight.compat.pytorch import unflattened
+from passlight.events import Mismatch, Place
+from passlight.experiments.references import Reference
+from passlight.experiments.runnables import MethodCall, Runnable, cloned, flat
+from passlight.explain.compile_errors import frame_at, summary_of
+from passlight.graphs.places import innermost
+from passlight.numerics.findings import Finding, Progress, with_effect
+from passlight.numerics.judging import Judge
+from passlight.numerics.wrong_passes import ValueDigests
+
+MODULE = Progress(None, "export", "your module", "module")
+_INPUTS = "export's examples, in 3 calls"
+_HINT = (
+    "Keep what changes between calls in a buffer that is changed in place, or pass it in as a "
+    "tensor. Draw random numbers with torch, or in the app."
+)
+
+
+def _calls(examples: Sequence[Any]) -> list[MethodCall]:
+    """The examples twice, and then with their floats moved, which shows a value that was cached."""
+    moved = [
+        value.roll(1) * 0.75 if torch.is_tensor(value) and value.is_floating_point() else value
+        for value in examples
+    ]
+    return [MethodCall("forward", list(map(cloned, one))) for one in (examples, examples, moved)]
+
+
+class _FirstStranger(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Notes the first line on which a module computes a value that its program does not."""
+
+    def __init__(self, known: ValueDigests) -> None:
+        super().__init__()
+        self._known = known
+        self.place: Place | None = None
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if self.place is None and type(result) is torch.Tensor and not self._known.knows(result):
+            stack = reversed(list(traceback.walk_stack(sys._getframe(1))))
+            frames = [frame_at(frame, line) for frame, line in stack]
+            ours = max(index for index, frame in enumerate(frames) if frame.file == __file__)
+            self.place = innermost(frames[ours + 1 :])
+        return result
+
+
+def _module_outputs(module: Any, input_spec: Any, calls: Sequence[MethodCall]) -> list[Any]:
+    outputs = []
+    for call in calls:
+        args, kwargs = unflattened(list(call.inputs), input_spec)
+        outputs += flat(module(*args, **kwargs))
+    return outputs
+
+
+def check_module(
+    module: Any, input_spec: Any, graph: Runnable, examples: Sequence[Any], has_grad: bool
+) -> Iterator[Finding]:
+    """Runs the module and its exported graph on the same calls. Only a worker may call this."""
+    yield MODULE
+    reference = Reference({"forward": graph}, _calls(examples))
+
+    try:
+        judge = Judge(reference.run, reference.rows)
+        torch.manual_seed(0)
+        # With autograd off, some of torch's layers take a faster path that export did not see.
+        with torch.set_grad_enabled(has_grad):
+            outputs = list(map(cloned, _module_outputs(module, input_spec, _calls(examples))))
+    except Exception as error:
+        yield MODULE.skipped(f"PyTorch cannot run it on these inputs: {summary_of(error)}")
+        return
+    judgement = judge.judge(outputs)
+    yield MODULE.compared(judgement.gap, bool(judgement.wrong), _INPUTS)
+    if not judgement.wrong:
+        return
+    watcher = _FirstStranger(ValueDigests(reference.run))
+    calls = _calls(examples)
+    with watcher:
+        _module_outputs(module, input_spec, calls)
+    reason = (
+        "your module and its exported program give different outputs, because export froze a "
+        "value that Python works out anew in each call"
+    )
+    mismatch = Mismatch(source="export", reason=reason, hint=_HINT, place=watcher.place or Place())
+    yield with_effect(mismatch, judgement.gap)

@@ -1,0 +1,114 @@
+"""Finds the fewest ops that are wrong or fail, by shrinking the model and compiling it again."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from passlight.events import Mismatch, Place
+from passlight.events.accuracy import Source
+from passlight.experiments import worker
+from passlight.experiments.blame import Blame, blame
+from passlight.experiments.diagnosing import Case, graph_of
+from passlight.experiments.recipes import Recipe
+from passlight.experiments.references import Reference
+from passlight.experiments.replays import Replayer
+from passlight.experiments.runnables import flat
+from passlight.experiments.shrinking import Shrinker, Shrunk
+from passlight.experiments.symptoms import RUNTIME, Symptom
+from passlight.graphs.tensors import tensors_in
+from passlight.numerics.findings import Progress
+from passlight.numerics.judging import Judge
+
+KeepOut = Callable[[str, str], str | None]
+"""From a backend's id and an op, how to keep that op out of its delegates."""
+
+WRONG = Symptom("wrong", RUNTIME, "is wrong")
+"""Stands for any wrong numbers from the runtime."""
+_MOST_CAUSES = 3
+
+
+def referee(reference: Reference) -> Callable[[Sequence[Any]], Symptom | None]:
+    """Runs a reference, and gives the function with which experiments judge their outputs."""
+    judge = Judge(reference.run, reference.rows)
+
+    def symptom_of(outputs: Sequence[Any]) -> Symptom | None:
+        judgement = judge.judge(outputs)
+        if not judgement.wrong:
+            return None
+        gap = judgement.gap
+        return replace(
+            WRONG,
+            words=f"gives {gap.oddity}" if gap.oddity else WRONG.words,
+            sqnr_db=gap.sqnr_db,
+            allowed_db=min(map(judge.allowed_db, range(len(judge.expected)))),
+        )
+
+    return symptom_of
+
+
+def _mismatch(shrunk: Shrunk, blamed: Blame, keep_out: KeepOut) -> Mismatch:
+    source: Source = "kernel"
+    hint: str | None = "Write this op another way, or delegate it."
+    if blamed.backend is not None:
+        source = "delegate"
+        hint = keep_out(blamed.backend, blamed.place.op or "")
+    elif len(shrunk.piece.ops) > 1:
+        # Each kernel is right, so the fault is in how `to_executorch` put them together.
+        source = "pass"
+        hint = None
+
+    return Mismatch(
+        method=shrunk.method,
+        backend=blamed.backend,
+        source=source,
+        reason=blamed.reason,
+        hint=blamed.advice or hint,
+        tensors=tensors_in(flat(blamed.arguments))[:8],
+        place=blamed.place,
+    )
+
+
+class OpSearch:
+    """The search in one call of one method."""
+
+    def __init__(
+        self, recipe: Recipe, case: Case, not_in_a_fork: frozenset[str], keep_out: KeepOut
+    ) -> None:
+        self._case = case
+        self._method = case.calls[-1].method
+        self._keep_out = keep_out
+        self._replayer = Replayer(
+            recipe.completed(),
+            referee if case.symptom.kind == "wrong" else None,
+            not_in_a_fork,
+            loads_quantized_kernels=True,
+            announce=self._announce,
+        )
+        self.obstacle: str | None = None
+        """Why the search could not be made, if it could not."""
+
+    def _announce(self, name: str) -> None:
+        worker.send(Progress(self._method, "kernel", f"the search for the op ({name})"))
+
+    def causes(self, explained: Sequence[Place]) -> Iterator[tuple[Mismatch, Case]]:
+        """Yields each cause, with its case. It leaves out the ops on the `explained` lines."""
+        graph = graph_of(self._replayer, self._method, self._case)
+        if graph is None:
+            self.obstacle = "the exported program has no example inputs"
+            return
+        shrinker = Shrinker(self._replayer, self._method, graph, self._case.symptom)
+        known = {row.node for place in explained for row in graph.ops_at(place)}
+        ops = [row for row in graph.ops if row.node not in known]
+        for number in range(_MOST_CAUSES if self._case.symptom.kind == "wrong" else 1):
+            # A further cause is worth only one attempt, with one op of each kind.
+            if number and not (ops and WRONG.is_like(shrinker.outcome(ops).symptom)):
+                return
+            shrunk = shrinker.shrink(ops, graph.ops_at(self._case.place))
+            if shrunk is None:
+                self.obstacle = shrinker.obstacle
+                return
+            mismatch = _mismatch(shrunk, blame(self._replayer, shrinker, shrunk), self._keep_out)
+            names = [row.node.name for row in shrunk.piece.ops]
+            yield mismatch, replace(self._case, shrunk_to=names)
+            blamed_op = shrunk.piece.ops[-1].target
+            ops = shrinker.one_of_each([row for row in ops if row.target is not blamed_op])

@@ -1,0 +1,142 @@
+"""Runs the experiments of `diagnose` in a worker, within their time budget, and records them."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from passlight import text
+from passlight.backends.registry import BACKENDS, NOT_IN_A_FORK, hint_for
+from passlight.events import Context, Diagnosis, Reproducer
+from passlight.experiments import worker
+from passlight.experiments.curing import Tried
+from passlight.experiments.diagnosing import Case, diagnose
+from passlight.experiments.outcomes import Outcome
+from passlight.experiments.pte_runner import Binary
+from passlight.experiments.recipes import Recipe
+from passlight.experiments.replays import Attempt, Replayer
+from passlight.experiments.reproducing import Written
+from passlight.experiments.tuning import Tuner
+from passlight.explain.hints import Problem
+from passlight.numerics.wrong_ops import referee
+from passlight.probes.core.tracing import SessionState, Tracing
+from passlight.store import run_folder
+
+MOST_PROBLEMS = 8
+_PROGRESS_EVERY = 5.0
+
+
+def _replayer(recipe: Recipe) -> Replayer:
+    return Replayer(recipe.completed(), referee, NOT_IN_A_FORK, announce=worker.send)
+
+
+class Diagnoses(SessionState):
+    """Diagnoses the problems that it is handed. Without the word `diagnose`, it does nothing."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self._seconds_left = self.recorder.settings.diagnose_timeout
+        self._problems: set[object] = set()
+        self._saved = 0
+
+    def diagnose(self, recipe: Recipe | None, case: Case, built: Outcome | None = None) -> None:
+        """Shrinks a problem, tries the remedies and writes a reproducer, once for each problem."""
+        key = (case.problem, case.place.model_file, case.place.model_line)
+        if not self.tracing.wants("diagnose") or key in self._problems:
+            return
+        self._problems.add(key)
+        diagnosis = Diagnosis(about=case.about, extent="cut_short")
+        with self.recorder.inside(context=Context(method=case.method)):
+            if recipe is None:
+                reason = "passlight did not see all the steps that made this program"
+                diagnosis = replace(diagnosis, extent="not_shown", reason=reason, hint=case.hint)
+            elif len(self._problems) > MOST_PROBLEMS:
+                reason = f"only the first {MOST_PROBLEMS} problems of a run are diagnosed"
+                diagnosis = replace(diagnosis, reason=reason, hint=case.hint)
+            else:
+                diagnosis = self._experiment(_replayer(recipe), case, built or Outcome())
+            self.recorder.emit(replace(diagnosis, problem=case.problem))
+
+    def _experiment(self, replayer: Replayer, case: Case, built: Outcome) -> Diagnosis:
+        remedies = [remedy for backend in BACKENDS for remedy in backend.remedies]
+        allows_real_values = self.recorder.settings.repro_values is not None
+        diagnosis = Diagnosis(about=case.about, extent="cut_short")
+        hint = case.hint
+        for item in self._run(
+            lambda: diagnose(replayer, case, built, remedies, allows_real_values)
+        ):
+            if isinstance(item, Diagnosis):
+                diagnosis = item
+            elif isinstance(item, Tried):
+                place = diagnosis.place if diagnosis.place.op else case.place
+                self.recorder.emit(replace(item.trial, problem=case.problem, place=place))
+                same_advice = [hint_for(Problem(code)) for code in item.replaces_hints]
+                if item.trial.outcome != "skipped" and hint in same_advice:
+                    hint = None
+            elif isinstance(item, Written):
+                self.recorder.emit(replace(self._save(item), problem=case.problem))
+            elif isinstance(item, str):
+                reason = "; ".join(filter(None, [diagnosis.reason, item]))
+                diagnosis = replace(diagnosis, extent="cut_short", reason=reason)
+        return replace(diagnosis, hint=diagnosis.hint or hint)
+
+    def tune(self, recipe: Recipe, binary: Binary, built: Outcome) -> None:
+        """Tries the remedies for speed and size on a program that is right."""
+        trials = 0
+        reason = None
+        for item in self._run(lambda: Tuner(_replayer(recipe), binary, built).trials()):
+            if isinstance(item, Tried):
+                trials += 1
+                self.recorder.emit(item.trial)
+            elif isinstance(item, str):
+                reason = item
+        if reason is not None:
+            self.recorder.emit(Diagnosis(about="speed", extent="cut_short", reason=reason))
+        elif trials:
+            self.recorder.emit(Diagnosis(about="speed", extent="whole"))
+
+    def _run(self, work: Callable[[], Iterable[object]]) -> Iterator[object]:
+        """Yields a worker's findings, and last, as text, why it did not finish if it did not."""
+        began = shown_at = time.monotonic()
+        span = self.recorder.start("diagnose", "trial")
+        try:
+            for item in worker.in_fork(work, max(self._seconds_left, 0)):
+                if isinstance(item, Attempt):
+                    attempt = self.recorder.start(item.name, "trial", at=item.began_ns, parent=span)
+                    attempt.end(item.ended_ns)
+                elif not isinstance(item, str):
+                    yield item
+                elif time.monotonic() - shown_at > _PROGRESS_EVERY:
+                    shown_at = time.monotonic()
+                    self._show(item)
+        except worker.TimedOut:
+            seconds = self.recorder.settings.diagnose_timeout
+            yield f"PASSLIGHT_DIAGNOSE_TIMEOUT ({seconds:g} s) ran out"
+        except (worker.WorkerError, OSError) as error:
+            if self.recorder.settings.strict and isinstance(error, worker.Raised):
+                raise
+            yield f"passlight could not finish: {type(error).__name__} {error}".strip()
+        finally:
+            span.end()
+            self._seconds_left -= time.monotonic() - began
+
+    def _show(self, name: str) -> None:
+        if "console" in self.recorder.settings.export:
+            text.say(f"diagnose: {name} …")
+
+    def _save(self, written: Written) -> Reproducer:
+        """Saves a reproducer. One with real values never goes into the run folder."""
+        source = written.text
+        if source is None:
+            return written.record
+        self._saved += 1
+        name = f"{os.getpid()}-{self._saved}.py"
+        recorded = f"{run_folder.REPRODUCERS}/{name}"
+        path = self.recorder.folder / recorded
+        if written.has_real_values:
+            path = Path(str(self.recorder.settings.repro_values), f"reproducer-{name}")
+            recorded = str(path)
+        if self.recorder.save(path, lambda: path.write_text(source, encoding="utf-8")):
+            return replace(written.record, path=recorded)
+        return replace(written.record, reason="it could not be saved")

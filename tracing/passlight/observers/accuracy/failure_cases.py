@@ -1,0 +1,68 @@
+"""Hands each failure of the script's own calls to the experiments of `diagnose`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from passlight.events import Failure
+from passlight.experiments.diagnosing import Case
+from passlight.experiments.runnables import MethodCall, cloned
+from passlight.experiments.symptoms import Symptom, abort_symptom, compile_symptom, runtime_symptom
+from passlight.observers.accuracy.diagnoses import Diagnoses
+from passlight.observers.accuracy.program_checks import ProgramChecks
+from passlight.observers.accuracy.recipe_book import RecipeBook
+from passlight.observers.errors.exceptions import Failures
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Observer
+from passlight.probes.runtime.execute_step import ExecuteStep
+from passlight.probes.runtime.loaded_programs import Contents
+from passlight.probes.runtime.loading import LoadingStep
+
+
+def _case(failure: Failure, symptom: Symptom) -> Case:
+    return Case(
+        "failure", failure.reason, symptom, failure.method, place=failure.place, hint=failure.hint
+    )
+
+
+class FailureCases(Observer):
+    """Diagnoses a failure before its exception reaches the script, or its abort ends the script.
+
+    The script's own settings, such as `torch.no_grad()`, then still hold in the replay.
+    """
+
+    NAME = "diagnose"
+
+    def failed(self, step: Step, error: BaseException) -> None:
+        failure = self.tracing.state(Failures).recorded.get(step)
+        if failure is None or not isinstance(error, Exception):
+            return
+        if isinstance(step, ExecuteStep):
+            self._at_run_time(failure, runtime_symptom(error), step.program.contents, step.inputs)
+        elif isinstance(step, LoadingStep):
+            self._at_run_time(failure, runtime_symptom(error), step.contents, None)
+        elif step.kind == "stage":
+            recipe = self.tracing.state(RecipeBook).recipe_of(step)
+            case = _case(failure, compile_symptom(error, step.name))
+            self.tracing.state(Diagnoses).diagnose(recipe, case)
+
+    def before_abort(self, failure: Failure, contents: Any, inputs: Sequence[Any] | None) -> None:
+        self._at_run_time(failure, abort_symptom(), contents, inputs)
+
+    def _at_run_time(
+        self, failure: Failure, symptom: Symptom, contents: Contents, inputs: Sequence[Any] | None
+    ) -> None:
+        fingerprint = contents.program.fingerprint if contents.program else None
+        program = self.tracing.state(ProgramChecks).program(fingerprint)
+        diagnoses = self.tracing.state(Diagnoses)
+        case = _case(failure, symptom)
+        if isinstance(program, str):
+            diagnoses.diagnose(None, case)
+            return
+        if any(known.symptom.is_like(symptom) for known in program.cases):
+            # It has failed so on export's examples, and has been diagnosed then.
+            return
+        if inputs is not None and failure.method is not None:
+            case = replace(case, calls=[MethodCall(failure.method, list(map(cloned, inputs)))])
+        program.cases.append(case)
+        diagnoses.diagnose(program.compiled.recipe, case, program.built)

@@ -1,0 +1,37 @@
+"""Compares each exported program with the module that it came from, as soon as export returns."""
+
+from passlight.experiments.replays import export_call
+from passlight.experiments.runnables import Runnable, flat
+from passlight.graphs.ops import is_custom_op
+from passlight.graphs.snapshot import graph_module_of
+from passlight.numerics.checking import random_op
+from passlight.numerics.frozen_values import MODULE, check_module
+from passlight.observers.accuracy.searches import Searches
+from passlight.observers.accuracy.stage_graphs import Trails
+from passlight.probes.compile.compile_steps import ExportStep
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Observer
+
+
+class ModuleChecks(Observer):
+    """Finds what export froze. Later on, the script may have changed its module on purpose."""
+
+    NAME = "module_checks"
+
+    def after(self, step: Step) -> None:
+        if not isinstance(step, ExportStep) or step.internal:
+            return
+        module = step.call.argument(0, "mod")
+        program = step.call.result
+        graph: Runnable = self.tracing.state(Trails).trail_of_program(program).reference
+        # A graph has no Python to freeze. Custom ops are run no more often than they must be.
+        is_graph = graph_module_of(module) is module
+        if is_graph or random_op(graph) or any(map(is_custom_op, graph.graph.counts)):
+            return
+        if program.example_inputs is not None:
+            examples = flat(program.example_inputs)
+            has_grad = export_call(module, (), {}).has_grad
+            spec = program.call_spec.in_spec
+            self.tracing.state(Searches).run(
+                MODULE, lambda: check_module(module, spec, graph, examples, has_grad)
+            )

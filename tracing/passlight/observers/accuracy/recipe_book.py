@@ -1,0 +1,149 @@
+"""Keeps what the script gives to export, the quantizer and each stage, for replay."""
+
+import copy
+import weakref
+from dataclasses import replace
+from typing import Any
+
+from passlight.compat.torch_types import ExportedProgram
+from passlight.experiments.recipes import (
+    EXPORT,
+    LOWER,
+    PARTITIONER,
+    TO_EDGE,
+    TO_EXECUTORCH,
+    Construction,
+    ExportCall,
+    Method,
+    Quantizing,
+    Recipe,
+    StageCall,
+)
+from passlight.experiments.replays import export_call
+from passlight.experiments.runnables import Runnable, flat
+from passlight.graphs.dynamic_sizes import dynamic_sizes
+from passlight.observers.accuracy.stage_graphs import Trails
+from passlight.probes.compile.compile_steps import ExportStep, LoweringStep, ToExecutorchStep
+from passlight.probes.compile.constructions import Constructions
+from passlight.probes.core.calls import Call
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Observer, Tracing
+
+_PARAMETERS = {
+    EXPORT: ("mod", "args", "kwargs"),
+    LOWER: (
+        "programs",
+        "transform_passes",
+        PARTITIONER,
+        "constant_methods",
+        "compile_config",
+        "generate_etrecord",
+    ),
+    TO_EDGE: ("programs", "constant_methods", "compile_config", "generate_etrecord"),
+    "transform": ("self", "passes", "compile_config"),
+    "to_backend": ("self", PARTITIONER),
+    TO_EXECUTORCH: ("self", "config"),
+}
+"""The parameters of each stage, in order. ExecuTorch's decorator hides their signatures."""
+_PREPARING = ("prepare_pt2e", "prepare_qat_pt2e")
+
+
+def _arguments(call: Call) -> dict[str, Any]:
+    """The arguments that a call was given, by the names of their parameters."""
+    return dict(zip(_PARAMETERS[call.name], call.args, strict=False)) | call.kwargs
+
+
+class RecipeBook(Observer):
+    """Has the recipe of each step that the script calls.
+
+    Under `numerics` alone a recipe has only copies. Under `diagnose` it also holds the script's
+    model and exported programs, which then live as long as what was made of them.
+    """
+
+    NAME = "numerics"
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self._keeps_originals = tracing.wants("diagnose")
+        self._by_step = weakref.WeakKeyDictionary[Step, Recipe]()
+        self._by_manager = weakref.WeakKeyDictionary[Any, Recipe]()
+        self._exports = weakref.WeakKeyDictionary[Any, ExportCall]()
+        self._last_export: ExportedProgram | None = None
+        self._quantizing: Recipe | None = None
+        """The recipe from `prepare_pt2e` until `convert_pt2e` has returned."""
+
+    def recipe_of(self, step: Step) -> Recipe | None:
+        """The recipe that ends with a step of the script's own. None if it cannot be replayed."""
+        if isinstance(step, ExportStep | LoweringStep) or step.name == "run_decompositions":
+            return self._by_step.get(step)
+        return self._quantizing
+
+    def before(self, step: Step) -> None:
+        if step.parent is not None or step.kind != "stage":
+            return
+        if isinstance(step, LoweringStep):
+            self._before_stage(step)
+        elif isinstance(step, ExportStep) and self._keeps_originals:
+            self._before_export(step)
+        elif step.name in _PREPARING and (program := self._last_export) is not None:
+            graph = Runnable.of("export", program.graph_module, program)
+            method = Method(graph, flat(program.example_inputs), (), program)
+            quantizing = Quantizing(step.name, step.call.argument(1, "quantizer"))
+            self._quantizing = Recipe({"forward": method}, quantizing=quantizing)
+
+    def after(self, step: Step) -> None:
+        if step.name == "convert_pt2e":
+            self._quantizing = None
+        recipe = self._by_step.get(step)
+        if recipe is None or isinstance(step, ToExecutorchStep):
+            return
+        if isinstance(step, LoweringStep):
+            self._by_manager[step.call.result] = recipe
+        elif (call := recipe.methods["forward"].export) is not None:
+            self._exports[step.call.result] = call
+            self._last_export = step.call.result
+
+    def _before_export(self, step: ExportStep) -> None:
+        keywords = _arguments(step.call)
+        if "mod" in keywords and "args" in keywords:
+            model = keywords.pop("mod")
+            call = export_call(model, keywords.pop("args"), keywords)
+            self._by_step[step] = Recipe({"forward": Method(export=call)})
+
+    def _method(self, name: str, program: ExportedProgram) -> Method:
+        trail = self.tracing.state(Trails).trail_of(name)
+        method = Method(trail.checkpoints[-1].graph, trail.examples, dynamic_sizes(program, {}))
+        if self._keeps_originals:
+            return replace(method, program=program, export=self._exports.get(program))
+        return method
+
+    def _before_stage(self, step: LoweringStep) -> None:
+        arguments = _arguments(step.call)
+        given = arguments.pop(_PARAMETERS[step.name][0], None)
+        if given is None or not step.programs:
+            return
+        if step.is_entry:
+            methods = {name: self._method(name, program) for name, program in step.programs.items()}
+            earlier: Recipe | None = Recipe(methods)
+        else:
+            earlier = self._by_manager.get(given)
+        if earlier is None:
+            return
+        arguments.pop("generate_etrecord", None)
+        constructions = dict(earlier.constructions)
+        keywords = {name: self._copied(value, constructions) for name, value in arguments.items()}
+        stages = (*earlier.stages, StageCall(step.name, keywords))
+        self._by_step[step] = replace(earlier, stages=stages, constructions=constructions)
+
+    def _copied(self, value: Any, constructions: dict[int, Construction]) -> Any:
+        """A shallow copy of an argument, since lowering changes its configs and partitioners."""
+        if type(value) is dict:
+            return {key: self._copied(item, constructions) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return [self._copied(item, constructions) for item in value]
+        if not type(value).__module__.startswith("executorch."):
+            return value
+        duplicate = copy.copy(value)
+        if made := self.tracing.state(Constructions).of(value):
+            constructions[id(duplicate)] = made
+        return duplicate
