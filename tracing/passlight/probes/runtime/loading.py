@@ -46,7 +46,14 @@ _LOADERS = {
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class LoadStep(Step):
+class LoadingStep(Step):
+    """The loading of a program, or of one of its methods."""
+
+    contents: Contents
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class LoadStep(LoadingStep):
     """One load of a program."""
 
     source: object
