@@ -26,6 +26,19 @@ CONTROLS: dict[str, dict[str, str]] = {
     },
     "old_copy": {"if not installed.exists():": "if True:"},
     # The stages
+    "shifted_positions": {"torch.arange(tokens.shape[1]) + 2": "torch.arange(2, tokens.shape[1] + 2)"},
+    "four_bit_weights": {
+        "import IntxWeightOnlyConfig": "import Int8DynamicActivationIntxWeightConfig",
+        "IntxWeightOnlyConfig(": "Int8DynamicActivationIntxWeightConfig(",
+        "granularity=": "weight_granularity=",
+    },
+    "int8_same_size": {"lower(exported,": "lower(torch.export.export(model, sample),"},
+    "never_calibrated": {"small = ": "prepared(rows)\nsmall = "},
+    "long_recording": {
+        "no_grad():": "no_grad(), torch.backends.mkldnn.flags(enabled=False), "
+        "torch.backends.nnpack.flags(enabled=False):"
+    },
+    "window_cache": {"min(MAX_LENGTH, WINDOW)": "MAX_LENGTH"},
 }
 MISTAKES = {truth["warning"] for truth in TRUTH.values() if "warning" in truth}
 
@@ -69,3 +82,13 @@ def test_control_works_and_gets_no_warning(name):
 
     assert done.returncode == 0, done.stderr
     assert not mistakes_in(only_run()), done.stderr
+
+
+def test_no_filter_is_advised_that_leaves_nothing_quantized():
+    done = run_script(DATA / "answers" / "qat_filter.py", PASSLIGHT_VERBOSE="1,numerics")
+    shown = cli("numerics").stdout
+
+    assert done.returncode == 0, done.stderr
+    assert not mistakes_in(only_run()), done.stderr
+    assert "the fused weight of conv2d" in shown and "mul" not in shown
+    assert not re.search(r"not in \[.*conv2d.*linear", shown)

@@ -2,9 +2,10 @@
 
 import importlib
 import re
+import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from passlight.compat.contracts import PrivateName
@@ -30,6 +31,17 @@ def expression_of(symbolic: Any) -> Any:
     That is inert, where comparing the SymInt would add a guard.
     """
     return symbolic.node.expr
+
+
+def shape_env_of(symbolic: Any) -> Any:
+    """Returns the `ShapeEnv` that holds a SymInt's range. All stages of one export share it."""
+    return symbolic.node.shape_env
+
+
+def upper_bound_of(symbolic: Any) -> int | None:
+    """Returns the most that a SymInt can be after all guards so far, or None without a bound."""
+    upper = shape_env_of(symbolic).bound_sympy(expression_of(symbolic)).upper
+    return int(upper) if upper.is_Integer else None
 
 
 def dim_name_of(size: Any) -> str | None:
@@ -168,6 +180,21 @@ def has_unsolved_constraints(manager: object) -> bool:
     return bool(getattr(manager, "constraints", None)) and not getattr(manager, "_validated", True)
 
 
+def hide_from_dynamo(code: CodeType, with_callees: bool) -> bool:
+    """Has `torch.compile` run this code as plain Python, and says whether it could.
+
+    It cannot before torch has been imported.
+    """
+    try:
+        frames = sys.modules["torch._C"]._dynamo.eval_frame
+        actions = frames._FrameAction
+        callees = actions.SKIP if with_callees else actions.DEFAULT
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(actions.SKIP, callees))
+    except (KeyError, AttributeError, TypeError):
+        return False
+    return True
+
+
 def _relu() -> Any:
     return importlib.import_module("torch").ops.aten.relu
 
@@ -279,6 +306,11 @@ PRIVATE_NAMES = (
     ),
     PrivateName("ShapeEnv.bound_sympy", "the sizes of a piece's inputs", _reads_bounds),
     PrivateName("SymNode._expr, torch.utils._sympy", "the guards on sizes", _reads_a_guard),
+    PrivateName(
+        "torch._C._dynamo.eval_frame",
+        "staying out of torch.compile",
+        lambda: _relu() is not None and hide_from_dynamo(_relu.__code__, with_callees=False),
+    ),
     PrivateName("SymInt.node.expr", "reading a size without adding a guard", _reads_an_expression),
     PrivateName(
         f"the local `{_DISPATCHED_VARIABLE}` of a dispatch mode",

@@ -7,7 +7,7 @@ found by putting numbers into it. Nothing here touches a symbolic size, so it ad
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -85,6 +85,16 @@ def _violations(
             for size in _allowed_sizes(dims.get(symbol.names[0]), symbol.example):
                 if _fails(guard.test, examples | {name: size}):
                     yield guard, name, size
+
+
+def bounding_guard(guards: Iterable[Guard], symbol: str, high: int) -> Guard | None:
+    """Finds the first guard that lets a symbol be `high`, and no more."""
+    for guard in guards:
+        examples = {name: used.example for name, used in guard.symbols.items()}
+        stops_there = _fails(guard.test, examples | {symbol: high + 1})
+        if stops_there and not _fails(guard.test, examples | {symbol: high}):
+            return guard
+    return None
 
 
 def readable(name: str) -> str:

@@ -256,6 +256,41 @@ HINTS = (
         ReasonCode.TOO_MANY_DIMENSIONS,
         "Use at most {most} dimensions there, by merging some or in two steps.",
     ),
+    Hint(
+        "convolution_bound",
+        "PyTorch adds that bound as it picks a kernel for this computer. Export and lower inside "
+        "`with torch.backends.mkldnn.flags(enabled=False), "
+        "torch.backends.nnpack.flags(enabled=False):`.",
+        ReasonCode.BOUND_SHRUNK,
+        when=lambda problem: problem.op.startswith("aten.conv"),
+    ),
+    hint_for_code(
+        ReasonCode.BOUND_SHRUNK,
+        "Raising `max` changes nothing. Rewrite the code that limits the size, or stay within "
+        "the new bound.",
+    ),
+    hint_for_code(
+        ReasonCode.SMALL_BUFFER,
+        "Give {buffer} room for {high}, or keep every index into it below {room}.",
+    ),
+    hint_for_code(
+        ReasonCode.LITERAL_MADE_FLOAT,
+        "The quantizer makes floats of plain numbers. Write torch.full((), {literal}) in place "
+        "of {literal}, or turn that off: quantizer.transform_for_annotation = lambda model: model",
+    ),
+    hint_for_code(
+        WarningCode.NOT_CALIBRATED,
+        "Call the prepared model on some real inputs before convert_pt2e.",
+    ),
+    hint_for_code(
+        ReasonCode.FLOAT_LOWERED,
+        "Export the model that convert_pt2e returns, and lower that program.",
+    ),
+    hint_for_code(
+        ReasonCode.NOTHING_ANNOTATED,
+        "Give the quantizer a config, as with set_global, that covers some op of the model, and "
+        "no filter that refuses them all.",
+    ),
     hint_for_code(ReasonCode.MISSING_DATA, "Pass the .ptd file to load_program as data_path."),
     hint_for_code(
         ReasonCode.IN_A_DELEGATE,

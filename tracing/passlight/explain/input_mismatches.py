@@ -90,6 +90,8 @@ def refused_problem(specs: InputSpecs, inputs: Sequence[Any]) -> InputProblem | 
         dtype = dtype_name(given.dtype)
         if wrong := _wrong_tensor(spec, shape, dtype):
             code, wanted = wrong
+            if code == ReasonCode.UPPER_BOUND and (shrunk := _shrunk_size(specs, index, shape)):
+                return shrunk
             fixed = list(_fixed_sizes(specs, index, spec, shape)) if code in _OF_SIZES else []
             # Where every size is static, and was meant to be, the whole shape says more.
             if fixed and (
@@ -105,6 +107,18 @@ def _is_dynamic(specs: InputSpecs, index: int, dim: int) -> bool:
     return specs.demands is None or any(
         (size.input, size.dim) == (index, dim) for size in specs.sizes
     )
+
+
+def _shrunk_size(specs: InputSpecs, index: int, shape: Sequence[int]) -> InputProblem | None:
+    """Finds a dimension that is over a bound which compiling lowered."""
+    for size in specs.demands.shrunk if specs.demands else ():
+        if size.input == index and shape[size.dim] > size.high:
+            reason = (
+                f"dimension {size.dim} of input {index} is {shape[size.dim]}, but compiling "
+                f"lowered its bound from {size.asked} to {size.high}"
+            )
+            return InputProblem(ReasonCode.BOUND_SHRUNK, reason, size.place)
+    return None
 
 
 def _fixed_sizes(

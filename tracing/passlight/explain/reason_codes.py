@@ -69,6 +69,14 @@ class ReasonCode(Code):
     UNBOUNDED_SIZE = "unbounded_size", "A size that is read from a tensor has no upper bound"
     UNKNOWN_SIZE = "unknown_size", "An op must know more about a size that is read from a tensor"
     LARGE_BOUND = "large_bound", "A large upper bound makes the planned memory very large"
+    BOUND_SHRUNK = "bound_shrunk", "A guard lowers a size's upper bound below the `max` of its `Dim`"
+    SMALL_BUFFER = "small_buffer", "A buffer has fewer positions than a `Dim` allows"
+
+    # Quantizing
+    LITERAL_MADE_FLOAT = "literal_made_float", "The quantizer makes a float of a whole number"
+    FLOAT_LOWERED = "float_lowered", "The model is lowered as it was before `convert_pt2e`"
+    NOTHING_ANNOTATED = "nothing_annotated", "The quantizer chose no op of the model"
+    WEIGHT_ONLY = "weight_only", "A layer's weight is quantized, and its activations are not"
 
     # The program and its loading
     TOO_MANY_DIMENSIONS = (

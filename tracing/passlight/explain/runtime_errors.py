@@ -55,6 +55,7 @@ CODES = {
 }
 """The name of each value of the runtime's `Error` enum."""
 _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
+_OVERRUN = re.compile(r"out of (?:bounds|range).*?\bsize (\d+)")
 _LACKS_DATA = re.compile("external_data_map is null|named_data_map|Failed to get constant data")
 
 
@@ -259,6 +260,28 @@ def _in_a_delegate(call: FailedCall, error: BaseException) -> Explanation | None
     return Explanation(reason, failed_place(call.log, call.sources), problem)
 
 
+def _past_a_buffer(call: FailedCall, error: BaseException) -> Explanation | None:
+    """Explains an index past the end of a buffer, with the `Dim` that allows so many positions."""
+    said = logged_reason(call.log)
+    kernel = failed_kernel(call.log)
+    overrun = _OVERRUN.search(said)
+    if overrun is None or kernel is None or kernel[0] >= len(call.sources):
+        return None
+    source = call.sources[kernel[0]]
+    if source.buffer is None:
+        return None
+    room = int(overrun[1])
+    reason = f"{said.rstrip('.')}: the buffer {source.buffer} has room for {room}"
+    place = failed_place(call.log, call.sources)
+    for size in call.specs.sizes if call.specs else ():
+        is_used = re.search(rf"[\[ ]{re.escape(size.name)}[],]", source.inputs)
+        if is_used and size.high is not None and size.high > room:
+            words = {"buffer": source.buffer, "high": str(size.high), "room": str(room)}
+            reason += f", but the Dim of {size.name} allows {size.high}"
+            return Explanation(reason, place, Problem(ReasonCode.SMALL_BUFFER, words=words))
+    return Explanation(f"{reason}, on {source.inputs}", place)
+
+
 def _in_a_kernel(call: FailedCall, error: BaseException) -> Explanation:
     """Explains a failure by the logged check. This is the last resort, so it always answers."""
     reason = logged_reason(call.log) or summary_of(error)
@@ -277,7 +300,8 @@ def error_code_in(error: BaseException) -> str | None:
 
 def explain_runtime(error: BaseException, call: FailedCall) -> Explanation:
     """Tries each kind of cause in turn, the surest first, and names the error code."""
-    causes = (cause(call, error) for cause in (_bad_file, _lacking, _wrong_input, _in_a_delegate))
+    kinds = (_bad_file, _lacking, _wrong_input, _in_a_delegate, _past_a_buffer)
+    causes = (cause(call, error) for cause in kinds)
     explanation = next(filter(None, causes), None) or _in_a_kernel(call, error)
     number = _CODE.search(str(error))
     if number is None or (code := CODES.get(int(number[1], 16))) is None:

@@ -10,9 +10,10 @@ from passlight.compat.pytorch import dim_name_of, expression_of
 from passlight.compat.torch_types import ExportedProgram, Tensor
 from passlight.events import Place
 from passlight.graphs.tensors import is_symbolic, is_tensor
+from passlight.graphs.size_text import tidy_sizes
 
 SYMBOL = re.compile(r"\b[su]\d+\b")
-_UNBOUNDED = 2**62
+UNBOUNDED = 2**62
 """An upper bound of this much or more stands for no bound."""
 
 SizeNames = Mapping[str, str]
@@ -44,6 +45,18 @@ class FixedSize:
     """The line that fixed it."""
     code: str = "size_fixed"
     """The problem's code, which chooses the hint."""
+
+
+@dataclass(frozen=True)
+class ShrunkSize:
+    """One dimension of an input whose upper bound is `high`, though its `Dim` said `asked`."""
+
+    input: int
+    dim: int
+    asked: int
+    high: int
+    place: Place
+    """The line whose guard lowered the bound."""
 
 
 @dataclass(frozen=True)
@@ -96,8 +109,10 @@ def size_names(program: ExportedProgram) -> dict[str, str]:
 
 
 def with_names(words: str, names: SizeNames) -> str:
-    """Returns the text with the user's names in place of torch's symbols."""
-    return SYMBOL.sub(lambda match: names.get(match[0], match[0]), words)
+    """Returns a size, a test or some types as a person would write them, with the user's names."""
+    if not SYMBOL.search(words):
+        return words
+    return SYMBOL.sub(lambda match: names.get(match[0], match[0]), tidy_sizes(words))
 
 
 def dynamic_sizes(program: ExportedProgram, names: SizeNames) -> list[DynamicSize]:
@@ -112,7 +127,7 @@ def dynamic_sizes(program: ExportedProgram, names: SizeNames) -> list[DynamicSiz
         if bounds is None or not scale.is_Integer or expression != scale * symbol + offset:
             continue
         low = int(bounds.lower) if bounds.lower > 0 else 0
-        high = int(bounds.upper) if bounds.upper < _UNBOUNDED else None
+        high = int(bounds.upper) if bounds.upper < UNBOUNDED else None
         name = names.get(str(symbol), str(symbol))
         sizes.append(DynamicSize(index, dim, name, int(scale), int(offset), low, high))
     return sizes

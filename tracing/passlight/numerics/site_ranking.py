@@ -45,6 +45,10 @@ _RANKING_SECONDS = 30.0
 # A channel with fewer or smaller values than these may round to zero without harm.
 _LEAST_CHANNEL = 8
 _LEAST_MAGNITUDE = 0.01
+_NOTHING_LEFT = (
+    "No filter helps, since it would leave nothing quantized. Bring this tensor's values to a "
+    "similar size, or keep the model in float."
+)
 QUANTIZED = Progress(None, "quantization", "quantized", "float")
 
 
@@ -167,10 +171,7 @@ class _Ranking:
         seconds = (time.monotonic() - began) * (len(self._simulation.sites) + _MOST_PREDICTED)
         self._batches = batches[: max(1, int(_RANKING_SECONDS / seconds))]
         self._exact += [self._simulation.run(inputs, ()) for inputs in self._batches[1:]]
-        self._owners = {
-            site: {row.node.name for row in self._simulation.owners(site)}
-            for site in self._simulation.sites
-        }
+        self._owners = {site: self._simulation.owners(site) for site in self._simulation.sites}
         self.whole = self._gap_with(self._simulation.sites)
 
     def _outputs(self, on: Sequence[Site]) -> list[list[Any]]:
@@ -183,6 +184,10 @@ class _Ranking:
         """The output's gap from float, if the quantizer skips these nodes."""
         left = [site for site, owners in self._owners.items() if not owners or owners - set(nodes)]
         return self._gap_with(left)
+
+    def _leaves_some(self, nodes: Collection[str]) -> bool:
+        """Whether any op is still quantized if the quantizer skips these nodes."""
+        return any(owners - set(nodes) for owners in self._owners.values())
 
     def _measure_output(self, measured: _Measured) -> None:
         outputs = self._outputs([measured.site])
@@ -202,9 +207,13 @@ class _Ranking:
             place=place,
         )
 
-    def _cure(self, cause: _Measured, every: Sequence[_Measured]) -> str:
+    def _cure(self, cause: _Measured, every: Sequence[_Measured]) -> str | None:
         """Says which sites to leave in float: the cause, and the next worst ones if need be."""
         nodes = set(self._owners[cause.site])
+        if not nodes:
+            return None
+        if not self._leaves_some(nodes):
+            return _NOTHING_LEFT
         if cause.lost_output:
             return f"Leave it in float: {_leave_out(self._observed, sorted(nodes))}"
         others = sorted((other for other in every if other is not cause), key=_output_db)
@@ -215,6 +224,8 @@ class _Ranking:
                 nodes |= self._owners[others[count].site]
                 after = self._without(nodes).sqnr_db
                 count += 1
+        if not self._leaves_some(nodes):
+            return _NOTHING_LEFT
         sites = f"it and the next {text.plural(count, 'site')} of the ranking" if count else "it"
         how = _leave_out(self._observed, sorted(nodes))
         return f"Leave {sites} in float, for {round(after)} dB: {how}"
@@ -241,6 +252,7 @@ class _Ranking:
         effect = measured.output.words(subject, "the float model's")
         if lost := measured.lost_output:
             effect = f"{lost.count} of the output's {lost.total} channels are all 0"
+        hint: str | None
         if measured.clipped > _CLIPPED_SHARE:
             hint = "Calibrate on inputs like the real ones."
         else:
@@ -294,6 +306,8 @@ class _Ranking:
         nodes: list[str] = []
         for count, row in enumerate(rows[:_MOST_PREDICTED], 1):
             nodes += row.nodes or ()
+            if not self._leaves_some(nodes):
+                return None
             after = row.in_float_sqnr_db or 0
             if after >= self.whole.sqnr_db + _USEFUL_GAIN_DB:
                 worst_sites = f"the {count} worst sites" if count > 1 else "the worst site"

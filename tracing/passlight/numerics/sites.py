@@ -6,7 +6,7 @@ parameters, or by nothing. With all of them on, the output is that of `convert_p
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from passlight.experiments.op_words import place_of, short_name
 from passlight.experiments.runnables import Runnable, cloned
 from passlight.graphs.snapshot import Row
 
-_ANNOTATION = "quantization_annotation"
+from passlight.graphs.prepared_models import ANNOTATION
 
 
 def _is_observer(module: object) -> bool:
@@ -34,6 +34,8 @@ class Observed:
     """The first of the script's calibration inputs."""
     has_filter: bool | None
     """Whether its quantizer was given a filter function. None if it takes none."""
+    fused_names: Mapping[str, str | None] = field(default_factory=dict)
+    """For each node that was made after the quantizer ran, the name that the quantizer saw."""
 
 
 @dataclass(eq=False)
@@ -95,6 +97,7 @@ class Simulation:
 
     def __init__(self, observed: Observed) -> None:
         graph = observed.graph
+        self._fused_names = observed.fused_names
         self.rows = {row.node: row for row in graph.rows}
         self._users = defaultdict(list)
         for row in graph.rows:
@@ -153,32 +156,50 @@ class Simulation:
         An input or a weight has the place of the op that reads it.
         """
         source = self.rows[row.args[0]]
-        if source.node.op == "call_function":
-            return f"the output of {short_name(source)}", place_of(source)
         reader = next(
             (user for user in self._users[row.node] if user.node.op == "call_function"), None
         )
+        if reader and {source.node.name, reader.node.name} <= self._fused_names.keys():
+            # QAT scales the weight by the batch norm's, with an op that the model does not have.
+            if reader.args[1:2] == (row.node,):
+                return f"the fused weight of {short_name(reader)}", place_of(reader)
+        if source.node.op == "call_function":
+            return f"the output of {short_name(source)}", place_of(source)
         what = "the input" if source.node.op == "placeholder" else "the weight"
         return f"{what} {source.target}", place_of(reader) if reader else Place()
 
-    def owners(self, site: Site) -> list[Row]:
-        """The ops whose annotations ask for this site. If the quantizer skips all, it is gone."""
+    def owners(self, site: Site) -> set[str]:
+        """Names the ops whose annotations ask for this site, as the quantizer knows them.
+
+        If the quantizer skips them all, the site is gone.
+        """
         annotated = []
         for row in site.rows:
             source = self.rows[row.args[0]]
-            if getattr(source.node.meta.get(_ANNOTATION), "output_qspec", None) is not None:
-                annotated.append(source)
-                if not source.node.meta[_ANNOTATION].input_qspec_map and source.inputs():
-                    # An activation is annotated as one with the op before it.
-                    annotated.append(self.rows[source.inputs()[0]])
+            if getattr(source.node.meta.get(ANNOTATION), "output_qspec", None) is not None:
+                annotated.append(self._pattern_head(source))
             for user in self._users[row.node]:
-                if getattr(user.node.meta.get(_ANNOTATION), "input_qspec_map", None):
+                if getattr(user.node.meta.get(ANNOTATION), "input_qspec_map", None):
                     annotated.append(user)
-        return [
-            row
+        names = [
+            row.node.name
             for row in annotated
             if row.node.op == "call_function" and not self._only_shares(row, site)
         ]
+        return {seen for name in names if (seen := self._fused_names.get(name, name))}
+
+    def _pattern_head(self, last: Row) -> Row:
+        """The first of the ops that are annotated as one, such as a convolution before its norm.
+
+        The quantizer skips the whole pattern if it skips this op.
+        """
+        row = last
+        while not getattr(row.node.meta.get(ANNOTATION), "input_qspec_map", None):
+            sources = row.inputs()
+            if not sources or sources[0].op != "call_function":
+                return last
+            row = self.rows[sources[0]]
+        return row
 
     def _only_shares(self, row: Row, site: Site) -> bool:
         """Whether an op, such as a view, is annotated only because the op before it is."""

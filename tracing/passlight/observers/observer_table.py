@@ -20,6 +20,10 @@ from passlight.observers.program.memory_plans import MemoryPlans
 from passlight.observers.program.runtime_gaps import RuntimeGaps
 from passlight.observers.program.source_maps import SourceMaps
 from passlight.probes.core.tracing import Observer
+from passlight.observers.comparisons.changed_dtypes import OutputDtypes, QuantizerDtypes
+from passlight.observers.comparisons.lost_quantization import MissingCalibration, UnusedQuantization
+from passlight.observers.comparisons.shrunk_bounds import ShrunkBounds
+from passlight.observers.comparisons.widened_weights import WidenedWeights
 
 OBSERVERS: tuple[type[Observer], ...] = (
     ModelSuspects,
@@ -32,6 +36,12 @@ OBSERVERS: tuple[type[Observer], ...] = (
     DelegateDumps,
     MemoryPlans,
     DynamicSizes,
+    ShrunkBounds,
+    QuantizerDtypes,
+    OutputDtypes,
+    MissingCalibration,
+    UnusedQuantization,
+    WidenedWeights,
     Foresight,
     DuplicateWeights,
     SourceMaps,

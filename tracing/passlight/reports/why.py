@@ -54,13 +54,28 @@ def _first_few(items: Sequence[T], most: int, everything: bool) -> Sequence[T]:
     return items if everything else items[:most]
 
 
-def _hint_lines(hint: str | None) -> list[Text]:
-    if not hint:
-        return []
-    return [line((f"{_INDENT}try: ", "dim"), (hint, "green"), width=None)]
+class _Hints:
+    """Formats the hints of one screen: each once, and none for ops that take no time."""
+
+    def __init__(self, answer: FallbackAnswer) -> None:
+        self._answer = answer
+        self._said: set[str] = set()
+
+    def copy(self) -> "_Hints":
+        """Returns a copy, for a block that may turn out not to fit."""
+        other = _Hints(self._answer)
+        other._said = set(self._said)
+        return other
+
+    def lines(self, hint: str | None, group: FallbackGroup) -> list[Text]:
+        """Returns the line of a hint that is about this group, or nothing."""
+        if not hint or hint in self._said or self._answer.is_negligible(group):
+            return []
+        self._said.add(hint)
+        return [line((f"{_INDENT}try: ", "dim"), (hint, "green"), width=None)]
 
 
-def _reason_lines(group: FallbackGroup, everything: bool) -> list[Text]:
+def _reason_lines(group: FallbackGroup, hints: _Hints, everything: bool) -> list[Text]:
     """Formats each reason with its hint under it. A hint that all share is shown once, last."""
     reasons = group.by_reason()
     shown = _first_few(reasons, 2, everything)
@@ -74,12 +89,12 @@ def _reason_lines(group: FallbackGroup, everything: bool) -> list[Text]:
             ops += f"  (and {text.plural(hidden, 'more reason')})"
         lines.append(line(_INDENT + deciding, (ops, "dim"), width=None))
         if not is_shared or reason is shown[-1]:
-            lines += _hint_lines(reason.hint)
+            lines += hints.lines(reason.hint, group if is_shared else reason)
         lines += [_quiet(f"{_INDENT}also {other}") for other in others]
     return lines
 
 
-def _block(answer: FallbackAnswer, group: FallbackGroup, everything: bool) -> list[Text]:
+def _block(answer: FallbackAnswer, group: FallbackGroup, hints: _Hints, everything: bool) -> list[Text]:
     """Formats the fallbacks of one torch function: their lines, cost, reasons and hints."""
     places = (part.place for part in group.by_line() if part.place.model_file)
     model_lines = (text.model_line(place) + text.caveat(place.line_from) for place in places)
@@ -95,20 +110,23 @@ def _block(answer: FallbackAnswer, group: FallbackGroup, everything: bool) -> li
         return [
             *lines,
             _quiet(f"{_INDENT}[{text.counted(group.ops, 3)}]"),
-            *_hint_lines(group.hint),
+            *hints.lines(group.hint, group),
         ]
-    return lines + _reason_lines(group, everything)
+    return lines + _reason_lines(group, hints, everything)
 
 
 def _blocks(answer: FallbackAnswer, room: int, everything: bool) -> list[Text]:
     """Formats the blocks that fit in `room`. The first, and that of constant work, always show."""
     lines = list[Text]()
     left_out = list[FallbackGroup]()
+    hints = _Hints(answer)
     for group in answer.fallbacks.by_subject():
-        block = _block(answer, group, everything)
+        hints_after = hints.copy()
+        block = _block(answer, group, hints_after, everything)
         fits = not left_out and len(lines) + len(block) < room
         if everything or fits or not lines or group.is_constant:
             lines += block
+            hints = hints_after
         else:
             left_out.append(group)
     if left_out:
@@ -196,6 +214,8 @@ def _overview_lines(findings: Findings, everything: bool) -> list[Text]:
     """Formats the headline on fallbacks, how much was delegated, the latencies and the notes."""
     answer = findings.answer
     lines = [line((answer.headline, "bold" if answer.fallbacks else ""), width=None)]
+    if slow_layer := answer.slow_layer:
+        lines.append(line((slow_layer, "bold"), width=None))
     if answer.delegation is not None:
         delegated = f"Delegated: {answer.delegation}."
         if findings.compiled.folder != findings.run.folder:
@@ -261,5 +281,6 @@ def why_table(findings: Findings) -> ReportTable:
         ),
     ]
     lead = [] if answer.missing else [answer.headline]
+    lead += filter(None, [answer.slow_layer])
     notes = [*answer.notes, *findings.line_notes]
     return ReportTable(_COLUMNS, rows, _SHOWN, lead, notes, missing=answer.missing)

@@ -7,8 +7,8 @@ from typing import Any
 from passlight.events import Place, RunWarning
 from passlight.events.codec import fields_of, read_part
 from passlight.events.common import JsonObject
-from passlight.graphs.dynamic_sizes import FixedSize, SizeGuard
 from passlight.graphs.signatures import Signature
+from passlight.graphs.dynamic_sizes import FixedSize, ShrunkSize, SizeGuard
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Demands:
     data_files: Sequence[str] = ()
     """The `.ptd` files that hold weights of the program."""
     signature: Signature = field(default_factory=Signature)
+    shrunk: Sequence[ShrunkSize] = ()
 
     def as_json(self) -> JsonObject:
         """Converts the demands to their form in the source map's file."""
@@ -35,6 +36,7 @@ class Demands:
             "data_files": list(self.data_files),
             "input_names": list(self.signature.inputs),
             "output_names": list(self.signature.outputs),
+            "shrunk": [vars(size) | {"place": fields_of(size.place)} for size in self.shrunk],
         }
 
     @classmethod
@@ -59,4 +61,14 @@ class Demands:
             list(map(str, saved.get("input_names", ()))),
             list(map(str, saved.get("output_names", ()))),
         )
-        return cls(fixed, guards, warnings, list(map(str, saved["data_files"])), signature)
+        shrunk = [
+            ShrunkSize(
+                int(entry["input"]),
+                int(entry["dim"]),
+                int(entry["asked"]),
+                int(entry["high"]),
+                read_part(Place, entry["place"]),
+            )
+            for entry in saved.get("shrunk", ())
+        ]
+        return cls(fixed, guards, warnings, list(map(str, saved["data_files"])), signature, shrunk)

@@ -44,6 +44,8 @@ class InstructionSource:
     nodes: Sequence[DelegateNode] = ()
     inputs: str = ""
     """The types of a kernel's tensors, such as `float32[1, seq, 8], int64[3]`."""
+    buffer: str | None = None
+    """The path of the model's buffer that is the kernel's first tensor, if it is one."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ def _as_json(source: InstructionSource) -> JsonObject:
     return {
         "name": source.name,
         "inputs": source.inputs,
+        **({"buffer": source.buffer} if source.buffer else {}),
         "fields": fields_of(TimedOp(place=source.place, edge_op=source.edge_op)),
         "inner": [
             {"name": node.name, "fields": fields_of(node.place), "traits": list(node.traits)}
@@ -109,7 +112,9 @@ def _from_json(saved: Mapping[str, Any]) -> InstructionSource:
     ]
     fields = read_part(TimedOp, saved["fields"])
     inputs = str(saved.get("inputs", ""))
-    return InstructionSource(str(saved["name"]), fields.place, fields.edge_op, nodes, inputs)
+    name = str(saved["name"])
+    buffer = str(saved["buffer"]) if "buffer" in saved else None
+    return InstructionSource(name, fields.place, fields.edge_op, nodes, inputs, buffer)
 
 
 def _dynamic_size(saved: Mapping[str, Any]) -> DynamicSize:

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from passlight import text
-from passlight.events import RunWarning, Span, WarningCode
+from passlight.events import Place, RunWarning, Span, WarningCode
 from passlight.store.runs import Run
 from passlight.views import coverage
 from passlight.views.coverage import Missing
@@ -17,6 +17,8 @@ from passlight.views.op_totals import Delegation
 from passlight.views.run_time import RunTime, delegated_share
 
 _WHAT = "fallback records"
+_LEAST_SHARE = 0.0005
+"""A share of the run time below this is shown as 0.0%."""
 
 
 def _is_finished(run: Run, partition: Span) -> bool:
@@ -93,6 +95,35 @@ class FallbackAnswer:
         if group.total_ns is None or not run_ns:
             return None
         return f"{group.total_ns / run_ns:.1%}"
+
+    def is_negligible(self, group: FallbackGroup) -> bool:
+        """Whether the group was timed, and takes too little of the run time to deserve a hint."""
+        return group.total_ns is not None and group.total_ns < _LEAST_SHARE * self.time.op_ns
+
+    @property
+    def slow_layer(self) -> str | None:
+        """A sentence on the one delegated layer that takes most of the run time, if one does."""
+        times = Counter[Place]()
+        for op in self.time.ops:
+            place = op.timing.place
+            if op.timing.kind == "kernel" and place.op:
+                layer = Place(
+                    op=place.op,
+                    module=place.module,
+                    model_file=place.model_file,
+                    model_line=place.model_line,
+                )
+                times[layer] += op.ns
+        # Where there is only one layer, it is no news that it takes the time.
+        if len(times) + len(self.fallbacks) < 2 or not times:
+            return None
+        layer, layer_ns = times.most_common(1)[0]
+        if 2 * layer_ns <= self.time.op_ns:
+            return None
+        what = f"{layer.op} in {layer.module}" if layer.module else layer.op
+        where = f", at {text.model_line(layer)}" if layer.model_file else ""
+        share = layer_ns / self.time.op_ns
+        return f"{share:.1%} of run time goes to one delegated layer: {what}{where}."
 
     @property
     def headline(self) -> str:

@@ -108,6 +108,13 @@ HINTS = (
         "{'delegate_constant_tag': 'weights'} on exported.graph's placeholders; then pass "
         "ExecutorchBackendConfig(external_constants=lambda _: 'weights') to to_executorch.",
     ),
+    Hint(
+        "weight_only",
+        "XNNPACK keeps a weight in integers only if the layer's input is quantized too. Give "
+        "quantize_ an Int8DynamicActivationIntxWeightConfig.",
+        ReasonCode.WEIGHT_ONLY,
+        when=lambda problem: problem.op.startswith("aten.linear."),
+    ),
     hint_for_code(XnnpackReason.KEEPDIM, "Pass keepdim=True, then flatten."),
     hint_for_code(
         XnnpackReason.SOFTMAX_DIM,

@@ -15,6 +15,7 @@ from passlight.probes.compile.compile_steps import ExportStep, QuantizeStep, Rew
 from passlight.probes.compile.quantizers import Calibration
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer, Tracing
+from passlight.graphs.prepared_models import fused_names, is_uncalibrated
 
 
 class QuantizationChecks(Observer):
@@ -35,6 +36,8 @@ class QuantizationChecks(Observer):
         self._before: Any = None
         self._has_filter: bool | None = None
         """Whether the last quantizer had a filter function. None if its class takes none."""
+        self._fused_names: dict[str, str | None] = {}
+        """What the last quantizer called the nodes that were fused after it."""
         self._examples: list[list[Any]] = []
 
     def before(self, step: Step) -> None:
@@ -55,8 +58,11 @@ class QuantizationChecks(Observer):
             self._check_weights(self._before, step.model)
             self._before = None
         elif isinstance(step, RewriteStep) and step.name == "convert_pt2e":
-            self.converted[step.call.result] = self._before
+            if self._before is not None:
+                self.converted[step.call.result] = self._before
             self._before = None
+        elif isinstance(step, RewriteStep) and step.name.startswith("prepare") and step.graph:
+            self._fused_names = fused_names(step.graph.nodes, step.call.result)
 
     def float_model(self, module: Module, program: ExportedProgram) -> FloatModel | None:
         """The float form of an exported module. None if `quantize_` left the module alone."""
@@ -66,12 +72,18 @@ class QuantizationChecks(Observer):
         weights = {layer: self._replaced[layer] for layer in layers}
         return FloatModel(module, program.call_spec.in_spec, weights)
 
-    def _check_calibration(self, model: GraphModule) -> Observed:
-        """Ranks the sites of a calibrated model, and gives the model as it is now."""
+    def _check_calibration(self, model: GraphModule) -> Observed | None:
+        """Ranks the sites of a calibrated model, and gives the model as it is now.
+
+        Without calibration every site is wrong, and a warning has the one cause. That gives None.
+        """
+        if is_uncalibrated(model):
+            self.recorder.emit(site_ranking.QUANTIZED.skipped("the model was not calibrated"))
+            return None
         searches = self.tracing.state(Searches)
         seen = self.tracing.state(Calibration).inputs.pop(model, None)
         graph = Runnable.of("float", model, copy=searches.weights.copy_of)
-        observed = Observed(graph, seen or self._examples, self._has_filter)
+        observed = Observed(graph, seen or self._examples, self._has_filter, self._fused_names)
         inputs = "the calibration inputs" if seen else "export's examples"
         searches.run(
             site_ranking.QUANTIZED, lambda: site_ranking.check_calibration(observed, inputs)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from passlight.events import RunWarning
-from passlight.graphs.dynamic_sizes import FixedSize, SizeGuard
 from passlight.graphs.signatures import Signature
+from passlight.graphs.dynamic_sizes import FixedSize, ShrunkSize, SizeGuard
 from passlight.probes.compile.compile_steps import LoweringStep, SerializeStep
 from passlight.probes.compile.lowerings import Lowering
 from passlight.probes.core.tracing import SessionState, Tracing
@@ -33,6 +33,7 @@ class KnownDemands(SessionState):
         method: str,
         *,
         fixed: Sequence[FixedSize] = (),
+        shrunk: Sequence[ShrunkSize] = (),
         guards: Sequence[SizeGuard] = (),
         warnings: Sequence[RunWarning] = (),
     ) -> None:
@@ -42,6 +43,7 @@ class KnownDemands(SessionState):
         by_method[method] = replace(
             known,
             fixed=[*known.fixed, *fixed],
+            shrunk=[*known.shrunk, *shrunk],
             guards=[*known.guards, *guards],
             warnings=[*known.warnings, *warnings],
         )

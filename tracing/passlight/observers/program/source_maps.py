@@ -67,6 +67,20 @@ def source_of(
     return InstructionSource(kernel, place, functional_name(emitted.op), (), inputs)
 
 
+def _method_sources(
+    step: SerializeStep, method: str, names: SizeNames, before: Replacements | None
+) -> list[InstructionSource]:
+    """The entries of a method's instructions, each with the buffer that it works on."""
+    buffers = step.emit.programs[method].graph_signature.inputs_to_buffers
+    sources = []
+    for emitted in step.emit.instructions[method]:
+        source = source_of(emitted, names, before)
+        if emitted and emitted.delegate is None and emitted.node.all_input_nodes:
+            source = replace(source, buffer=buffers.get(emitted.node.all_input_nodes[0].name))
+        sources.append(source)
+    return sources
+
+
 def _model_lines(source_map: SourceMap) -> list[tuple[str | None, int | None]]:
     sources = [source for method in source_map.methods.values() for source in method]
     places = [source.place for source in sources]
@@ -106,10 +120,8 @@ class SourceMaps(Observer):
         source_map = SourceMap(
             step.program.fingerprint,
             {
-                name: [
-                    source_of(emitted, names, self._before.get(name)) for emitted in instructions
-                ]
-                for name, instructions in step.emit.instructions.items()
+                name: _method_sources(step, name, names, self._before.get(name))
+                for name in step.emit.instructions
             },
             f"{trace_id:032x}",
             f"{span_id:016x}",

@@ -70,6 +70,13 @@ class QuantizeStep(Step):
 
 
 @dataclass(eq=False, kw_only=True)
+class CalibrationStep(Step):
+    """One call of a model that has observers in it, to calibrate it or to train it."""
+
+    model: Any
+
+
+@dataclass(eq=False, kw_only=True)
 class PassStep(GraphStep):
     """One run of a pass."""
 

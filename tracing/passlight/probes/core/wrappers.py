@@ -18,6 +18,7 @@ from typing import Any
 from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import Tracing
 from passlight.probes.core.watchers import Patch, Watch
+from passlight.compat.pytorch import hide_from_dynamo
 
 _MARK = "__passlight__"
 
@@ -86,6 +87,10 @@ def wrap(patch: Patch, function: Callable[..., Any], name: str, replaces: object
             call.error = None
         return call.result
 
+    # `torch.compile` of a graph module calls through a wrapper, and must not trace our code.
+    hide_from_dynamo(watched.__code__, with_callees=False)
+    hide_from_dynamo(_Hook.before.__code__, with_callees=True)
+    hide_from_dynamo(_Hook.after.__code__, with_callees=True)
     functools.update_wrapper(watched, function)
     setattr(watched, _MARK, (watched, function if replaces is None else replaces))
     return watched
