@@ -1,4 +1,4 @@
-"""A pytest plugin that traces each of upstream's tests, and fails it on a mismatch.
+"""A pytest plugin that traces each of upstream's tests, and fails it on a false alarm.
 
 It also writes each distinct fallback reason to `reasons.txt`, to be read against the check's
 source.
@@ -16,7 +16,8 @@ import pytest
 import torch
 
 import passlight
-from passlight.events import CheckFailure, Fallback, Mismatch, NumericsCompared, ProbeUnavailable
+from passlight.events import CheckFailure, Fallback, Mismatch, NumericsCompared, ProbeUnavailable, RunWarning
+from survey.mistakes import MISTAKES
 from passlight.store.runs import Run
 
 
@@ -60,6 +61,8 @@ def pytest_runtest_call(item):
     with open("reasons.txt", "a") as file:
         file.writelines(f"{line}\t{item.name}\n" for line in dict.fromkeys(lines))
     assert not run.events(ProbeUnavailable)
+    warnings = [each for each in run.events(RunWarning) if each.code in MISTAKES]
+    assert [f"{each.code}: {each.reason}" for each in warnings] == []
     # Some tests really do calibrate on a few random values, and then run on others.
     alarms = (
         each for each in run.events(Mismatch) if "outside what calibration" not in each.reason

@@ -163,3 +163,26 @@ def test_the_fullest_summary_fits_one_screen():
     lines = summary_of(run).splitlines()
     assert len(lines) == 24 and "passlight why" in lines[-1]
     assert any("and 7 more: passlight profile --by shape" in line for line in lines)
+
+
+def test_a_hint_is_said_once_and_never_for_ops_that_take_no_time():
+    hints = {"sin": "Use a table.", "cos": "Use a table.", "erf": "Use tanh."}
+    times = {"sin": 5000, "cos": 4000, "erf": 1}
+    events = []
+    for line, name in enumerate(hints):
+        place = at(line + 1, f"aten.{name}.default")
+        events += [fallback(name, place, hint=hints[name]), op_timing(line, place, times[name])]
+    shown = cli("why", write_run("run", *lowering(), *events, method_timing(9001))).stdout
+    assert shown.count("Use a table.") == 1 and shown.index("Use a table.") < shown.index("no cos")
+    assert "no erf" in shown and "Use tanh." not in shown
+
+
+def test_a_delegated_layer_is_named_if_it_takes_most_of_the_time():
+    def why(name, *times):
+        places = [at(n + 1, "aten.linear.default", module=f"fc{n}") for n in range(len(times))]
+        kernels = [op_timing(n, places[n], ns, kind="kernel") for n, ns in enumerate(times)]
+        return cli("why", write_run(name, *lowering(), *kernels, method_timing(1000))).stdout
+
+    said = "80.0% of run time goes to one delegated layer: aten.linear.default in fc1, at model.py:2."
+    assert said in why("uneven", 200, 800)
+    assert "delegated layer" not in why("even", 300, 300, 400)

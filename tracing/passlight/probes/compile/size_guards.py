@@ -57,10 +57,14 @@ class KnownSizes(SessionState):
 def _running_place() -> Place:
     """Returns the line of the model, and the op, that torch is tracing now."""
     frames: list[tuple[FrameType, int]] = []
+    # A model made of torch's own layers has no line, but its nodes still have their ops.
+    lineless_op = None
     for frame, line in traceback.walk_stack(sys._getframe()):
         node = interpreted_in(frame)
-        if is_node(node) and node_op(node) and (place := node_place(node)).model_file:
-            return place
+        if is_node(node) and node_op(node):
+            if (place := node_place(node)).model_file:
+                return place
+            lineless_op = lineless_op or place.op
         frames.insert(0, (frame, line))
     files = [frame.f_code.co_filename for frame, _ in frames]
     inside = next((i for i, file in enumerate(files) if "/torch/export/" in file), len(files))
@@ -70,7 +74,8 @@ def _running_place() -> Place:
         for frame, _ in frames[inside:]
         if "/torch/" in frame.f_code.co_filename
     )
-    return replace(place, op=next((target_name(target) for target in ops if is_op(target)), None))
+    op = next((target_name(target) for target in ops if is_op(target)), lineless_op)
+    return replace(place, op=op)
 
 
 def _known_sizes(tracing: Tracing) -> KnownSizes | None:
