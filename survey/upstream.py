@@ -16,9 +16,16 @@ import pytest
 import torch
 
 import passlight
-from passlight.events import CheckFailure, Fallback, Mismatch, NumericsCompared, ProbeUnavailable, RunWarning
-from survey.mistakes import MISTAKES
+from passlight.events import (
+    CheckFailure,
+    Fallback,
+    Mismatch,
+    NumericsCompared,
+    ProbeUnavailable,
+    RunWarning,
+)
 from passlight.store.runs import Run
+from survey.mistakes import MISTAKES
 
 
 def _seed():

@@ -26,7 +26,9 @@ CONTROLS: dict[str, dict[str, str]] = {
     },
     "old_copy": {"if not installed.exists():": "if True:"},
     # The stages
-    "shifted_positions": {"torch.arange(tokens.shape[1]) + 2": "torch.arange(2, tokens.shape[1] + 2)"},
+    "shifted_positions": {
+        "torch.arange(tokens.shape[1]) + 2": "torch.arange(2, tokens.shape[1] + 2)"
+    },
     "four_bit_weights": {
         "import IntxWeightOnlyConfig": "import Int8DynamicActivationIntxWeightConfig",
         "IntxWeightOnlyConfig(": "Int8DynamicActivationIntxWeightConfig(",

@@ -143,7 +143,7 @@ FOLLOWED_ELSEWHERE = {
     "end_to_end/test_cases.py": "missing_kernel",
     "end_to_end/test_hard_failures.py": "unbounded_size while_loop large_bound missing_data too_many_dimensions kernel_dim_order size_fixed plain_number in_a_delegate",
     "numerics/test_cases.py": "kernel_layout unshared_state",
-    "end_to_end/test_mistakes.py": "convolution_bound small_buffer not_calibrated float_lowered weight_only",
+    "the controls of end_to_end/test_mistakes.py": "convolution_bound small_buffer not_calibrated float_lowered weight_only",
     "observers/test_stage_comparisons.py": "bound_shrunk literal_made_float nothing_annotated",
     "readers/test_programs.py": "shared_weight",
     "observers/test_sizes.py": "size_constrained example_of_one recurrent_size unrolled broken_guard unknown_size fixed_by_lowering",

@@ -74,7 +74,7 @@ def test_both_remedies_keep_an_index_an_integer():
     with tracing("1") as run:
         prepared(lookup(lambda x: x + 2), TOKENS)
     hint = run.one("warning", code="dtype_changed", stage="prepare_pt2e")["hint"]
-    number, setting = re.search(r"Write (.*) in place of 2, .*: (.*)", hint).groups()
+    number, setting = re.search(r"Write (.*) in place of 2, .*?: (.*)", hint).groups()
     chosen = quantizer()
     exec(setting, {"quantizer": chosen})
     with tracing("1") as run:
@@ -161,7 +161,10 @@ def test_the_remedy_for_a_convolution_frees_its_batch_too():
 def test_sizes_are_written_as_a_person_would():
     names = {"s7": "n"}
     assert with_names("(((-3) + (s7//80))//2)", names) == "(n // 80 - 3) // 2"
-    assert with_names("int8[1, (s7//5) - 1] channels_last", names) == "int8[1, n // 5 - 1] channels_last"
+    assert (
+        with_names("int8[1, (s7//5) - 1] channels_last", names)
+        == "int8[1, n // 5 - 1] channels_last"
+    )
     assert with_names("the size s7 is dynamic", names) == "the size n is dynamic"
 
 
@@ -191,7 +194,9 @@ def test_the_filter_for_a_qat_model_has_names_that_its_quantizer_sees():
         trained(quantizer(is_qat=True).set_filter_function(lambda n: not seen.add(n.name)))
     named = {name for site in run.events("quantization.site") for name in site.get("nodes", ())}
     assert named == {"conv2d", "linear"} <= seen
-    hints = [record["hint"] for record in run.records if "filter_function" in record.get("hint", "")]
+    hints = [
+        record["hint"] for record in run.records if "filter_function" in record.get("hint", "")
+    ]
     assert hints
     for hint in hints:
         chosen = quantizer(is_qat=True).set_filter_function(lambda node: True)

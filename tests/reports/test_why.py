@@ -183,6 +183,8 @@ def test_a_delegated_layer_is_named_if_it_takes_most_of_the_time():
         kernels = [op_timing(n, places[n], ns, kind="kernel") for n, ns in enumerate(times)]
         return cli("why", write_run(name, *lowering(), *kernels, method_timing(1000))).stdout
 
-    said = "80.0% of run time goes to one delegated layer: aten.linear.default in fc1, at model.py:2."
+    said = (
+        "80.0% of run time goes to one delegated layer: aten.linear.default in fc1, at model.py:2."
+    )
     assert said in why("uneven", 200, 800)
     assert "delegated layer" not in why("even", 300, 300, 400)

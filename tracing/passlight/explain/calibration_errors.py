@@ -16,8 +16,9 @@ def explain_calibration(model: GraphModule, error: BaseException) -> Explanation
     """Blames the node whose line of the model's generated `forward` was running."""
     reason = summary_of(error)
     nodes = {node.name: node for node in model.graph.nodes}
+    code = getattr(getattr(model, "forward", None), "__code__", None)
     for frame, line in traceback_frames(error):
-        if frame.f_code is not getattr(model.forward, "__code__", None):
+        if frame.f_code is not code:
             continue
         assigned = _ASSIGNED.match(linecache.getline(frame.f_code.co_filename, line))
         node = nodes.get(assigned[1]) if assigned else None

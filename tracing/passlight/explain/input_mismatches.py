@@ -114,8 +114,8 @@ def _shrunk_size(specs: InputSpecs, index: int, shape: Sequence[int]) -> InputPr
     for size in specs.demands.shrunk if specs.demands else ():
         if size.input == index and shape[size.dim] > size.high:
             reason = (
-                f"dimension {size.dim} of input {index} is {shape[size.dim]}, but compiling "
-                f"lowered its bound from {size.asked} to {size.high}"
+                f"dimension {size.dim} of {specs.label(index)} is {shape[size.dim]}, but "
+                f"compiling lowered its bound from {size.asked} to {size.high}"
             )
             return InputProblem(ReasonCode.BOUND_SHRUNK, reason, size.place)
     return None

@@ -69,7 +69,10 @@ class ReasonCode(Code):
     UNBOUNDED_SIZE = "unbounded_size", "A size that is read from a tensor has no upper bound"
     UNKNOWN_SIZE = "unknown_size", "An op must know more about a size that is read from a tensor"
     LARGE_BOUND = "large_bound", "A large upper bound makes the planned memory very large"
-    BOUND_SHRUNK = "bound_shrunk", "A guard lowers a size's upper bound below the `max` of its `Dim`"
+    BOUND_SHRUNK = (
+        "bound_shrunk",
+        "A guard lowers a size's upper bound below the `max` of its `Dim`",
+    )
     SMALL_BUFFER = "small_buffer", "A buffer has fewer positions than a `Dim` allows"
 
     # Quantizing

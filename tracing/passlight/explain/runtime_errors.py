@@ -209,7 +209,7 @@ def _wrong_input(call: FailedCall, error: BaseException) -> Explanation | None:
     for problem in problems:
         if _may_be_the_cause(problem, call.log):
             place = problem.place
-            if not place.model_file:
+            if not place.model_file and not place.op:
                 place = failed_place(call.log, call.sources)
             return Explanation(
                 problem.reason + inside, place, Problem(problem.code, op=place.op or "")

@@ -9,8 +9,8 @@ from typing import Any
 from passlight.compat.pytorch import dim_name_of, expression_of
 from passlight.compat.torch_types import ExportedProgram, Tensor
 from passlight.events import Place
-from passlight.graphs.tensors import is_symbolic, is_tensor
 from passlight.graphs.size_text import tidy_sizes
+from passlight.graphs.tensors import is_symbolic, is_tensor
 
 SYMBOL = re.compile(r"\b[su]\d+\b")
 UNBOUNDED = 2**62

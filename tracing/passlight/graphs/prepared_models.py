@@ -12,7 +12,7 @@ ANNOTATION = "quantization_annotation"
 
 def observers_in(model: GraphModule) -> list[Any]:
     """Lists the observers and fake quantizers of a model, with those inside them."""
-    return [module for module in model.modules() if hasattr(module, "calculate_qparams")]
+    return [module for _, module in model.named_modules() if hasattr(module, "calculate_qparams")]
 
 
 def is_uncalibrated(model: GraphModule) -> bool:

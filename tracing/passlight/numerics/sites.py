@@ -159,10 +159,10 @@ class Simulation:
         reader = next(
             (user for user in self._users[row.node] if user.node.op == "call_function"), None
         )
-        if reader and {source.node.name, reader.node.name} <= self._fused_names.keys():
-            # QAT scales the weight by the batch norm's, with an op that the model does not have.
-            if reader.args[1:2] == (row.node,):
-                return f"the fused weight of {short_name(reader)}", place_of(reader)
+        # QAT scales a weight by its batch norm's, with an op that the model does not have.
+        is_fused = reader and {source.node.name, reader.node.name} <= self._fused_names.keys()
+        if reader and is_fused and reader.args[1:2] == (row.node,):
+            return f"the fused weight of {short_name(reader)}", place_of(reader)
         if source.node.op == "call_function":
             return f"the output of {short_name(source)}", place_of(source)
         what = "the input" if source.node.op == "placeholder" else "the weight"

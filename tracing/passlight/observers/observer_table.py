@@ -1,12 +1,16 @@
 """The observers, in the order in which they are told of a step."""
 
 from passlight.observers.comparisons.call_inputs import InputChecks
+from passlight.observers.comparisons.changed_dtypes import OutputDtypes, QuantizerDtypes
 from passlight.observers.comparisons.exported_model import ExportedModel
 from passlight.observers.comparisons.fixed_sizes import DynamicSizes
 from passlight.observers.comparisons.foresight import Foresight
+from passlight.observers.comparisons.lost_quantization import MissingCalibration, UnusedQuantization
 from passlight.observers.comparisons.method_signatures import KeywordOrder, Signatures
+from passlight.observers.comparisons.shrunk_bounds import ShrunkBounds
 from passlight.observers.comparisons.stale_programs import StalePrograms
 from passlight.observers.comparisons.unsaved_state import UnsavedState
+from passlight.observers.comparisons.widened_weights import WidenedWeights
 from passlight.observers.errors.crash_handler import Crashes
 from passlight.observers.errors.exceptions import Failures
 from passlight.observers.errors.model_suspects import ModelSuspects
@@ -20,10 +24,6 @@ from passlight.observers.program.memory_plans import MemoryPlans
 from passlight.observers.program.runtime_gaps import RuntimeGaps
 from passlight.observers.program.source_maps import SourceMaps
 from passlight.probes.core.tracing import Observer
-from passlight.observers.comparisons.changed_dtypes import OutputDtypes, QuantizerDtypes
-from passlight.observers.comparisons.lost_quantization import MissingCalibration, UnusedQuantization
-from passlight.observers.comparisons.shrunk_bounds import ShrunkBounds
-from passlight.observers.comparisons.widened_weights import WidenedWeights
 
 OBSERVERS: tuple[type[Observer], ...] = (
     ModelSuspects,

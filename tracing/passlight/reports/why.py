@@ -94,7 +94,9 @@ def _reason_lines(group: FallbackGroup, hints: _Hints, everything: bool) -> list
     return lines
 
 
-def _block(answer: FallbackAnswer, group: FallbackGroup, hints: _Hints, everything: bool) -> list[Text]:
+def _block(
+    answer: FallbackAnswer, group: FallbackGroup, hints: _Hints, everything: bool
+) -> list[Text]:
     """Formats the fallbacks of one torch function: their lines, cost, reasons and hints."""
     places = (part.place for part in group.by_line() if part.place.model_file)
     model_lines = (text.model_line(place) + text.caveat(place.line_from) for place in places)

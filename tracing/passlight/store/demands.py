@@ -7,8 +7,8 @@ from typing import Any
 from passlight.events import Place, RunWarning
 from passlight.events.codec import fields_of, read_part
 from passlight.events.common import JsonObject
-from passlight.graphs.signatures import Signature
 from passlight.graphs.dynamic_sizes import FixedSize, ShrunkSize, SizeGuard
+from passlight.graphs.signatures import Signature
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 from passlight.compat.pytorch import leaves_of
 from passlight.compat.torch_types import ExportedProgram, GraphModule, Module
 from passlight.experiments.runnables import Runnable
+from passlight.graphs.prepared_models import fused_names, is_uncalibrated
 from passlight.numerics import site_ranking
 from passlight.numerics.float_models import FloatModel
 from passlight.numerics.sites import Observed
@@ -15,7 +16,6 @@ from passlight.probes.compile.compile_steps import ExportStep, QuantizeStep, Rew
 from passlight.probes.compile.quantizers import Calibration
 from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer, Tracing
-from passlight.graphs.prepared_models import fused_names, is_uncalibrated
 
 
 class QuantizationChecks(Observer):

@@ -30,7 +30,7 @@ _CASTS = re.compile(r"aten\.(to|_to_copy|type_as)\.")
 
 def _dtype(node: Any) -> str:
     """Names the dtype of a node's tensor. Empty for anything else."""
-    value = getattr(node, "meta", {}).get("val")
+    value: Any = getattr(node, "meta", {}).get("val")
     return dtype_name(value.dtype) if is_tensor(value) else ""
 
 

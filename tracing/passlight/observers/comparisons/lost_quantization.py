@@ -43,7 +43,7 @@ def _is_quantized(graph: Snapshot) -> bool:
 
 def _sources(graph: Snapshot) -> set[_Source]:
     """Returns where a graph's ops come from, by which two graphs of one model are recognized."""
-    sources = set()
+    sources = set[_Source]()
     for node in graph.nodes:
         if (op := node_op(node)) and not is_quantize_op(op):
             place = line_of(node)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from passlight.events import RunWarning
-from passlight.graphs.signatures import Signature
 from passlight.graphs.dynamic_sizes import FixedSize, ShrunkSize, SizeGuard
+from passlight.graphs.signatures import Signature
 from passlight.probes.compile.compile_steps import LoweringStep, SerializeStep
 from passlight.probes.compile.lowerings import Lowering
 from passlight.probes.core.tracing import SessionState, Tracing

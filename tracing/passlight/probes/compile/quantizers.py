@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from passlight.compat.pytorch import leaves_of
+from passlight.events import Context, SpanDetails
+from passlight.explain.calibration_errors import explain_calibration
 from passlight.graphs.tensors import is_tensor
 from passlight.probes.compile.compile_steps import CalibrationStep, QuantizeStep
 from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.probes.core.watchers import Patch, Watch
-from passlight.events import Context, SpanDetails
-from passlight.explain.calibration_errors import explain_calibration
 
 _MOST_INPUTS = 4
 """How many calibration calls of each model have their inputs copied."""
@@ -99,12 +99,7 @@ def _watch_quantize(tracing: Tracing, call: Call) -> Watch:
 
 
 PATCHES = (
-    Patch(
-        "calibration",
-        "torch.fx.graph_module",
-        "_WrappedCall.__call__",
-        _watch_graph_call
-    ),
+    Patch("calibration", "torch.fx.graph_module", "_WrappedCall.__call__", _watch_graph_call),
     Patch(
         "quantize_",
         "torchao.quantization.quant_api",

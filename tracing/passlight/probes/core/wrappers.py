@@ -15,10 +15,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from passlight.compat.pytorch import hide_from_dynamo
 from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import Tracing
 from passlight.probes.core.watchers import Patch, Watch
-from passlight.compat.pytorch import hide_from_dynamo
 
 _MARK = "__passlight__"
 
