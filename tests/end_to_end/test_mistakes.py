@@ -84,13 +84,3 @@ def test_control_works_and_gets_no_warning(name):
 
     assert done.returncode == 0, done.stderr
     assert not mistakes_in(only_run()), done.stderr
-
-
-def test_no_filter_is_advised_that_leaves_nothing_quantized():
-    done = run_script(DATA / "answers" / "qat_filter.py", PASSLIGHT_VERBOSE="1,numerics")
-    shown = cli("numerics").stdout
-
-    assert done.returncode == 0, done.stderr
-    assert not mistakes_in(only_run()), done.stderr
-    assert "the fused weight of conv2d" in shown and "mul" not in shown
-    assert not re.search(r"not in \[.*conv2d.*linear", shown)

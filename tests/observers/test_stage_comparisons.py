@@ -9,7 +9,6 @@ from executorch.exir import to_edge
 from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportPass
 from torch import nn
-from torchao.quantization.pt2e import move_exported_model_to_eval
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
 
 from passlight.graphs.dynamic_sizes import with_names
@@ -187,11 +186,12 @@ def test_the_filter_for_a_qat_model_has_names_that_its_quantizer_sees():
         model(images)
         # The observers' averages lag behind this, so the convolution's weight is clipped.
         model.get_parameter("0.weight").data *= 2
-        return move_exported_model_to_eval(convert_pt2e(model))
+        return model
 
     seen = set()
     with tracing("1,numerics") as run:
-        trained(quantizer(is_qat=True).set_filter_function(lambda n: not seen.add(n.name)))
+        model = trained(quantizer(is_qat=True).set_filter_function(lambda n: not seen.add(n.name)))
+        convert_pt2e(model)
     named = {name for site in run.events("quantization.site") for name in site.get("nodes", ())}
     assert named == {"conv2d", "linear"} <= seen
     hints = [
@@ -201,5 +201,7 @@ def test_the_filter_for_a_qat_model_has_names_that_its_quantizer_sees():
     for hint in hints:
         chosen = quantizer(is_qat=True).set_filter_function(lambda node: True)
         eval(hint.partition(": ")[2], {"quantizer": chosen})
-        weights = trained(chosen).state_dict().values()
-        assert [weight.dim() for weight in weights if weight.dtype == torch.int8] == [2]
+        ops = {str(node.target): node for node in trained(chosen).graph.nodes}
+        # A quantized weight comes from an observer, which is a module.
+        assert ops["aten.linear.default"].args[1].op == "call_module"
+        assert ops["aten.conv2d.default"].args[1].op != "call_module"

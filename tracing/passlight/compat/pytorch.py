@@ -38,12 +38,6 @@ def shape_env_of(symbolic: Any) -> Any:
     return symbolic.node.shape_env
 
 
-def upper_bound_of(symbolic: Any) -> int | None:
-    """Returns the most that a SymInt can be after all guards so far, or None without a bound."""
-    upper = shape_env_of(symbolic).bound_sympy(expression_of(symbolic)).upper
-    return int(upper) if upper.is_Integer else None
-
-
 def dim_name_of(size: Any) -> str | None:
     """Returns the name of the `Dim` that an input's symbolic size was exported with, such as
     `2*half`.

@@ -16,9 +16,8 @@ from passlight.compat.torch_types import Node
 from passlight.events import Place
 from passlight.experiments.op_words import place_of, short_name
 from passlight.experiments.runnables import Runnable, cloned
-from passlight.graphs.snapshot import Row
-
 from passlight.graphs.prepared_models import ANNOTATION
+from passlight.graphs.snapshot import Row
 
 
 def _is_observer(module: object) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from passlight.backends.registry import hint_for
-from passlight.compat.pytorch import expression_of, leaves_of, shape_env_of, upper_bound_of
+from passlight.compat.pytorch import bounds_of, expression_of, leaves_of, shape_env_of
 from passlight.compat.torch_types import ExportedProgram
 from passlight.events import Place, RunWarning, WarningCode
 from passlight.explain.guards import bounding_guard
@@ -95,7 +95,7 @@ class ShrunkBounds(Comparison[dict[str, _Bounds]]):
     def compare(self, step: Step, asked: dict[str, _Bounds]) -> Iterator[RunWarning]:
         for method, program in _programs_after(step).items():
             for index, node, dim, size in symbolic_dims(program):
-                high = upper_bound_of(size)
+                _, high = bounds_of(size)
                 most = asked.get(method, {}).get((index, dim))
                 if high is None:
                     continue
