@@ -33,6 +33,7 @@ def lookup(index):
     return Calls(lambda m, x: m.head(m.table(index(x))), **parts)
 
 
+@pytest.mark.slow
 def test_any_number_of_calibration_calls_makes_two_spans():
     with tracing("1") as run:
         model = prepared(nn.Linear(8, 2), ROWS)
@@ -43,6 +44,7 @@ def test_any_number_of_calibration_calls_makes_two_spans():
     assert later["values"] == {"calls": 49} and not run.events("warning")
 
 
+@pytest.mark.slow
 def test_a_late_calibration_call_that_fails_has_its_stage_and_line():
     def shifted(m, x):
         return m.head(m.table(x))
@@ -69,6 +71,7 @@ def test_torch_compile_still_takes_a_graph_module_whole():
     assert len(graphs) == 1 and torch.equal(got, module(*ROWS))
 
 
+@pytest.mark.slow
 def test_both_remedies_keep_an_index_an_integer():
     with tracing("1") as run:
         prepared(lookup(lambda x: x + 2), TOKENS)
@@ -82,6 +85,7 @@ def test_both_remedies_keep_an_index_an_integer():
     assert not run.events("warning")
 
 
+@pytest.mark.slow
 def test_an_integer_that_was_to_become_a_float_anyway_gets_no_warning():
     with tracing("1") as run:
         prepared(Calls(lambda m, x: (x + 2) / 3), TOKENS)(*TOKENS)
