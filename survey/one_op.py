@@ -23,11 +23,12 @@ if sample is None:
 class OneOp(torch.nn.Module):
     def forward(self, given):
         copy = given * 1.0
-        return OPS[name].op(copy, *sample.args, **sample.kwargs)  # The op's line
+        result = OPS[name].op(copy, *sample.args, **sample.kwargs)  # The op's line
+        return tree_leaves(result)
 
 
 inputs = (sample.input.detach().contiguous(),)
-expected = tree_leaves(OneOp()(*inputs))
+expected = OneOp()(*inputs)
 exceptions = [operator.attrgetter(op)(torch.ops) for op in allowed]
 config = {"compile_config": EdgeCompileConfig(_core_aten_ops_exception_list=exceptions)}
 program = models.compiled(OneOp(), inputs, **(config if allowed else {}))

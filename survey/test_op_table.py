@@ -1,6 +1,6 @@
 """Each float32 op of torch's own table, on a known line of a small model.
 
-`SURVEY_OPS=40` takes a seeded sample of the table.
+`SURVEY_OPS=40` takes a seeded sample of the table, and `SURVEY_OPS=mul,std` takes those ops.
 """
 
 import os
@@ -43,8 +43,10 @@ def hint_holds(name, failure):
 
 
 def chosen_ops():
-    names = sorted(OPS)
-    return random.Random(0).sample(names, int(os.environ.get("SURVEY_OPS", len(names))))
+    wanted = os.environ.get("SURVEY_OPS", str(len(OPS)))
+    if wanted.isdigit():
+        return random.Random(0).sample(sorted(OPS), int(wanted))
+    return wanted.split(",")
 
 
 def test_failures_are_on_the_ops_line_and_right_ops_get_no_alarm():
@@ -61,7 +63,7 @@ def test_failures_are_on_the_ops_line_and_right_ops_get_no_alarm():
         verdicts[verdict] += 1
         faults += [(name, probe["reason"]) for probe in run.events("probe.unavailable")]
         failure = next(iter(run.events("failure")), {})
-        print(name, verdict, failure.get("reason", ""), failure.get("hint", ""), sep=" | ")
+        print(name, verdict, failure.get("model_line"), failure.get("reason"), sep=" | ")
         if verdict == "right":
             faults += [(name, alarm) for alarm in alarms_in(run)]
         elif verdict == "failed":

@@ -73,6 +73,7 @@ FAILURES = {
     "attribute": ("changes count through", "register_buffer", lambda: build(counter(counts, False)), lambda: build(counter(counts, True))),
     "alias": ("its buffer count", "self.count", lambda: build(counter(counts_aside, True)), lambda: build(counter(counts, True))),
     "output": ("output's extra[1] is a range", "only tensors", lambda: build(Calls(lambda m, x: {"extra": [x, range(2)]})), lambda: build(Calls(lambda m, x: {"extra": [-x]}))),
+    "named tuple": ("serialization name", "only tensors", lambda: build(Calls(lambda m, x: x.max(0))), lambda: build(Calls(lambda m, x: tuple(x.max(0))))),
     "one row": ("in training mode", "eval()", lambda: build(normed(), ONE_ROW), lambda: build(normed().eval(), ONE_ROW)),
     "expanded": ("example for input 0 (input) is expanded", "on the example", lambda: build(nn.ReLU(), EXPANDED), lambda: build(nn.ReLU(), (EXPANDED[0].contiguous(),))),
     "changed input": ("changes an input", "inplace=False", lambda: build(nn.Sequential(nn.ReLU(True), nn.Tanh()), (torch.ones(2),)), lambda: build(nn.Sequential(nn.ReLU(), nn.Tanh()))),

@@ -21,6 +21,7 @@ from passlight.graphs.mutated_buffers import writer_place
 from passlight.graphs.ops import functional_name, node_op, target_name
 from passlight.graphs.places import (
     Frame,
+    ancestor_key,
     innermost,
     is_framework,
     line_of,
@@ -64,6 +65,7 @@ _KNOWN_ERRORS = (
         ReasonCode.DATA_DEPENDENT,
     ),
     (r"extract specialized integer from data-dependent", ReasonCode.PLAIN_NUMBER),
+    (r"No registered serialization name|Can't serialize TreeSpec", ReasonCode.OPAQUE_OUTPUT),
     (r"finite upper bound", ReasonCode.UNBOUNDED_SIZE),
     (r"Unsupported control flow operator: while_loop", ReasonCode.WHILE_LOOP),
 )
@@ -142,6 +144,15 @@ def _lacks_a_kernel(target: Any) -> bool:
         return not overloads
     variants = (getattr(target.overloadpacket, overload, None) for overload in overloads)
     return functional_name(target) not in map(functional_name, filter(None, variants))
+
+
+def _piece_without_a_kernel(node: Node) -> str | None:
+    """Names another op that the same call of the model became, and that has no kernel."""
+    call = ancestor_key(node)
+    pieces = (other for other in node.graph.nodes if call and ancestor_key(other) == call)
+    ops = (node_op(piece) for piece in pieces if _lacks_a_kernel(piece.target))
+    # Views and sizes need no kernel.
+    return next((op for op in ops if op and not re.search(r"view|\.sym_|\._assert", op)), None)
 
 
 def _nodes_in_hand(error: BaseException) -> list[Node]:
@@ -275,6 +286,9 @@ def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation
     if problem and (explanation := _with_size_source(reason, problem, node)):
         return explanation
     if problem and problem.code in _NEEDS_A_KERNEL and _lacks_a_kernel(node.target):
+        problem = Problem(ReasonCode.NO_KERNEL)
+    elif problem == Problem(ReasonCode.NOT_CORE_ATEN) and (op := _piece_without_a_kernel(node)):
+        reason = f"{reason} The same call also needs {op}."
         problem = Problem(ReasonCode.NO_KERNEL)
     return Explanation(
         reason, replace(place_or_inputs(node), op=functional_name(node.target)), problem
