@@ -72,7 +72,7 @@ CASES = {
     "missing backend": (lambda: models.execute(models.compiled(Calls(lambda m, x: x.sin()), ROWS, [ToyPartitioner()]), ROWS), "load_method", "NotFound (0x20): the program needs the backend ToyBackend; this runtime has", None, None),
     "not a program": (lambda: Runtime.get().load_program(b"\0" * 256), "load_program", "InvalidProgram", None, None),
     "input dtype": (lambda: run_with((ROWS[0].double(),)), "execute", "input 0 (input) has the dtype float32 and shape (4, 8), but got (4, 8) float64", None, None),
-    "input count": (lambda: run_with(ROWS * 2), "execute", "takes 1 input, but got 2", None, None),
+    "input count": (lambda: run_with(ROWS * 2), "execute", "takes 1 input (input), but got 2", None, None),
     "input past its bound": (lambda: run_with((torch.ones(7, 8),), dynamic_shapes=BOUNDED), "execute", "upper bound (6, 8)", None, None),
     "module input": (lambda: via_module((torch.ones(5, 8),)), "run_method", "static shape (4, 8)", None, None),
     "index": (lambda: models.execute(models.compiled(Calls(lambda m, x, i: x.gather(0, i)), INDEXES), (INDEXES[0], torch.tensor([9]))), "execute", "InvalidArgument (0x12): Index is out of bounds", "aten.gather.default", ".gather("),
