@@ -8,6 +8,7 @@ import tempfile
 from benchmarks import (
     compiling,
     delivering,
+    diagnosing,
     numerics,
     programs,
     reading,
@@ -23,6 +24,7 @@ GROUPS = {
     "depth": compiling.depth,
     "numerics": numerics.numerics,
     "large_weights": numerics.numerics_on_large_weights,
+    "diagnosing": diagnosing.diagnosing,
     "serving": serving.serving,
     "servers": servers.servers,
     "reading": reading.reading,

@@ -11,6 +11,8 @@ from passlight import events, settings
 from passlight.backends.registry import BACKENDS
 from passlight.events.codes import Code
 from passlight.events.fields import ENVELOPE, Field, declared_fields
+from passlight.experiments import cure_table, speed_table
+from passlight.experiments.remedies import Remedy
 from passlight.explain.reason_codes import ReasonCode
 from passlight_exporters.mirror import SpanEventMirror
 
@@ -85,7 +87,17 @@ def _reason_codes() -> str:
     return _table(["Code", "Backend", "Meaning"], rows)
 
 
+def _remedies(remedies: Iterable[Remedy]) -> str:
+    rows = (
+        [f"`{remedy.code}`", f"{remedy.propose.__doc__}{' (last resort)' * remedy.is_last_resort}"]
+        for remedy in remedies
+    )
+    return _table(["`remedy`", "The change"], rows)
+
+
 BLOCKS = {
+    "remedies": _remedies(cure_table.in_order([r for known in BACKENDS for r in known.remedies])),
+    "rewrites": _remedies([*speed_table.SPEED_REMEDIES, *speed_table.SIZE_REMEDIES]),
     "reasons": _reason_codes(),
     "api": reference.public_names(),
     "entry_points": _table(["Group", "Name", "Class", "Does"], reference.entry_points()),

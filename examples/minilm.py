@@ -11,13 +11,11 @@ import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnn
 from executorch.exir import to_edge_transform_and_lower
-from executorch.exir.passes.constant_prop_pass import constant_prop_pass
 from executorch.runtime import Runtime
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-from transformers import AttentionInterface, AttentionMaskInterface, AutoModel, AutoTokenizer
-from transformers.masking_utils import eager_mask
+from transformers import AutoModel, AutoTokenizer
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 CALIBRATION = (
@@ -36,9 +34,9 @@ UNSEEN = (
 class Embedder(nn.Module):
     """A sentence's vector: the mean of its tokens' states."""
 
-    def __init__(self, attention: str) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.bert = AutoModel.from_pretrained(NAME, attn_implementation=attention)
+        self.bert = AutoModel.from_pretrained(NAME)
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
         states = self.bert(tokens, mask, return_dict=False)[0]
@@ -46,22 +44,23 @@ class Embedder(nn.Module):
         return torch.bmm((weights / weights.sum()).unsqueeze(1), states).flatten()
 
 
-def bmm_attention(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **_: object
-) -> tuple[Tensor, None]:
-    """Attention on 3-D tensors: [heads, tokens, features], for a batch of one."""
-    q, k, v = (each.flatten(0, 1) for each in (query, key, value))
-    scores = torch.bmm(q, k.transpose(1, 2)) * module.scaling
-    scores = scores + mask.flatten(0, 1)
-    mixed = torch.bmm(scores.softmax(-1), v)
-    return mixed.reshape(query.shape).transpose(1, 2), None
-
-
-def folded(exported: ExportedProgram) -> ExportedProgram:
-    """Computes now what depends on no input. Folding a dequantize op would undo int8 weights."""
-    ops = torch.ops.quantized_decomposed
-    kept = {ops.dequantize_per_channel.default, ops.dequantize_per_tensor.default}
-    return constant_prop_pass(exported.run_decompositions({}), kept)
+def attention(query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False, scale=None, **_):
+    """The rewrite that `diagnose` gives as `attention_as_bmm`."""
+    if dropout_p or query.dim() != 4:
+        return NotImplemented
+    batch, heads, rows, width = query.shape
+    stacks, columns = batch * key.shape[1], key.shape[2]
+    keys = key.reshape(stacks, -1, width).transpose(1, 2)
+    scores = torch.bmm(query.reshape(stacks, -1, width), keys) * (scale or width**-0.5)
+    if is_causal:
+        attn_mask = torch.arange(rows)[:, None] >= torch.arange(columns)
+    if attn_mask is not None:
+        if attn_mask.dtype == torch.bool:
+            attn_mask = (attn_mask.to(query.dtype) - 1) * 3e4
+        scores = scores.reshape(batch, heads, rows, columns) + attn_mask
+    weights = scores.softmax(-1).reshape(stacks, -1, columns)
+    result = torch.bmm(weights, value.reshape(stacks, columns, -1))
+    return result.reshape(batch, heads, rows, value.shape[3])
 
 
 def survives_int8(node: torch.fx.Node) -> bool:
@@ -71,7 +70,9 @@ def survives_int8(node: torch.fx.Node) -> bool:
     return node.target != torch.ops.aten.add.Tensor and not is_last_linear
 
 
-def in_int8(model: nn.Module, samples: list[tuple[Tensor, Tensor]], spare: bool) -> nn.Module:
+def in_int8(
+    exported: ExportedProgram, samples: list[tuple[Tensor, Tensor]], spare: bool
+) -> nn.Module:
     """Static int8, calibrated on the samples."""
     config = xnn.get_symmetric_quantization_config(is_per_channel=True)
     quantizer = xnn.XNNPACKQuantizer().set_global(config)
@@ -79,7 +80,7 @@ def in_int8(model: nn.Module, samples: list[tuple[Tensor, Tensor]], spare: bool)
     quantizer.transform_for_annotation = lambda module: module
     if spare:
         quantizer.set_filter_function(survives_int8)
-    observed = prepare_pt2e(torch.export.export(model, samples[0]).module(), quantizer)
+    observed = prepare_pt2e(exported.module(), quantizer)
     for sample in samples:
         observed(*sample)
     return convert_pt2e(observed)
@@ -95,29 +96,27 @@ def encoded(sentences: tuple[str, ...]) -> list[tuple[Tensor, Tensor]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag in ("--bmm", "--fold", "--int8", "--spare"):
+    for flag in ("--bmm", "--int8", "--spare"):
         parser.add_argument(flag, action="store_true")
     flags = parser.parse_args()
     # The quantized kernels register themselves with the runtime, so that is loaded first.
     runtime = Runtime.get()
     importlib.import_module("executorch.kernels.quantized")
 
-    AttentionInterface.register("bmm", bmm_attention)
-    AttentionMaskInterface.register("bmm", eager_mask)
     samples, unseen = encoded(CALIBRATION), encoded(UNSEEN)
-    model = Embedder("bmm" if flags.bmm else "sdpa").eval()
+    exported = torch.export.export(Embedder().eval(), samples[0])
+    if flags.bmm:
+        sdpa = torch.ops.aten.scaled_dot_product_attention.default
+        exported = exported.run_decompositions({sdpa: attention})
     if flags.int8:
-        model = in_int8(model, samples, flags.spare)
-    exported = torch.export.export(model, samples[0])
-    if flags.fold:
-        exported = folded(exported)
+        exported = torch.export.export(in_int8(exported, samples, flags.spare), samples[0])
     lowered = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
     lowered.to_executorch().save("minilm.pte")
 
     forward = runtime.load_program("minilm.pte").load_method("forward")
     for _ in range(100):
         vectors = [forward.execute(sample)[0].clone() for sample in unseen]
-    original = Embedder("sdpa").eval()
+    original = Embedder().eval()
     cosines = [
         torch.cosine_similarity(vector, original(*sample), dim=0).item()
         for vector, sample in zip(vectors, unseen, strict=True)

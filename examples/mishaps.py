@@ -1,4 +1,4 @@
-"""Four small models with one thing wrong each. The manual traces them: `python mishaps.py NAME`."""
+"""Five small models with one thing wrong each. The manual traces them: `python mishaps.py NAME`."""
 
 import sys
 
@@ -62,6 +62,20 @@ class Mixer(nn.Module):
         return y
 
 
+class Heads(nn.Module):
+    """After `eval()` dropout is a copy, and XNNPACK cannot give out a tensor and its copy."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.project = nn.Linear(8, 8)
+        self.drop = nn.Dropout()
+
+    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.project(frames.tanh())
+        pooled = hidden.sum(1)
+        return self.drop(hidden), pooled
+
+
 def loaded(exported: ExportedProgram, path: str) -> Method:
     """Compiles for XNNPACK, saves the program, and loads its `forward`."""
     lowered = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
@@ -79,6 +93,10 @@ def tagger() -> None:
     loaded(exported, "tagger.pte").execute([torch.randn(1, 7, 4)])
 
 
+def heads() -> None:
+    loaded(export(Heads().eval(), (torch.randn(1, 6, 8),)), "heads.pte")
+
+
 def tied() -> None:
     loaded(export(Tied(), (torch.tensor([[1, 2, 3]]),)), "tied.pte")
 
@@ -92,4 +110,4 @@ def mixer() -> None:
 
 
 torch.manual_seed(0)
-{"throttle": throttle, "tagger": tagger, "tied": tied, "mixer": mixer}[sys.argv[1]]()
+{case.__name__: case for case in (throttle, tagger, heads, tied, mixer)}[sys.argv[1]]()

@@ -260,6 +260,7 @@ def test_the_demo():
         "stride is 2, must be 1",
         "slowest",
         "right alone, and wrong after relu",
+        "cured Keep that hardtanh out of the delegate",
         "passlight why",
     ):
         assert words in shown

@@ -1,5 +1,8 @@
 """Shrinking, remedies and reproducers, on faults that the tests plant."""
 
+import html
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -42,6 +45,8 @@ def test_a_fault_between_two_distant_ops_is_shrunk_to_them_and_cured():
     assert "HatesBoth" in cure["hint"] and "transform_passes=[ExportPass()]" in cure["snippet"]
     shown = cli("why", run.folder).stdout
     assert cure["hint"] in shown and "passlight repro" in shown and "=diagnose" not in shown
+    cli("report", run.folder, "-o", "report.html")
+    assert cure["snippet"] in html.unescape(Path("report.html").read_text())
 
 
 def test_a_failure_that_the_replay_does_not_show_gets_no_trial():

@@ -34,9 +34,9 @@ def run(arguments: tuple[str, ...]) -> None:
 
 @click.command()
 def demo() -> None:
-    """Compiles and runs two built-in models under tracing. It downloads nothing."""
+    """Traces two built-in models, and cures the one that is wrong. It downloads nothing."""
     text.say("importing torch and ExecuTorch, which takes a few seconds …")
-    _run_python(["-P", "-m", "passlight.demo"], "1,numerics")
+    _run_python(["-P", "-m", "passlight.demo"], "diagnose")
 
 
 @click.command()

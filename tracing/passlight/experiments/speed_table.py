@@ -125,7 +125,7 @@ def _constant_ops(graph: Runnable) -> Iterator[Row]:
 
 
 def _fold_constants(situation: Situation) -> Iterator[Change]:
-    """Fold what depends on no input"""
+    """Fold what depends on no input, before lowering"""
     graphs = [method.graph for method in situation.recipe.methods.values() if method.graph]
     rows = [row for graph in graphs for row in _constant_ops(graph)]
     if rows and any(lowered.backend is None for lowered in situation.lowered):

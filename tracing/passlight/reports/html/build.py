@@ -24,6 +24,7 @@ from passlight.store.runs import Run
 from passlight.views import coverage
 from passlight.views.annotations import Annotations
 from passlight.views.caller_lines import CALLERS_LINES
+from passlight.views.experiment_results import cost_of
 from passlight.views.pass_costs import model_passes
 from passlight.views.rows import Row
 from passlight.views.run_findings import Findings
@@ -57,6 +58,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "caller": problem_blocks.nearest_caller,
         "caveat": text.caveat,
+        "cost": cost_of,
         "counted": text.counted,
         "heading": tables.heading,
         "mismatch_title": problem_blocks.mismatch_title,
