@@ -1,12 +1,15 @@
 """`numerics` on real models: no false alarm, and advice that gains what it says."""
 
 import re
+from unittest import mock
 
 import pytest
 import torch
 from executorch.extension.pybindings import portable_lib  # noqa: F401
 from executorch.kernels import quantized  # noqa: F401
 
+from passlight.backends.registry import HOSTS
+from passlight.experiments.hosts import HalfPrecision
 from survey import models
 from tests.numerics.deep import quantize_like_an_llm
 from tests.support.models import execute
@@ -53,3 +56,14 @@ def test_the_advice_for_minilm_in_int8_gains_what_it_predicts():
     after = sqnr_db(model, models.compiled(models.int8(model, inputs, advice), inputs), inputs)
     print(f"{before:.1f} dB became {after:.1f} dB, against a prediction of {predicted}")
     assert after == pytest.approx(float(predicted), abs=3) and after > before + 2
+
+
+@pytest.mark.parametrize("build", [models.encoder, models.resnet50])
+def test_simulated_float16_is_quiet_on_real_models(build):
+    model, inputs = build()
+    as_if = {"XnnpackBackend": HalfPrecision(lambda _: True, "no advice")}
+    with mock.patch.dict(HOSTS.half_precisions, as_if), tracing("numerics") as run:
+        models.compiled(model, inputs)
+    simulated = run.one("numerics.compared", subject="float16")["sqnr_db"]
+    print(f"{simulated} dB in simulated float16")
+    assert simulated > 30 and not run.events("warning", code="float16_overflow")

@@ -5,10 +5,14 @@ Each says why it refuses through `WhyNoPartitionReporter`. The last check to say
 the one that decided, so its messages are taken as they are, with no condition read from the source.
 """
 
+import importlib
 import re
+from collections.abc import Sequence
+from typing import Any
 
 from passlight.backends.base import Backend
 from passlight.events.codes import Code
+from passlight.experiments.hosts import ReferenceModel
 from passlight.explain.hints import hint_for_code
 from passlight.explain.refusals import KnownMessage, Wording, unsupported
 
@@ -44,6 +48,27 @@ _WORDING = Wording(
     "target takes integers only",
 )
 
+
+def _run_tosa(lowered: Any, inputs: Sequence[Any]) -> list[Any]:
+    """Runs a TOSA delegate on Arm's reference model, which takes each tensor in its dim order."""
+    torch = importlib.import_module("torch")
+    model = importlib.import_module("tosa_reference_model")
+    arrays = [tensor.permute(tensor.dim_order()).contiguous().numpy() for tensor in inputs]
+    results, status = model.run(lowered.processed_bytes, arrays)
+    if status != model.GraphStatus.TOSA_VALID:
+        raise RuntimeError(f"the reference model finds the delegate {status.name}")
+    outputs = []
+    for array, node in zip(
+        results, lowered.original_module.graph.output_node().args[0], strict=True
+    ):
+        like = node.meta["val"]
+        output = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype)
+        in_memory = output.permute(output.dim_order())
+        in_memory.copy_(torch.from_numpy(array).reshape(in_memory.shape))
+        outputs.append(output)
+    return outputs
+
+
 BACKEND = Backend(
     name="arm",
     ids=("TOSABackend", "EthosUBackend", "VgfBackend"),
@@ -63,4 +88,7 @@ BACKEND = Backend(
         ),
     ),
     pass_adapter="graph_pass",
+    reference_models={
+        "TOSABackend": ReferenceModel("the TOSA reference model", "tosa_reference_model", _run_tosa)
+    },
 )

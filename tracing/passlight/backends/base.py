@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from passlight.events import Place
 from passlight.events.codes import Code
 from passlight.events.common import JsonObject
+from passlight.experiments.hosts import HalfPrecision, ReferenceModel
 from passlight.experiments.remedies import Remedy
 from passlight.explain.hints import Hint
 from passlight.explain.refusals import Wording
@@ -111,6 +112,10 @@ class Backend:
     """The CMake flags that build it into a runtime, with those that they require."""
     runs_in_a_fork: bool = True
     """False if its runtime aborts in a forked process, where `numerics` runs programs."""
+    reference_models: Mapping[str, ReferenceModel] = field(default_factory=dict)
+    """What runs its delegates on a host that lacks its runtime, by the backend's id."""
+    half_precision: HalfPrecision | None = None
+    """Set if it may compute a float32 graph in float16, which `numerics` then simulates."""
     keep_out: Callable[[str], str] | None = None
     """Takes an op, and returns the code of a partitioner that leaves the op out."""
     max_rank: int | None = None

@@ -1,6 +1,7 @@
 """Declares Core ML, whose partitioner logs each reason once, and without the node."""
 
 from passlight.backends.base import Arguments, Backend, ReasonLog, Target
+from passlight.experiments.hosts import HalfPrecision
 from passlight.explain.reason_codes import ReasonCode
 from passlight.explain.refusals import KnownMessage, Wording, unsupported
 
@@ -21,6 +22,11 @@ BACKEND = Backend(
     ),
     # Apple's frameworks abort a forked child that uses them without an exec.
     runs_in_a_fork=False,
+    half_precision=HalfPrecision(
+        lambda specs: specs.get("model_compute_precision", b"float16") == b"float16",
+        "CoreMLPartitioner(compile_specs=CoreMLBackend.generate_compile_specs("
+        "compute_precision=coremltools.precision.FLOAT32))",
+    ),
     build_flags="-DEXECUTORCH_BUILD_COREML=ON",
     keep_out=lambda op: f"CoreMLPartitioner(skip_ops_for_coreml_delegation=[{op!r}])",
     reason_log=ReasonLog(

@@ -9,6 +9,7 @@ import pkgutil
 from passlight import backends
 from passlight.backends.base import Backend
 from passlight.events import WarningCode
+from passlight.experiments.hosts import Hosts
 from passlight.explain.hints import HINTS, Problem, first_hint
 from passlight.profiling.device_events import Devices
 
@@ -31,6 +32,12 @@ BLOB_READERS = {id_: known.read_blob for id_, known in _BY_ID.items() if known.r
 LOG_FORMATS = tuple(log for backend in BACKENDS for log in backend.logs)
 
 NOT_IN_A_FORK = frozenset(id_ for id_, backend in _BY_ID.items() if not backend.runs_in_a_fork)
+
+HOSTS = Hosts(
+    NOT_IN_A_FORK,
+    {id_: model for known in BACKENDS for id_, model in known.reference_models.items()},
+    {id_: known.half_precision for id_, known in _BY_ID.items() if known.half_precision},
+)
 
 
 def backend_named(backend_id: str) -> Backend:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, get_args
 from passlight.events.common import NOWHERE, Event, Hint, Place, Reason, Tensors
 
 Source = Literal["export", "input", "state", "quantization", "pass", "delegate", "kernel"]
-Subject = Literal["stage", "program", "call", "float", "weights", "module"]
+Subject = Literal["stage", "program", "call", "float", "weights", "module", "float16"]
 SourceField = Annotated[Source, "One of " + ", ".join(get_args(Source))]
 Sqnr = Annotated[float | None, "Signal to noise in dB, within ±200, of the output that is worst"]
 MaxError = Annotated[float | None, "The largest difference between finite values"]
@@ -26,9 +26,10 @@ class NumericsCompared(Event):
         Subject | None,
         "What was compared: a `stage`'s graph, the `program` on export's examples, a `call` of the "
         "script's, the quantized model with the `float` one, quantized `weights`, or your own "
-        "`module` with its exported program",
+        "`module` with its exported program, or delegates in simulated `float16`",
     ] = None
     verdict: Annotated[Literal["same", "differs", "skipped"], "`same`, `differs` or `skipped`"]
+    simulated: Annotated[bool | None, "True if the figures come from a simulation"] = None
     inputs: Annotated[str | None, "Which inputs were used, or their shapes"] = None
     sqnr_db: Sqnr = None
     max_error: MaxError = None

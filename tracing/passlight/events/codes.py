@@ -95,6 +95,12 @@ class WarningCode(Code):
         "A dynamic size has a narrower range than its `Dim` asked for",
     )
 
+    FLOAT16_OVERFLOW = (
+        "float16_overflow",
+        "By the simulation of `numerics`, a value overflows in a delegate that computes in "
+        "float16, and spoils the output",
+    )
+
     # Calling a program
     INPUT_MUTATED = (
         "input_mutated",

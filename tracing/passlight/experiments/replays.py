@@ -11,17 +11,24 @@ from typing import Any
 import torch
 from executorch import exir
 
-from passlight.compat.executorch import serialized
+from passlight.compat.executorch import edge_programs, serialized
 from passlight.compat.torch_types import ExportedProgram
 from passlight.experiments import worker
 from passlight.experiments.changes import Change, Keywords
+from passlight.experiments.hosts import Hosts
 from passlight.experiments.outcomes import Outcome, describe_build
 from passlight.experiments.pieces import Piece
 from passlight.experiments.pte_runner import Binary, outputs_here, runtime_registry
 from passlight.experiments.recipes import EXPORT, TO_EXECUTORCH, ExportCall, Quantizing, Recipe
 from passlight.experiments.references import Referee, Reference
 from passlight.experiments.runnables import MethodCall, cloned, flat
-from passlight.experiments.symptoms import RUNTIME, Symptom, compile_symptom, crash_symptom
+from passlight.experiments.symptoms import (
+    RUNTIME,
+    Symptom,
+    compile_symptom,
+    crash_symptom,
+    runtime_symptom,
+)
 from passlight.graphs.ops import is_custom_op
 from passlight.graphs.tensors import is_tensor
 
@@ -48,6 +55,8 @@ class Built:
     manager: Any
     binary: Binary
     outcome: Outcome
+    lowered: Reference
+    """Its graphs as they went into `to_executorch`, with no calls."""
 
 
 def export_call(model: Any, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> ExportCall:
@@ -100,11 +109,13 @@ def build(recipe: Recipe, programs: Programs, changes: Sequence[Change]) -> Buil
     keywords = _apply(programs, changes)
     manager: Any = None
     outcome = Outcome()
+    lowered = Reference({}, ())
     for stage in recipe.stages:
         worker.send(stage.name)
         given = {**stage.keywords, **keywords.pop(stage.name, {})}
         if stage.name == TO_EXECUTORCH:
             outcome = describe_build(manager)
+            lowered = Reference.of(edge_programs(manager) or {}, ())
             worker.send(outcome)
         if manager is None:
             manager = getattr(exir, stage.name)(programs, **given)
@@ -112,7 +123,7 @@ def build(recipe: Recipe, programs: Programs, changes: Sequence[Change]) -> Buil
             manager = getattr(manager, stage.name)(**given)
     program, data = serialized(manager)
     size = len(program) + sum(map(len, data))
-    return Built(manager, Binary(program, data), replace(outcome, size_bytes=size))
+    return Built(manager, Binary(program, data), replace(outcome, size_bytes=size), lowered)
 
 
 def _laid_out_like(examples: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
@@ -130,7 +141,7 @@ class Replayer:
     recipe: Recipe
     referee: Referee | None
     """Judges the outputs. Without one, a program that runs is right."""
-    not_in_a_fork: frozenset[str] = frozenset()
+    hosts: Hosts
     loads_quantized_kernels: bool = False
     """False for a failure, whose cause may be that the script has not imported them."""
     announce: Callable[[str], None] = field(default=lambda _: None)
@@ -217,24 +228,37 @@ class Replayer:
         except Exception as error:
             yield compile_symptom(error)
             return
-        if obstacle := self.why_it_cannot_run(built.outcome):
-            yield replace(built.outcome, obstacle=obstacle, has_built=True)
-            return
         yield built.outcome
         yield RUNTIME
-        results = outputs_here(built.binary, calls)
-        if isinstance(results, Symptom):
-            yield results
-        elif judge is not None and (symptom := judge(reference.user_outputs(results))):
+        outputs = self._outputs(built, reference)
+        if isinstance(outputs, Outcome | Symptom):
+            yield outputs
+        elif judge is not None and (symptom := judge(outputs)):
             yield built.outcome.with_overlap(built.manager)
             yield symptom
 
-    def why_it_cannot_run(self, outcome: Outcome) -> str | None:
+    def _outputs(self, built: Built, reference: Reference) -> list[Any] | Outcome | Symptom:
+        """The outputs of the reference's calls, or else why there are none."""
+        backends = {lowered.backend for lowered in built.outcome.lowered if lowered.backend}
+        if self.hosts.stand_in_for(backends):
+            try:
+                lowered = replace(built.lowered, calls=reference.calls)
+                return lowered.run(self.hosts.on_reference_models)
+            except Exception as error:
+                return runtime_symptom(error)
+        if obstacle := self._why_it_cannot_run(built.outcome):
+            return replace(built.outcome, obstacle=obstacle, has_built=True)
+        results = outputs_here(built.binary, reference.calls)
+        return results if isinstance(results, Symptom) else reference.user_outputs(results)
+
+    def _why_it_cannot_run(self, outcome: Outcome) -> str | None:
         """Says what this host lacks to run a program that has built, if anything."""
         registry = runtime_registry(with_quantized_kernels=False)
         for lowered in outcome.lowered:
             backend = lowered.backend
-            if backend and (backend in self.not_in_a_fork or backend not in registry.backends):
+            if backend and (
+                backend in self.hosts.not_in_a_fork or backend not in registry.backends
+            ):
                 return f"this host cannot run {backend}"
             packet = lowered.op.rpartition(".")[0]
             has_kernel = any(kernel.startswith(f"{packet}.") for kernel in registry.kernels)

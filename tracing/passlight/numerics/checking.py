@@ -16,6 +16,7 @@ from passlight.compat.pytorch import schema_of
 from passlight.events import Mismatch, NumericsCompared, Place, RunWarning, WarningCode
 from passlight.events.accuracy import Source, Subject
 from passlight.experiments.diagnosing import Case
+from passlight.experiments.hosts import Hosts
 from passlight.experiments.op_words import place_of, short_name
 from passlight.experiments.pte_runner import Binary, RuntimeFailed, run_binary, runtime_registry
 from passlight.experiments.recipes import Recipe
@@ -29,6 +30,7 @@ from passlight.graphs.tensors import is_tensor
 from passlight.numerics.examples import EXAMPLES, RANDOM_INPUT, example_series
 from passlight.numerics.findings import Finding, OwnFault, Progress, with_effect
 from passlight.numerics.gaps import Gap
+from passlight.numerics.half_precision import simulate
 from passlight.numerics.judging import Judge
 from passlight.numerics.site_ranking import against_float
 from passlight.numerics.states import wrong_state
@@ -50,8 +52,7 @@ class Compiled:
 
     trails: Mapping[str, Trail]
     keep_out: KeepOut
-    not_in_a_fork: frozenset[str]
-    """The backends whose runtime cannot be used in a worker."""
+    hosts: Hosts
     recipe: Recipe | None
     """None if the script did not go through the stages that can be replayed."""
     program: pte.Program | None = None
@@ -178,11 +179,11 @@ class SeriesCheck:
         """Shrinks a case. Each mismatch is followed by its own case."""
         work = Progress(self._method, "kernel", "the search for the op")
         compiled = self._compiled
-        obstacle = self._why_it_cannot_run()
+        obstacle = None if self._stand_in() else self._why_it_cannot_run()
         if obstacle or compiled.recipe is None:
             yield work.skipped(obstacle or "the script's way of lowering cannot be replayed")
             return
-        search = OpSearch(compiled.recipe, case, compiled.not_in_a_fork, compiled.keep_out)
+        search = OpSearch(compiled.recipe, case, compiled.hosts, compiled.keep_out)
         try:
             for mismatch, shrunk in search.causes(explained):
                 yield mismatch
@@ -268,15 +269,35 @@ class SeriesCheck:
             method = program.methods[name]
             for missing in missing_from(registry, method, ()):
                 return missing.reason("this host's runtime")
-            for backend in sorted(self._compiled.not_in_a_fork & method.delegates().keys()):
+            for backend in sorted(self._compiled.hosts.not_in_a_fork & method.delegates().keys()):
                 return f"{backend} cannot run in the forked process that passlight uses"
         return None
+
+    def _stand_in(self) -> str | None:
+        """Names the reference models that run these methods' delegates, if there are such."""
+        program = self._compiled.program
+        methods = [program.methods[name] for name in self.series.methods] if program else []
+        backends = {backend for method in methods for backend in method.delegates()}
+        return self._compiled.hosts.stand_in_for(backends)
+
+    def _run_on_reference_models(self, work: Progress) -> Iterator[Finding | list[Any]]:
+        """Runs the lowered graphs in PyTorch, and their delegates on the reference models."""
+        graphs = self._lowered()
+        visit = self._compiled.hosts.on_reference_models
+        count = sum(graphs[call.method].output_count for call in self.series.calls)
+        try:
+            yield self.series.run(graphs, visit)[:count]
+        except Exception as error:
+            yield work.skipped(summary_of(error))
 
     def _run_binary(self, work: Progress) -> Iterator[Finding | list[Any]]:
         """Runs the `.pte`. Gives its outputs as a list, or findings that say why it has none."""
         binary = self._compiled.binary
         if binary is None:
             yield work.skipped(self._compiled.why_no_binary)
+            return
+        if self._stand_in():
+            yield from self._run_on_reference_models(work)
             return
         if obstacle := self._why_it_cannot_run():
             yield work.skipped(obstacle)
@@ -311,7 +332,8 @@ class SeriesCheck:
 
         With `searches`, it then looks for the causes of a gap.
         """
-        work = self.progress(PTE, "program")
+        stand_in = self._stand_in()
+        work = self.progress(f"the delegates on {stand_in}" if stand_in else PTE, "program")
         yield work
         if isinstance(judge := self.reference(), str):
             yield work.skipped(judge)
@@ -330,6 +352,8 @@ class SeriesCheck:
             yield work.compared(final.gap, bool(final.wrong), self.inputs)
         if final.wrong and searches:
             yield from self.causes(outputs, final.gap)
+        precisions = self._compiled.hosts.half_precisions
+        yield from simulate(self.series, self._lowered(), precisions, self.inputs)
 
 
 def check_examples(compiled: Compiled) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from passlight.events.accuracy import Source
 from passlight.experiments import worker
 from passlight.experiments.blame import Blame, blame
 from passlight.experiments.diagnosing import Case, graph_of
+from passlight.experiments.hosts import Hosts
 from passlight.experiments.recipes import Recipe
 from passlight.experiments.references import Reference
 from passlight.experiments.replays import Replayer
@@ -71,16 +72,14 @@ def _mismatch(shrunk: Shrunk, blamed: Blame, keep_out: KeepOut) -> Mismatch:
 class OpSearch:
     """The search in one call of one method."""
 
-    def __init__(
-        self, recipe: Recipe, case: Case, not_in_a_fork: frozenset[str], keep_out: KeepOut
-    ) -> None:
+    def __init__(self, recipe: Recipe, case: Case, hosts: Hosts, keep_out: KeepOut) -> None:
         self._case = case
         self._method = case.calls[-1].method
         self._keep_out = keep_out
         self._replayer = Replayer(
             recipe.completed(),
             referee if case.symptom.kind == "wrong" else None,
-            not_in_a_fork,
+            hosts,
             loads_quantized_kernels=True,
             announce=self._announce,
         )

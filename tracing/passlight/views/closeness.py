@@ -211,6 +211,16 @@ class Accuracy:
             lines.append(f"{name}: {lowest} from float at worst")
         return lines
 
+    def _simulated_lines(self) -> list[str]:
+        """Says how close the delegates that compute in float16 come, by simulation."""
+        checks = self.done(["float16"])
+        if not checks:
+            return []
+        return [
+            f"simulated, {checks[0].name}: {decibels(_lowest(checks))} at worst; "
+            "an overflow or a long sum inside one op is not seen"
+        ]
+
     def _agreement(self, checks: list[NumericsCompared]) -> str:
         """Words comparisons that all agree. "Same as PyTorch" is said only of the whole."""
         from_float = self.lowest_db(["float"])
@@ -237,7 +247,7 @@ class Accuracy:
         if self.is_ingested or not self.was_asked:
             return self.gaps
         lowered = self.done(("stage", *_SHIPPED))
-        lines = [*self.gaps[:_MOST_SKIPPED], *self._float_lines()]
+        lines = [*self.gaps[:_MOST_SKIPPED], *self._float_lines(), *self._simulated_lines()]
         checked = [*self.done(["module"]), *lowered]
         if wrong := [check for check in checked if check.verdict == "differs"]:
             lowest = decibels(_lowest(wrong))

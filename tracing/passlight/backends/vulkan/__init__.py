@@ -2,6 +2,7 @@
 
 from passlight.backends.base import Backend, Target
 from passlight.backends.vulkan import querypool, shaders, vkgraph, vkgraph_weights, vulkan_wording
+from passlight.backends.vulkan.vulkan_float16 import HALF_PRECISION
 
 BACKEND = Backend(
     name="vulkan",
@@ -10,6 +11,7 @@ BACKEND = Backend(
     hints=vulkan_wording.HINTS,
     build_flags="-DEXECUTORCH_BUILD_VULKAN=ON",
     keep_out=lambda op: f"VulkanPartitioner(operator_blocklist=[exir_ops.edge.{op}])",
+    half_precision=HALF_PRECISION,
     reason_log=vulkan_wording.REASON_LOG,
     inline_passes=(
         Target("executorch.backends.vulkan._passes.insert_prepack_nodes", "insert_prepack_nodes"),

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from passlight import text
-from passlight.backends.registry import BACKENDS, NOT_IN_A_FORK, hint_for
+from passlight.backends.registry import BACKENDS, HOSTS, hint_for
 from passlight.events import Context, Diagnosis, Reproducer
 from passlight.experiments import worker
 from passlight.experiments.curing import Tried
@@ -28,7 +28,7 @@ _PROGRESS_EVERY = 5.0
 
 
 def _replayer(recipe: Recipe) -> Replayer:
-    return Replayer(recipe.completed(), referee, NOT_IN_A_FORK, announce=worker.send)
+    return Replayer(recipe.completed(), referee, HOSTS, announce=worker.send)
 
 
 class Diagnoses(SessionState):

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from passlight.backends.registry import NOT_IN_A_FORK, keep_out_hint
+from passlight.backends.registry import HOSTS, keep_out_hint
 from passlight.events import Context, Event, Mismatch, NumericsCompared
 from passlight.experiments.diagnosing import Case
 from passlight.experiments.outcomes import Outcome, describe_build
@@ -55,7 +55,8 @@ class CheckedProgram:
 def _is_right(findings: Sequence[Event | Case]) -> bool:
     """Whether the `.pte` has run, and has given PyTorch's outputs each time."""
     compared = [finding for finding in findings if isinstance(finding, NumericsCompared)]
-    return {check.verdict for check in compared if check.subject == "program"} == {"same"}
+    programs = [check for check in compared if check.subject == "program"]
+    return {(check.name, check.verdict) for check in programs} == {(PTE, "same")}
 
 
 class ProgramChecks(Observer):
@@ -115,7 +116,7 @@ class ProgramChecks(Observer):
         trails = self.tracing.state(Trails).take_finished()
         self._unchecked.pop(lowering.branched_from or lowering, None)
         recipe = self.tracing.state(RecipeBook).recipe_of(step)
-        self._unchecked[lowering] = Compiled(trails, self._keep_out_hint, NOT_IN_A_FORK, recipe)
+        self._unchecked[lowering] = Compiled(trails, self._keep_out_hint, HOSTS, recipe)
         self.tracing.state(Searches).defer(self._check_the_rest)
         if isinstance(step, ToExecutorchStep) and self._serialized is not None:
             step.ended = time.time_ns()

@@ -1,0 +1,131 @@
+"""Simulates delegates that compute a float32 graph in float16, before there is a device.
+
+Each value in such a delegate is rounded to float16. An output may then be finite and still be
+useless, as when a variance overflows and every value is divided by it. So overflows are looked for
+at each op. Many are harmless, like a mask that becomes minus infinity, and one is reported only if
+it alone spoils the output.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from passlight.compat.torch_types import Node
+from passlight.events import RunWarning, WarningCode
+from passlight.experiments.hosts import HalfPrecision
+from passlight.experiments.op_words import place_of, short_name
+from passlight.experiments.runnables import Runnable, inside
+from passlight.graphs.snapshot import Row
+from passlight.numerics.findings import Finding, Progress
+from passlight.numerics.gaps import Gap, gap_between, worst
+from passlight.numerics.trails import Series
+
+_LARGEST = torch.finfo(torch.float16).max
+_HARMLESS_DB = 30.0
+_HARM_DB = 10.0
+"""An overflow is harmful if it takes the output under `_HARMLESS_DB`, and costs this much."""
+_MOST_SUSPECTS = 8
+
+
+def _rounded_nodes(
+    graphs: Mapping[str, Runnable], precisions: Mapping[str, HalfPrecision]
+) -> dict[Node, str]:
+    """The nodes whose values are held in float16, each with its backend."""
+    nodes: dict[Node, str] = {}
+    for lowered in (value for graph in graphs.values() for value in graph.constants.values()):
+        precision = precisions.get(getattr(lowered, "backend_id", ""))
+        if precision and precision.is_used(
+            {spec.key: spec.value for spec in lowered.compile_specs}
+        ):
+            rows = inside(lowered).rows
+            fused = {node for row in rows for node in precision.fused(row.node)}
+            nodes |= {row.node: lowered.backend_id for row in rows if row.node not in fused}
+    return nodes
+
+
+class _Rounding:
+    """One run with float16 values. It notes the ops whose values are too large for that."""
+
+    def __init__(self, nodes: Collection[Node], overflowing: Collection[Node]) -> None:
+        """Only the `overflowing` nodes turn too large a value into infinity."""
+        self._nodes = nodes
+        self._overflowing = overflowing
+        self.too_large: dict[Node, tuple[Row, float]] = {}
+
+    def visit(self, row: Row, _: object, value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return [self.visit(row, _, item) for item in value]
+        if row.node not in self._nodes or getattr(value, "dtype", None) != torch.float32:
+            return value
+        rounded = value.half().float()
+        overflows = rounded.isinf() & value.isfinite()
+        if not overflows.any():
+            return rounded
+        self.too_large.setdefault(row.node, (row, float(value[overflows].abs().max())))
+        return rounded if row.node in self._overflowing else torch.where(overflows, value, rounded)
+
+
+class _Simulation:
+    def __init__(
+        self, series: Series, graphs: Mapping[str, Runnable], nodes: Mapping[Node, str]
+    ) -> None:
+        self._series = series
+        self._graphs = graphs
+        self._nodes = nodes
+        self._expected = series.run(graphs)
+
+    def run(self, overflowing: Collection[Node]) -> tuple[Gap, _Rounding]:
+        rounding = _Rounding(self._nodes, overflowing)
+        outputs = self._series.run(self._graphs, rounding.visit)
+        return worst(map(gap_between, self._expected, outputs)), rounding
+
+    def first_harmful(self, whole: Gap) -> tuple[Row, float, Gap] | None:
+        """The first op whose overflow alone spoils the output, with its largest value."""
+        without, rounding = self.run(())
+        limit = min(_HARMLESS_DB, without.sqnr_db - _HARM_DB)
+        suspects = list(rounding.too_large.values()) if whole.sqnr_db < limit else []
+        # A repeated block has the same overflow in each layer, so a line's ops go together.
+        by_line: dict[object, list[tuple[Row, float]]] = {}
+        for row, size in suspects:
+            by_line.setdefault(place_of(row).model_code, []).append((row, size))
+        for alike in list(by_line.values())[:_MOST_SUSPECTS]:
+            gap, _ = self.run({row.node for row, _ in alike})
+            if gap.sqnr_db < limit:
+                return *alike[0], gap
+        return (*suspects[0], whole) if suspects else None
+
+
+def simulate(
+    series: Series,
+    graphs: Mapping[str, Runnable],
+    precisions: Mapping[str, HalfPrecision],
+    inputs: str,
+) -> Iterator[Finding]:
+    """Gives the SQNR of these lowered graphs in float16, and warns of a harmful overflow."""
+    nodes = _rounded_nodes(graphs, precisions)
+    if not nodes:
+        return
+    method = series.calls[-1].method
+    backends = list(dict.fromkeys(nodes.values()))
+    work = Progress(method, "delegate", f"{' and '.join(backends)} in float16", "float16")
+    yield work
+    simulation = _Simulation(series, graphs, nodes)
+    gap, rounding = simulation.run(nodes)
+    harmful = simulation.first_harmful(gap) if rounding.too_large else None
+    yield replace(work.compared(gap, harmful is not None, inputs), simulated=True)
+    if harmful is None:
+        return
+    row, size, effect = harmful
+    what = short_name(row) if row.node.op == "call_function" else f"the value {row.node.name}"
+    yield RunWarning(
+        method=method,
+        backend=nodes[row.node],
+        code=WarningCode.FLOAT16_OVERFLOW,
+        reason=f"{nodes[row.node]} computes in float16, whose largest value is {_LARGEST:,.0f}, "
+        f"and {what} reaches {size:.3g}. In a simulation, {effect.words()}",
+        hint="Scale the values down before this op, or compute in float32: "
+        + precisions[nodes[row.node]].advice,
+        place=place_of(row),
+    )
