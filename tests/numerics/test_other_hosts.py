@@ -84,7 +84,7 @@ def test_core_ml_is_simulated_by_default_and_not_once_its_hint_is_followed():
 
 @pytest.mark.slow
 def test_vulkan_is_simulated_on_request_and_neither_its_rms_norm_nor_a_mask_is_blamed():
-    masked = models.Calls(lambda m, x: (x + (x - 1).clamp(max=0) * 1e9 * (x < -500)).softmax(-1))
+    masked = models.Calls(lambda m, x: (x / 900 + (-x - 700).relu() * -1e3).softmax(-1))
     for model in (RmsNorm(), masked):
         run = simulated(model, LOUD, [in_float16()])
         assert run.one("numerics.compared", subject="float16")["verdict"] == "same"
