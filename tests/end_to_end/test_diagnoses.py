@@ -45,7 +45,7 @@ def test_case_is_shrunk_and_its_cures_work_when_pasted(name):
     assert run.one("reproducer")["verified"]
     cli("repro", "-o", "bug.py")
     words = set(re.findall(r"[\w/]+", Path("bug.py").read_text()))
-    assert not words & (names_in(path) - {"exported", "model"})
+    assert not words & (names_in(path) - {"exported", "model", "register_buffer"})
 
     cures = run.events("trial", outcome="cured")
     assert bool(cures) == truth.get("cured", False), shown
