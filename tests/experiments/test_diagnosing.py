@@ -12,6 +12,7 @@ from executorch.exir.pass_base import ExportPass
 from torch import nn
 
 import passlight
+from tests.numerics import deep
 from tests.support import models
 from tests.support.models import ROWS, Calls
 from tests.support.runs import cli, line_of, refusal, tracing
@@ -132,3 +133,13 @@ def test_each_rewrite_for_speed_and_size_keeps_the_outputs():
     smaller = trials["int8_embedding"]
     assert smaller["outcome"] == "improved", smaller
     assert smaller["size_after_bytes"] < smaller["size_before_bytes"] / 3
+
+
+@pytest.mark.slow
+def test_the_advice_on_a_quantizer_is_tried_by_quantizing_again():
+    with tracing("diagnose") as run:
+        masked = Calls(lambda m, x: m.mask(m.mix(x)), mix=nn.Linear(16, 16), mask=deep.Outlier())
+        models.quantized(masked, deep.ROWS)
+    trial = run.one("trial", outcome="improved")
+    assert trial["snippet"] in run.events("mismatch")[-1]["hint"]
+    assert "helps Have the quantizer" in cli("why", run.folder).stdout

@@ -62,9 +62,9 @@ class Diagnosis(Event):
     about: AboutField
     problem: ProblemField = None
     extent: Annotated[
-        Literal["piece", "whole", "not_shown", "cut_short"],
-        "What shows the problem: a `piece`, only the `whole` program, or no replay (`not_shown`). "
-        "`cut_short` if the experiments did not come to their end.",
+        Literal["piece", "whole", "quantizer", "not_shown", "cut_short"],
+        "What shows the problem: a `piece`, only the `whole` program, the `quantizer`, or no "
+        "replay (`not_shown`). `cut_short` if the experiments did not end.",
     ]
     reason: Annotated[str | None, "Why, with the deciding values"] = None
     hint: Hint = None

@@ -77,16 +77,20 @@ def _export(call: ExportCall, changes: Sequence[Change]) -> ExportedProgram:
         return torch.export.export(*variables.values(), **keywords)  # type: ignore[no-any-return]
 
 
-def _quantized(program: ExportedProgram, quantizing: Quantizing) -> ExportedProgram:
-    """Prepares, calibrates on the examples, converts and exports."""
+def converted(program: Any, quantizing: Quantizing, calls: Sequence[Any]) -> Any:
+    """Prepares a program's module, calibrates it with these args and keywords, and converts it."""
     from torchao.quantization.pt2e import quantize_pt2e
 
-    args, kwargs = program.example_inputs
-    prepare = getattr(quantize_pt2e, quantizing.prepare)
-    observed = prepare(program.module(), quantizing.quantizer)  # type: ignore[attr-defined]
-    observed(*args, **kwargs)
-    converted = quantize_pt2e.convert_pt2e(observed)
-    return torch.export.export(converted, args, kwargs)  # type: ignore[no-any-return]
+    observed = getattr(quantize_pt2e, quantizing.prepare)(program.module(), quantizing.quantizer)
+    for args, kwargs in calls:
+        observed(*args, **kwargs)
+    return quantize_pt2e.convert_pt2e(observed)
+
+
+def _quantized(program: ExportedProgram, quantizing: Quantizing) -> Any:
+    """Quantizes a program on its examples, and exports the result."""
+    examples = program.example_inputs
+    return torch.export.export(converted(program, quantizing, [examples]), *examples)
 
 
 def _apply(programs: Programs, changes: Sequence[Change]) -> Keywords:

@@ -67,9 +67,18 @@ class OwnFault:
         return error
 
 
+@dataclass(frozen=True)
+class QuantizerAdvice:
+    """The code that a mismatch's hint gives, which acts on `quantizer`."""
+
+    mismatch: Mismatch
+    snippet: str
+
+
+Lead = Case | QuantizerAdvice
+"""What `diagnose` goes on from. It follows the mismatch or the warning that it is about."""
 Record = NumericsCompared | Mismatch | QuantizationSite | RunWarning
-Finding = Progress | OwnFault | Record | Case | Attempt
-"""A `Case` follows the mismatch or the warning that it is about."""
+Finding = Progress | OwnFault | Record | Lead | Attempt
 
 
 def with_effect(mismatch: Mismatch, gap: Gap) -> Mismatch:

@@ -18,7 +18,7 @@ from passlight import text
 from passlight.events import Mismatch, QuantizationSite
 from passlight.explain.compile_errors import summary_of
 from passlight.graphs.snapshot import Row
-from passlight.numerics.findings import Finding, Progress
+from passlight.numerics.findings import Finding, Progress, QuantizerAdvice
 from passlight.numerics.gaps import EXACT_DB, Gap, gap_between, worst
 from passlight.numerics.sites import Observed, Simulation, Site
 from passlight.numerics.trails import Series
@@ -173,6 +173,8 @@ class _Ranking:
         self._exact += [self._simulation.run(inputs, ()) for inputs in self._batches[1:]]
         self._owners = {site: self._simulation.owners(site) for site in self._simulation.sites}
         self.whole = self._gap_with(self._simulation.sites)
+        self._snippets: dict[Site, str] = {}
+        """The code that each faulty site's hint gives."""
 
     def _outputs(self, on: Sequence[Site]) -> list[list[Any]]:
         return [self._simulation.run(inputs, set(on)) for inputs in self._batches]
@@ -215,7 +217,8 @@ class _Ranking:
         if not self._leaves_some(nodes):
             return _NOTHING_LEFT
         if cause.lost_output:
-            return f"Leave it in float: {_leave_out(self._observed, sorted(nodes))}"
+            how = self._snippets[cause.site] = _leave_out(self._observed, sorted(nodes))
+            return f"Leave it in float: {how}"
         others = sorted((other for other in every if other is not cause), key=_output_db)
         after = self._without(nodes).sqnr_db
         count = 0
@@ -227,7 +230,7 @@ class _Ranking:
         if not self._leaves_some(nodes):
             return _NOTHING_LEFT
         sites = f"it and the next {text.plural(count, 'site')} of the ranking" if count else "it"
-        how = _leave_out(self._observed, sorted(nodes))
+        how = self._snippets[cause.site] = _leave_out(self._observed, sorted(nodes))
         return f"Leave {sites} in float, for {round(after)} dB: {how}"
 
     def _reason(self, measured: _Measured) -> str:
@@ -275,7 +278,7 @@ class _Ranking:
         in_float = self._without(sorted(self._owners[measured.site]))
         return in_float.sqnr_db > self.whole.sqnr_db + _LARGE_GAIN_DB
 
-    def _mismatches(self, every: Sequence[_Measured]) -> list[Mismatch]:
+    def _mismatches(self, every: Sequence[_Measured]) -> dict[Site, Mismatch]:
         """The three worst faulty sites, without those that are computed from an earlier one."""
         causes: list[_Measured] = []
         for measured in every:
@@ -283,7 +286,7 @@ class _Ranking:
             if self._is_fault(measured) and not self._simulation.follows(measured.site, earlier):
                 causes.append(measured)
         causes.sort(key=_output_db)
-        return [self._mismatch(cause, every) for cause in causes[:3]]
+        return {cause.site: self._mismatch(cause, every) for cause in causes[:3]}
 
     def _rows(self, every: Sequence[_Measured]) -> list[QuantizationSite]:
         """The table of sites, the most harmful first."""
@@ -331,7 +334,10 @@ class _Ranking:
             hint=self._advice(rows),
         )
         yield from rows
-        yield from mismatches
+        for site, mismatch in mismatches.items():
+            yield mismatch
+            if site in self._snippets and self._observed.has_filter is not None:
+                yield QuantizerAdvice(mismatch, self._snippets[site])
 
 
 def check_calibration(observed: Observed, inputs: str) -> Iterator[Finding]:

@@ -62,8 +62,9 @@ def numerics_observers(diagnoses: bool) -> tuple[type[Observer], ...]:
     from passlight.observers.accuracy.module_checks import ModuleChecks
     from passlight.observers.accuracy.program_checks import ProgramChecks
     from passlight.observers.accuracy.quantization_checks import QuantizationChecks
+    from passlight.observers.accuracy.quantizings import Quantizings
     from passlight.observers.accuracy.recipe_book import RecipeBook
     from passlight.observers.accuracy.stage_graphs import Trails
 
     observers = QuantizationChecks, Trails, ModuleChecks, RecipeBook, ProgramChecks, CallChecks
-    return (*observers, FailureCases) if diagnoses else observers
+    return (*observers, Quantizings, FailureCases) if diagnoses else observers

@@ -149,7 +149,7 @@ def _experiment_sections(findings: Findings) -> dict[str, list[str]]:
     """Returns a row for the best cure of each problem, and for the best gain of each program."""
     results = findings.experiments.results
     cures = [result.cures[0].hint or "" for result in results if result.cures]
-    gains = [result.gains[0] for result in results if result.gains]
+    gains = [result.gains[0] for result in findings.experiments.tunings if result.gains]
     return {
         "cured": cures[:2],
         "gain": [f"{gain_title(gain)}: {gain.hint}" for gain in gains[:2]],

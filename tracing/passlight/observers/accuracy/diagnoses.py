@@ -2,13 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from passlight import text
 from passlight.backends.registry import BACKENDS, HOSTS, hint_for
-from passlight.events import Context, Diagnosis, Reproducer
+from passlight.events import Context, Diagnosis, Reproducer, Trial
 from passlight.experiments import worker
 from passlight.experiments.curing import Tried
 from passlight.experiments.diagnosing import Case, diagnose
@@ -19,6 +20,8 @@ from passlight.experiments.replays import Attempt, Replayer
 from passlight.experiments.reproducing import Written
 from passlight.experiments.tuning import Tuner
 from passlight.explain.hints import Problem
+from passlight.numerics.findings import QuantizerAdvice
+from passlight.numerics.quantizer_trials import try_advice
 from passlight.numerics.wrong_ops import referee
 from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.store import run_folder
@@ -80,6 +83,20 @@ class Diagnoses(SessionState):
                 reason = "; ".join(filter(None, [diagnosis.reason, item]))
                 diagnosis = replace(diagnosis, extent="cut_short", reason=reason)
         return replace(diagnosis, hint=diagnosis.hint or hint)
+
+    def try_quantizer(
+        self, recipe: Recipe, batches: Sequence[Sequence[Any]], advice: QuantizerAdvice
+    ) -> None:
+        """Quantizes the model again with the code that a mismatch's hint gives."""
+        problem = advice.mismatch.reason
+        diagnosis = Diagnosis(about="mismatch", problem=problem, extent="quantizer")
+        for item in self._run(lambda: try_advice(recipe, batches, advice)):
+            if isinstance(item, Trial):
+                self.recorder.emit(replace(item, problem=problem, place=advice.mismatch.place))
+            else:
+                hint = advice.mismatch.hint
+                diagnosis = replace(diagnosis, extent="cut_short", reason=str(item), hint=hint)
+        self.recorder.emit(diagnosis)
 
     def tune(self, recipe: Recipe, binary: Binary, built: Outcome) -> None:
         """Tries the remedies for speed and size on a program that is right."""

@@ -10,7 +10,7 @@ from passlight.experiments.diagnosing import Case
 from passlight.experiments.outcomes import Outcome, describe_build
 from passlight.experiments.pte_runner import Binary
 from passlight.numerics.checking import PTE, Compiled, check_examples
-from passlight.numerics.findings import Progress
+from passlight.numerics.findings import Lead, Progress
 from passlight.observers.accuracy.diagnoses import Diagnoses
 from passlight.observers.accuracy.recipe_book import RecipeBook
 from passlight.observers.accuracy.searches import Searches
@@ -42,7 +42,7 @@ class CheckedProgram:
         """Whether any of its methods changes a buffer."""
         return any(trail.mutated for trail in self.compiled.trails.values())
 
-    def note(self, findings: Sequence[Event | Case], diagnoses: Diagnoses) -> None:
+    def note(self, findings: Sequence[Event | Lead], diagnoses: Diagnoses) -> None:
         """Notes the methods whose root cause has been found, and has each problem diagnosed."""
         for finding in findings:
             if isinstance(finding, Mismatch) and finding.source not in ("input", "quantization"):
@@ -52,7 +52,7 @@ class CheckedProgram:
                 diagnoses.diagnose(self.compiled.recipe, finding, self.built)
 
 
-def _is_right(findings: Sequence[Event | Case]) -> bool:
+def _is_right(findings: Sequence[Event | Lead]) -> bool:
     """Whether the `.pte` has run, and has given PyTorch's outputs each time."""
     compared = [finding for finding in findings if isinstance(finding, NumericsCompared)]
     programs = [check for check in compared if check.subject == "program"]
@@ -129,7 +129,7 @@ class ProgramChecks(Observer):
         """Under `diagnose`, keeping an op out is tried, and advised only if it works."""
         return None if self.tracing.wants("diagnose") else keep_out_hint(backend, op)
 
-    def _check_examples(self, compiled: Compiled, key: object) -> list[Event | Case]:
+    def _check_examples(self, compiled: Compiled, key: object) -> list[Event | Lead]:
         first = Progress(None, "kernel", PTE, "program")
         return self.tracing.state(Searches).run(first, lambda: check_examples(compiled), key)
 

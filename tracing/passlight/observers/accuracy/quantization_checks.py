@@ -8,9 +8,12 @@ from passlight.compat.torch_types import ExportedProgram, GraphModule, Module
 from passlight.experiments.runnables import Runnable
 from passlight.graphs.prepared_models import fused_names, is_uncalibrated
 from passlight.numerics import site_ranking
+from passlight.numerics.findings import QuantizerAdvice
 from passlight.numerics.float_models import FloatModel
 from passlight.numerics.sites import Observed
 from passlight.numerics.weight_errors import WEIGHTS, check_weights
+from passlight.observers.accuracy.diagnoses import Diagnoses
+from passlight.observers.accuracy.quantizings import Quantizings
 from passlight.observers.accuracy.searches import Searches
 from passlight.probes.compile.compile_steps import ExportStep, QuantizeStep, RewriteStep
 from passlight.probes.compile.quantizers import Calibration
@@ -85,9 +88,13 @@ class QuantizationChecks(Observer):
         graph = Runnable.of("float", model, copy=searches.weights.copy_of)
         observed = Observed(graph, seen or self._examples, self._has_filter, self._fused_names)
         inputs = "the calibration inputs" if seen else "export's examples"
-        searches.run(
+        findings = searches.run(
             site_ranking.QUANTIZED, lambda: site_ranking.check_calibration(observed, inputs)
         )
+        recipe = self.tracing.state(Quantizings).recipe
+        for advice in findings:
+            if isinstance(advice, QuantizerAdvice) and recipe is not None:
+                self.tracing.state(Diagnoses).try_quantizer(recipe, observed.inputs, advice)
         return observed
 
     def _check_weights(self, before: dict[str, Any], model: Module) -> None:

@@ -15,13 +15,12 @@ from passlight.experiments.recipes import (
     Construction,
     ExportCall,
     Method,
-    Quantizing,
     Recipe,
     StageCall,
 )
 from passlight.experiments.replays import export_call
-from passlight.experiments.runnables import Runnable, flat
 from passlight.graphs.dynamic_sizes import dynamic_sizes
+from passlight.observers.accuracy.quantizings import Quantizings
 from passlight.observers.accuracy.stage_graphs import Trails
 from passlight.probes.compile.compile_steps import ExportStep, LoweringStep, ToExecutorchStep
 from passlight.probes.compile.constructions import Constructions
@@ -45,7 +44,6 @@ _PARAMETERS = {
     TO_EXECUTORCH: ("self", "config"),
 }
 """The parameters of each stage, in order. ExecuTorch's decorator hides their signatures."""
-_PREPARING = ("prepare_pt2e", "prepare_qat_pt2e")
 
 
 def _arguments(call: Call) -> dict[str, Any]:
@@ -68,15 +66,12 @@ class RecipeBook(Observer):
         self._by_step = weakref.WeakKeyDictionary[Step, Recipe]()
         self._by_manager = weakref.WeakKeyDictionary[Any, Recipe]()
         self._exports = weakref.WeakKeyDictionary[Any, ExportCall]()
-        self._last_export: ExportedProgram | None = None
-        self._quantizing: Recipe | None = None
-        """The recipe from `prepare_pt2e` until `convert_pt2e` has returned."""
 
     def recipe_of(self, step: Step) -> Recipe | None:
         """The recipe that ends with a step of the script's own. None if it cannot be replayed."""
         if isinstance(step, ExportStep | LoweringStep) or step.name == "run_decompositions":
             return self._by_step.get(step)
-        return self._quantizing
+        return self.tracing.state(Quantizings).recipe
 
     def before(self, step: Step) -> None:
         if step.parent is not None or step.kind != "stage":
@@ -85,15 +80,9 @@ class RecipeBook(Observer):
             self._before_stage(step)
         elif isinstance(step, ExportStep) and self._keeps_originals:
             self._before_export(step)
-        elif step.name in _PREPARING and (program := self._last_export) is not None:
-            graph = Runnable.of("export", program.graph_module, program)
-            method = Method(graph, flat(program.example_inputs), (), program)
-            quantizing = Quantizing(step.name, step.call.argument(1, "quantizer"))
-            self._quantizing = Recipe({"forward": method}, quantizing=quantizing)
 
     def after(self, step: Step) -> None:
-        if step.name == "convert_pt2e":
-            self._quantizing = None
+
         recipe = self._by_step.get(step)
         if recipe is None or isinstance(step, ToExecutorchStep):
             return
@@ -101,7 +90,6 @@ class RecipeBook(Observer):
             self._by_manager[step.call.result] = recipe
         elif (call := recipe.methods["forward"].export) is not None:
             self._exports[step.call.result] = call
-            self._last_export = step.call.result
 
     def _before_export(self, step: ExportStep) -> None:
         keywords = _arguments(step.call)

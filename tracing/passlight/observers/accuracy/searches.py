@@ -9,10 +9,9 @@ from typing import Any
 from passlight import text
 from passlight.events import Event, Mismatch, Place, RunWarning, WarningCode
 from passlight.experiments import worker
-from passlight.experiments.diagnosing import Case
 from passlight.experiments.replays import Attempt
 from passlight.experiments.runnables import Weights
-from passlight.numerics.findings import Finding, OwnFault, Progress
+from passlight.numerics.findings import Finding, Lead, OwnFault, Progress
 from passlight.probes.core.tracing import SessionState, Tracing
 
 _PROGRESS_EVERY = 5.0
@@ -73,7 +72,7 @@ class Searches(SessionState):
     def close(self, exiting: bool) -> None:
         self.flush()
 
-    def run(self, first: Progress, search: Search, program: object = None) -> list[Event | Case]:
+    def run(self, first: Progress, search: Search, program: object = None) -> list[Event | Lead]:
         """Runs a search, records its findings, and gives them with the case of each problem.
 
         `first` is recorded as skipped if no work is begun. A root cause is recorded only once for
@@ -84,7 +83,7 @@ class Searches(SessionState):
             return []
         began = self._shown_at = time.monotonic()
         work = first
-        recorded: list[Event | Case] = []
+        recorded: list[Event | Lead] = []
         is_new = False
         try:
             for finding in self._findings(search):
@@ -96,7 +95,7 @@ class Searches(SessionState):
                 elif isinstance(finding, Attempt):
                     span = self.recorder.start(finding.name, "trial", at=finding.began_ns)
                     span.end(finding.ended_ns)
-                elif isinstance(finding, Case):
+                elif isinstance(finding, Lead):
                     recorded += [finding] if is_new else []
                 elif is_new := self._is_new(finding, program):
                     recorded.append(finding)

@@ -1,0 +1,61 @@
+"""Tries the advice on a quantizer for real: it quantizes the model again, without and with it."""
+
+import functools
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from passlight.compat.pytorch import unflattened
+from passlight.events import Trial
+from passlight.experiments import worker
+from passlight.experiments.recipes import Recipe
+from passlight.experiments.replays import Attempt, converted
+from passlight.experiments.runnables import flat
+from passlight.graphs.tensors import is_tensor
+from passlight.numerics.findings import QuantizerAdvice
+from passlight.numerics.gaps import Gap, gap_between, worst
+from passlight.numerics.site_ranking import lost_channels
+
+_USEFUL_GAIN_DB = 5.0
+_MOST_SECONDS = 3600.0
+_WORDS = "Have the quantizer leave these nodes in float, before prepare_pt2e."
+
+
+def _sqnr_db(recipe: Recipe, batches: Sequence[Sequence[Any]], snippet: str) -> Iterator[float]:
+    """Quantizes the model in this worker, and gives its worst output's SQNR against float."""
+    program: Any = recipe.methods["forward"].program
+    assert recipe.quantizing is not None
+    calls = [unflattened(list(batch), program.call_spec.in_spec) for batch in batches]
+    in_float = program.module()
+    expected = flat([in_float(*args, **kwargs) for args, kwargs in calls])
+    exec(snippet, {"quantizer": recipe.quantizing.quantizer})
+    model = converted(program, recipe.quantizing, calls)
+    outputs = flat([model(*args, **kwargs) for args, kwargs in calls])
+    gaps = list(map(gap_between, expected, outputs))
+    for wanted, got in zip(expected, outputs, strict=True):
+        # A channel of small values can be lost while the whole output's SQNR is high.
+        if is_tensor(wanted) and wanted.is_floating_point() and lost_channels(wanted, got):
+            gaps.append(Gap(sqnr_db=0.0))
+    yield worst(gaps).sqnr_db
+
+
+def try_advice(
+    recipe: Recipe, batches: Sequence[Sequence[Any]], advice: QuantizerAdvice
+) -> Iterator[Trial]:
+    """Yields the trial of one piece of advice. `batches` are the calibration inputs."""
+    figures: list[float] = []
+    for name, snippet in (("quantizing again", ""), ("quantizer_filter", advice.snippet)):
+        measure = functools.partial(_sqnr_db, recipe, batches, snippet)
+        worker.send(name)
+        began = time.time_ns()
+        figures += worker.in_fork(measure, _MOST_SECONDS)
+        worker.send(Attempt(name, began, time.time_ns()))
+    before, after = figures
+    yield Trial(
+        about="mismatch",
+        remedy="quantizer_filter",
+        snippet=advice.snippet,
+        outcome="improved" if after >= before + _USEFUL_GAIN_DB else "no_effect",
+        reason=f"quantized again, it is {after:.0f} dB from float, in place of {before:.0f} dB",
+        hint=_WORDS,
+    )

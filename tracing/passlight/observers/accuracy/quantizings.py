@@ -1,0 +1,34 @@
+"""Keeps what the script gives to the quantizer, for `diagnose` to replay."""
+
+from passlight.compat.torch_types import ExportedProgram
+from passlight.experiments.recipes import Method, Quantizing, Recipe
+from passlight.experiments.runnables import Runnable, flat
+from passlight.probes.compile.compile_steps import ExportStep, RewriteStep
+from passlight.probes.core.steps import Step
+from passlight.probes.core.tracing import Observer
+
+
+class Quantizings(Observer):
+    """Takes the model that is being quantized to be that of the last export."""
+
+    NAME = "diagnose"
+    recipe: Recipe | None = None
+    """Set from `prepare_pt2e` until `convert_pt2e` has returned."""
+    _exported: ExportedProgram | None = None
+
+    def before(self, step: Step) -> None:
+        program = self._exported
+        is_preparing = isinstance(step, RewriteStep) and step.name.startswith("prepare")
+        if is_preparing and program is not None:
+            graph = Runnable.of("export", program.graph_module, program)
+            method = Method(graph, flat(program.example_inputs), (), program)
+            quantizing = Quantizing(step.name, step.call.argument(1, "quantizer"))
+            self.recipe = Recipe({"forward": method}, quantizing=quantizing)
+
+    def after(self, step: Step) -> None:
+        if step.parent is not None:
+            return
+        if isinstance(step, ExportStep) or step.name == "run_decompositions":
+            self._exported = step.call.result
+        elif step.name == "convert_pt2e":
+            self.recipe = None
