@@ -19,6 +19,7 @@ from tests.support.runs import cli, line_of, refusal, tracing
 
 
 class Chain(nn.Module):
+    @torch.no_grad()
     def forward(self, x):
         x = x.sin()
         for _ in range(6):
@@ -143,3 +144,15 @@ def test_the_advice_on_a_quantizer_is_tried_by_quantizing_again():
     trial = run.one("trial", outcome="improved")
     assert trial["snippet"] in run.events("mismatch")[-1]["hint"]
     assert "helps Have the quantizer" in cli("why", run.folder).stdout
+
+
+@pytest.mark.slow
+def test_a_change_that_uncovers_a_lesser_problem_helps_and_is_no_cure():
+    def two_faults(m, x):
+        return F.gelu(F.max_pool2d(x, 2) * 4, approximate="tanh")
+
+    with tracing("diagnose") as run, pytest.raises(Exception, match="ChannelsLast"):
+        models.lowered(Calls(two_faults), (torch.randn(3, 8, 8),))
+    assert not run.events("trial", outcome="cured")
+    helps = run.events("trial", outcome="improved")[0]
+    assert "max_pool2d" in helps["snippet"] and "dB from PyTorch" in helps["reason"]

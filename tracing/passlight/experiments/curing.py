@@ -10,7 +10,7 @@ from passlight.events.codes import Code
 from passlight.events.diagnoses import About, TrialOutcome
 from passlight.experiments import cure_table
 from passlight.experiments.changes import Change
-from passlight.experiments.other_sizes import calls_at_another_size
+from passlight.experiments.other_sizes import calls_at_another_size, example_calls
 from passlight.experiments.outcomes import Outcome
 from passlight.experiments.remedies import Remedy, Situation
 from passlight.experiments.replays import Replayer
@@ -19,6 +19,8 @@ from passlight.experiments.shrinking import Shrinker, Shrunk
 from passlight.experiments.symptoms import Symptom
 
 _MOST_CURES = 2
+_CLOSE_DB = 40.0
+"""A change that leaves wrong numbers has helped only if they are at least this close."""
 _QUICK_SECONDS = 5.0
 """A second cure is looked for only if the whole program compiles this quickly."""
 _EXPORT_ONLY = Change("", "pass", exports_again=True)
@@ -50,7 +52,7 @@ class Curer:
         self._about = about
         self._symptom = symptom
         self._other_size = list(calls_at_another_size(replayer.recipe))
-        self._calls = [*calls, *self._other_size] if calls else []
+        self._calls = [*(calls or example_calls(replayer.recipe)), *self._other_size]
         self._shrunk = shrunk
         self._whole = whole
         lowered = (shrunk.outcome if shrunk else whole).lowered
@@ -94,14 +96,14 @@ class Curer:
         if self._shrunk is None or change.exports_again:
             return change, screened
         outcome = self._on_whole(code, change)
-        while not outcome.is_cured and change.wider is not None:
+        while self._symptom.is_like(outcome.symptom) and change.wider is not None:
             change = change.wider
             outcome = self._on_whole(code, change)
         return change, outcome
 
     def _verdict(self, outcome: Outcome) -> tuple[TrialOutcome, str]:
         if outcome.has_built:
-            return "cured", f"it builds; {outcome.obstacle}, so it was not run"
+            return "cured", f"it builds; {outcome.obstacle}"
         if outcome.obstacle:
             return "skipped", outcome.obstacle
         if outcome.symptom is None:
@@ -111,11 +113,27 @@ class Curer:
             return "no_effect", "the problem stays"
         return "worse", f"it then {outcome.symptom.words}"
 
+    def _other_problem(self, symptom: Symptom | None) -> str | None:
+        """Words what is left of the whole program's trouble, if that is another, lesser problem."""
+        if symptom is None:
+            return None
+        if symptom.kind != "wrong":
+            is_other = self._symptom.kind != "wrong" and not self._symptom.is_like(symptom)
+            return f"{symptom.words}; diagnose it again" if is_other else None
+        before = self._symptom.sqnr_db or 0
+        if (symptom.sqnr_db or 0) < max(_CLOSE_DB, before + _CLOSE_DB / 2):
+            return None
+        return f"runs, {symptom.sqnr_db:.0f} dB from PyTorch; diagnose it again"
+
     def _try(self, code: str, change: Change) -> Tried:
         change, outcome = self._with_follow_up(code, change)
+        has_cured_the_piece = outcome.is_cured
         if outcome.is_cured:
             change, outcome = self._confirmed(code, change, outcome)
         verdict, reason = self._verdict(outcome)
+        if has_cured_the_piece and (other := self._other_problem(outcome.symptom)):
+            verdict = "improved"
+            reason = f"it cures these ops, and the whole program then {other}"
         was_exported = all(method.program for method in self._replayer.recipe.methods.values())
         if verdict == "cured" and change.exports_again and was_exported:
             control = self._on_whole("exporting again", _EXPORT_ONLY)
@@ -151,7 +169,7 @@ class Curer:
             for change in filter(None, remedy.propose(self._situation)):
                 tried = self._try(remedy.code, change)
                 yield tried
-                if tried.trial.outcome == "cured":
+                if tried.trial.outcome in ("cured", "improved"):
                     cures += 1
                     break
 

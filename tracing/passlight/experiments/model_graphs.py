@@ -258,5 +258,6 @@ class ModelGraph:
             else:
                 inputs.append(self._input(row))
         outputs = [row.node for row in rows if self._is_output(row, kept)]
-        in_order = [row for row in rows if any(row.node is op.node for op in ops)]
+        op_nodes = {op.node for op in ops}
+        in_order = [row for row in rows if row.node in op_nodes]
         return Piece(in_order, rows, inputs, weights, others, outputs)

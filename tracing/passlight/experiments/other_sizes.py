@@ -37,3 +37,9 @@ def calls_at_another_size(recipe: Recipe) -> Iterator[MethodCall]:
             if Reference({name: method.graph}, [call]).refusal() is None:
                 yield call
                 break
+
+
+def example_calls(recipe: Recipe) -> list[MethodCall]:
+    """Each method's examples twice, since a lost write to a buffer shows only in a second call."""
+    methods = recipe.methods.items()
+    return 2 * [MethodCall(name, one.examples) for name, one in methods if one.examples is not None]

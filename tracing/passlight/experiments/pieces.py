@@ -8,6 +8,7 @@ import math
 import operator
 import re
 import types
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -164,7 +165,8 @@ class PieceSource:
         self._writer = writer
         self._keeps_names = keeps_names
         self._names: dict[Node, str] = {}
-        self._branch_count = 0
+        self._counts = Counter[str]()
+        """How many names there are with each prefix."""
         writer.imports.add("import torch")
         for node, value in piece.others.items():
             self._names[node] = self._other(value)
@@ -182,8 +184,8 @@ class PieceSource:
                 self._names[row.node] = self._other(branch.constants[row.target])
             elif row.node.op == "placeholder":
                 parameters.append(self._named(row.node, "x"))
-        self._branch_count += 1
-        name = f"branch_{self._branch_count}"
+        self._counts["branch"] += 1
+        name = f"branch_{self._counts['branch']}"
         self.lines.append(f"def {name}({', '.join(parameters)}):")
         for row in branch.rows:
             if row.node.op == "call_function":
@@ -192,8 +194,8 @@ class PieceSource:
         return name
 
     def _named(self, node: Node, prefix: str) -> str:
-        count = sum(name.startswith(prefix) for name in self._names.values())
-        self._names[node] = f"{prefix}{count}"
+        self._names[node] = f"{prefix}{self._counts[prefix]}"
+        self._counts[prefix] += 1
         return self._names[node]
 
     def _add_constructor(self, weights: Sequence[PieceWeight], tensor_source: TensorSource) -> None:

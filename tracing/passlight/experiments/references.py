@@ -65,5 +65,9 @@ class Reference:
         return outputs
 
 
-Referee = Callable[[Reference], Callable[[Sequence[Any]], Symptom | None]]
-"""Runs a reference, and gives a function that says whether other outputs are wrong beside it."""
+Verdict = Callable[[Sequence[Any]], Symptom | None]
+Referee = Callable[[Reference], Verdict | None]
+"""Runs a reference, and gives a function that says whether other outputs are wrong beside it.
+
+It gives None for a reference that draws random numbers.
+"""

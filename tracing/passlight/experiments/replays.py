@@ -16,12 +16,20 @@ from passlight.compat.torch_types import ExportedProgram
 from passlight.experiments import worker
 from passlight.experiments.changes import Change, Keywords
 from passlight.experiments.hosts import Hosts
+from passlight.experiments.other_sizes import calls_at_another_size, example_calls
 from passlight.experiments.outcomes import Outcome, describe_build
 from passlight.experiments.pieces import Piece
 from passlight.experiments.pte_runner import Binary, outputs_here, runtime_registry
-from passlight.experiments.recipes import EXPORT, TO_EXECUTORCH, ExportCall, Quantizing, Recipe
+from passlight.experiments.recipes import (
+    EXPORT,
+    TO_EXECUTORCH,
+    ExportCall,
+    Method,
+    Quantizing,
+    Recipe,
+)
 from passlight.experiments.references import Referee, Reference
-from passlight.experiments.runnables import MethodCall, cloned, flat
+from passlight.experiments.runnables import MethodCall, flat
 from passlight.experiments.symptoms import (
     RUNTIME,
     Symptom,
@@ -29,6 +37,7 @@ from passlight.experiments.symptoms import (
     crash_symptom,
     runtime_symptom,
 )
+from passlight.graphs.dynamic_sizes import dynamic_sizes
 from passlight.graphs.ops import is_custom_op
 from passlight.graphs.tensors import is_tensor
 
@@ -237,6 +246,9 @@ class Replayer:
         outputs = self._outputs(built, reference)
         if isinstance(outputs, Outcome | Symptom):
             yield outputs
+        elif judge is None and self.referee is not None:
+            obstacle = "the model draws random numbers, so its outputs were not compared"
+            yield replace(built.outcome, obstacle=obstacle, has_built=True)
         elif judge is not None and (symptom := judge(outputs)):
             yield built.outcome.with_overlap(built.manager)
             yield symptom
@@ -263,19 +275,24 @@ class Replayer:
             if backend and (
                 backend in self.hosts.not_in_a_fork or backend not in registry.backends
             ):
-                return f"this host cannot run {backend}"
+                return f"this host cannot run {backend}, so it was not run"
             packet = lowered.op.rpartition(".")[0]
             has_kernel = any(kernel.startswith(f"{packet}.") for kernel in registry.kernels)
             if not backend and is_custom_op(lowered.op) and not has_kernel:
-                return f"this host has no kernel for {lowered.op}"
+                return f"this host has no kernel for {lowered.op}, so it was not run"
         return None
 
 
 def _calls_for(programs: Mapping[str, Any], calls: Sequence[MethodCall]) -> list[MethodCall]:
     """The calls in the layouts of newly exported programs, or else calls on their examples."""
-    examples = {name: flat(program.example_inputs) for name, program in programs.items()}
+    examples = {name: flat(program.example_inputs or ()) for name, program in programs.items()}
     if not calls:
-        return [MethodCall(name, list(map(cloned, inputs))) for name, inputs in examples.items()]
+        graphs = Reference.of(programs, ()).graphs
+        methods = {
+            name: Method(graphs[name], examples[name], dynamic_sizes(program, {}))
+            for name, program in programs.items()
+        }
+        return [*example_calls(Recipe(methods)), *calls_at_another_size(Recipe(methods))]
     return [
         MethodCall(call.method, _laid_out_like(examples[call.method], call.inputs))
         for call in calls

@@ -76,6 +76,8 @@ class Runnable:
     """The kind of each output, and the buffer that it updates. Empty if all are the user's."""
     parameters: frozenset[str] = frozenset()
     """The constants that are parameters."""
+    edited_rows: list[Row] | None = None
+    """The main graph, if it is not to be the snapshot's."""
 
     @classmethod
     def of(
@@ -106,7 +108,7 @@ class Runnable:
     @property
     def rows(self) -> list[Row]:
         """The nodes of the main graph."""
-        return self.graph.graphs[""]
+        return self.edited_rows or self.graph.graphs[""]
 
     def is_input(self, row: Row) -> bool:
         """Whether a node is an input that the caller gives, and not a weight."""

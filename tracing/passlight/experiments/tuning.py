@@ -91,6 +91,7 @@ class Tuner:
         reference = Reference.of(replayer.programs([]), calls)
         assert replayer.referee is not None
         judge = replayer.referee(reference)
+        assert judge is not None, "only a program that was compared is tuned"
         try:
             built = build(replayer.recipe, replayer.programs(change.parts), change.parts)
         except Exception as error:

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from passlight import text
-from passlight.compat.pytorch import schema_of
 from passlight.events import Mismatch, NumericsCompared, Place, RunWarning, WarningCode
 from passlight.events.accuracy import Source, Subject
 from passlight.experiments.diagnosing import Case
@@ -25,13 +24,12 @@ from passlight.experiments.symptoms import Symptom
 from passlight.explain.compile_errors import summary_of
 from passlight.explain.runtime_errors import missing_from
 from passlight.graphs.ops import DELEGATE_CALL, target_name
-from passlight.graphs.snapshot import Row
 from passlight.graphs.tensors import is_tensor
 from passlight.numerics.examples import EXAMPLES, RANDOM_INPUT, example_series
 from passlight.numerics.findings import Finding, OwnFault, Progress, with_effect
 from passlight.numerics.gaps import Gap
 from passlight.numerics.half_precision import simulate
-from passlight.numerics.judging import Judge
+from passlight.numerics.judging import Judge, random_op
 from passlight.numerics.site_ranking import against_float
 from passlight.numerics.states import wrong_state
 from passlight.numerics.trails import Series, Trail
@@ -64,19 +62,6 @@ def _runtime_source(trail: Trail) -> Source:
     """What a gap on the runtime is put down to until its cause is known: a delegate or a kernel."""
     targets = (row.target for row in trail.checkpoints[-1].graph.rows)
     return "delegate" if DELEGATE_CALL in map(target_name, targets) else "kernel"
-
-
-def random_op(graph: Runnable) -> Row | None:
-    """The first op that may draw random numbers. Dropout that is switched off draws none."""
-    for row in graph.all_rows():
-        if any(tag.name == "nondeterministic_seeded" for tag in getattr(row.target, "tags", ())):
-            names = [argument.name for argument in schema_of(row.target).arguments]
-            given = dict(zip(names, row.args, strict=False)) | dict(row.kwargs)
-            rate = given.get("dropout_p", given.get("dropout", 0))
-            has_rate = "dropout_p" in names or "dropout" in names
-            if given.get("train", given.get("training", True)) and (rate or not has_rate):
-                return row
-    return None
 
 
 def _is_all_nan(value: Any) -> bool:
@@ -238,6 +223,8 @@ class SeriesCheck:
             if isinstance(finding, Mismatch):
                 finding = with_effect(replace(finding, method=finding.method or self._method), gap)
                 has_cause = True
+            elif isinstance(finding, Case):
+                finding = replace(finding, symptom=replace(finding.symptom, sqnr_db=gap.sqnr_db))
             elif isinstance(finding, OwnFault | NumericsCompared):
                 is_complete = False
             yield finding

@@ -14,7 +14,8 @@ from typing import Any
 
 import torch
 
-from passlight.experiments.runnables import Visit, flat
+from passlight.compat.pytorch import schema_of
+from passlight.experiments.runnables import Runnable, Visit, flat
 from passlight.graphs.ops import op_name
 from passlight.graphs.snapshot import Row
 from passlight.numerics.gaps import Gap, gap_between, worst
@@ -32,6 +33,19 @@ _TRIALS = 3
 """How often the reference is run with added rounding errors."""
 _STEPS_OFF = 0.08
 """The share of quantized values that is moved, which is as much noise as quantizing itself adds."""
+
+
+def random_op(graph: Runnable) -> Row | None:
+    """The first op that may draw random numbers. Dropout that is switched off draws none."""
+    for row in graph.all_rows():
+        if any(tag.name == "nondeterministic_seeded" for tag in getattr(row.target, "tags", ())):
+            names = [argument.name for argument in schema_of(row.target).arguments]
+            given = dict(zip(names, row.args, strict=False)) | dict(row.kwargs)
+            rate = given.get("dropout_p", given.get("dropout", 0))
+            has_rate = "dropout_p" in names or "dropout" in names
+            if given.get("train", given.get("training", True)) and (rate or not has_rate):
+                return row
+    return None
 
 
 def _is_quantizing(row: Row) -> bool:

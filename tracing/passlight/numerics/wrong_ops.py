@@ -11,14 +11,14 @@ from passlight.experiments.blame import Blame, blame
 from passlight.experiments.diagnosing import Case, graph_of
 from passlight.experiments.hosts import Hosts
 from passlight.experiments.recipes import Recipe
-from passlight.experiments.references import Reference
+from passlight.experiments.references import Reference, Verdict
 from passlight.experiments.replays import Replayer
 from passlight.experiments.runnables import flat
 from passlight.experiments.shrinking import Shrinker, Shrunk
 from passlight.experiments.symptoms import RUNTIME, Symptom
 from passlight.graphs.tensors import tensors_in
 from passlight.numerics.findings import Progress
-from passlight.numerics.judging import Judge
+from passlight.numerics.judging import Judge, random_op
 
 KeepOut = Callable[[str, str], str | None]
 """From a backend's id and an op, how to keep that op out of its delegates."""
@@ -28,9 +28,11 @@ WRONG = Symptom("wrong", RUNTIME, "is wrong")
 _MOST_CAUSES = 3
 
 
-def referee(reference: Reference) -> Callable[[Sequence[Any]], Symptom | None]:
+def referee(reference: Reference) -> Verdict | None:
     """Runs a reference, and gives the function with which experiments judge their outputs."""
     judge = Judge(reference.run, reference.rows)
+    if any(map(random_op, reference.graphs.values())) and judge.is_random():
+        return None
 
     def symptom_of(outputs: Sequence[Any]) -> Symptom | None:
         judgement = judge.judge(outputs)

@@ -4,8 +4,8 @@ from passlight.experiments.replays import export_call
 from passlight.experiments.runnables import Runnable, flat
 from passlight.graphs.ops import is_custom_op
 from passlight.graphs.snapshot import graph_module_of
-from passlight.numerics.checking import random_op
 from passlight.numerics.frozen_values import MODULE, check_module
+from passlight.numerics.judging import random_op
 from passlight.observers.accuracy.searches import Searches
 from passlight.observers.accuracy.stage_graphs import Trails
 from passlight.probes.compile.compile_steps import ExportStep

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from passlight.compat.torch_types import ExportedProgram
+from passlight.experiments.grad_blocks import with_blocks_inlined
 from passlight.experiments.recipes import (
     EXPORT,
     LOWER,
@@ -100,7 +101,8 @@ class RecipeBook(Observer):
 
     def _method(self, name: str, program: ExportedProgram) -> Method:
         trail = self.tracing.state(Trails).trail_of(name)
-        method = Method(trail.checkpoints[-1].graph, trail.examples, dynamic_sizes(program, {}))
+        graph = with_blocks_inlined(trail.checkpoints[-1].graph)
+        method = Method(graph, trail.examples, dynamic_sizes(program, {}))
         if self._keeps_originals:
             return replace(method, program=program, export=self._exports.get(program))
         return method
