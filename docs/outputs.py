@@ -137,6 +137,7 @@ class Terminal:
                 raise RuntimeError(f"{block.page.name}: {piece}\n{done.stderr}")
             stdout, stderr = stdout + done.stdout, stderr + done.stderr
         printed = stderr[stderr.rindex("passlight: ") :] if "summary" in block.options else stdout
+        printed = re.sub(r"\S*/site-packages/", "", printed)
         return printed.replace(self.address, _SHOWN_ADDRESS).replace(f"{Path.cwd()}/", "")
 
 

@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from survey import models
+from survey.mistakes import MISTAKES
 from tests.support.models import decoded, execute
 from tests.support.runs import cli, tracing
 
@@ -57,10 +58,6 @@ ARCHITECTURES = {
     "wav2vec2": (AUDIO, SOUND),
     "wavlm": (AUDIO, SOUND),
 }
-_OF_A_MISTAKE = {
-    *("training_mode", "input_mutated", "input_order", "other_program"),
-    *("dtype_changed", "weight_widened", "bound_shrunk"),
-}
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -77,7 +74,7 @@ def test_the_summary_is_true_or_the_failure_has_a_line_and_a_next_step(name):
             pass
     shown = cli("why", run.folder).stdout
     assert not run.events("probe.unavailable")
-    assert not {warning["code"] for warning in run.events("warning")} & _OF_A_MISTAKE, shown
+    assert not {warning["code"] for warning in run.events("warning")} & set(MISTAKES), shown
     if output is None:
         failure = run.one("failure")
         assert failure.get("model_line") and (failure.get("hint") or "=diagnose" in shown), shown

@@ -22,15 +22,18 @@ def test_minilm_goes_from_slow_to_fast_and_from_wrong_to_right():
     plain, fast, int8, spared = map(float, re.findall(r"unseen sentence: (\S+)", printed))
     assert min(plain, fast) > 0.999 and int8 < 0.6 and spared > 0.99
 
-    hints = " ".join(each.get("hint", "") for each in only_run("plain").events("op.fallback"))
-    assert "torch.bmm" in hints and "constant_prop_pass" in hints
+    snippet = only_run("plain").one("trial", remedy="attention_as_bmm")["snippet"]
+    script = (ROOT / "examples" / "minilm.py").read_text()
+    assert all(line in script for line in snippet.splitlines()[:-1])
     assert fallback_share("fast") < fallback_share("plain") / 2
 
-    masked_sum = "scores = scores + mask.flatten(0, 1)"
+    masked_sum = "attn_output = torch.nn.functional.scaled_dot_product_attention("
     assert only_run("int8").one("mismatch")["model_code"] == masked_sum
     sites = only_run("int8").events("quantization.site")
     assert {each["model_code"] for each in sites[:6]} == {masked_sum}
-    assert all(re.search(r"\d\.output(\.dense)?$", each["module"]) for each in sites[6:13])
+    assert all(
+        re.search(r"\d\.output(\.dense|\.dropout)?$", each["module"]) for each in sites[6:13]
+    )
     assert not only_run("spared").events("mismatch")
 
     largest = rows("size", "spared")[0]
