@@ -8,6 +8,7 @@ import tempfile
 from benchmarks import (
     compiling,
     delivering,
+    device_logs,
     diagnosing,
     numerics,
     programs,
@@ -28,6 +29,7 @@ GROUPS = {
     "serving": serving.serving,
     "servers": servers.servers,
     "reading": reading.reading,
+    "device_logs": device_logs.device_logs,
     "programs": programs.programs,
     "starting": starting.starting,
     "delivering": delivering.delivering,

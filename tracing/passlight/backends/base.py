@@ -110,6 +110,10 @@ class Backend:
     """The changes that `diagnose` tries, beside those that hold for any backend."""
     build_flags: str | None = None
     """The CMake flags that build it into a runtime, with those that they require."""
+    android_package: str | None = None
+    """The Maven package whose runtime has it."""
+    swift_product: str | None = None
+    """The SwiftPM product that has it."""
     runs_in_a_fork: bool = True
     """False if its runtime aborts in a forked process, where `numerics` runs programs."""
     reference_models: Mapping[str, ReferenceModel] = field(default_factory=dict)

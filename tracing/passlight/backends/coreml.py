@@ -28,6 +28,7 @@ BACKEND = Backend(
         "compute_precision=coremltools.precision.FLOAT32))",
     ),
     build_flags="-DEXECUTORCH_BUILD_COREML=ON",
+    swift_product="backend_coreml",
     keep_out=lambda op: f"CoreMLPartitioner(skip_ops_for_coreml_delegation=[{op!r}])",
     reason_log=ReasonLog(
         Target(

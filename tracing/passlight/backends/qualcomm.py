@@ -40,5 +40,6 @@ BACKEND = Backend(
     name="qualcomm",
     ids=("QnnBackend",),
     build_flags="-DEXECUTORCH_BUILD_QNN=ON -DEXECUTORCH_BUILD_EXTENSION_TENSOR=ON",
+    android_package="org.pytorch:executorch-android-qnn",
     device_events=DeviceEvents(counter=_counter),
 )

@@ -6,11 +6,14 @@ from pathlib import Path
 import click
 
 from passlight import text
+from passlight.cli import error_logs
 from passlight.cli.opening import names_a_file, open_run
 from passlight.cli.options import (
     ABOUT_RUN,
+    PATH,
     all_option,
     format_option,
+    map_option,
     method_option,
     run_argument,
 )
@@ -24,13 +27,30 @@ from passlight_exporters.terminal import printable
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-@click.command(epilog=ABOUT_RUN)
-@run_argument
+@click.command(
+    epilog=f"{ABOUT_RUN} LOG is a device's log, - for standard input, or a code such as 0x20."
+)
+@click.argument("run", metavar="[RUN or LOG]", type=PATH, required=False)
+@click.option("--pte", "program", type=PATH, help="With a log, the program that the device ran.")
+@map_option
 @method_option
 @format_option
 @all_option
-def why(run: Path | None, method: str | None, form: Format, everything: bool) -> None:
+def why(
+    run: Path | None,
+    program: Path | None,
+    source_map: Path | None,
+    method: str | None,
+    form: Format,
+    everything: bool,
+) -> None:
     """Explains failures, and why ops fell back. Fallbacks are ranked by run time, if known."""
+    if run is not None and error_logs.is_log(run):
+        return _why_of_log(run, program, source_map, method, form, everything)
+    if program is not None or source_map is not None:
+        if run is not None and not run.exists():
+            raise InputError(f"{run} does not exist")
+        raise InputError("--pte and --map go with a device's log: a text file, - or an error code")
     from passlight.reports.why import why_page, why_table
     from passlight.views.run_findings import Findings
 
@@ -39,6 +59,28 @@ def why(run: Path | None, method: str | None, form: Format, everything: bool) ->
         screen.show(why_page(findings, everything))
     else:
         tables.write(why_table(findings), form)
+
+
+def _why_of_log(
+    path: Path,
+    program: Path | None,
+    source_map: Path | None,
+    method: str | None,
+    form: Format,
+    everything: bool,
+) -> None:
+    """Prints the answer about a device's log."""
+    from passlight.reports.log_screen import log_page, log_table
+
+    log = error_logs.read_log(path)
+    if not log.failures:
+        name = error_logs.log_name(path)
+        raise InputError(f"{name} is not a .pte program, and as a log it has {error_logs.NO_ERROR}")
+    answer = error_logs.explain_log(log, program, source_map, method)
+    if form is Format.TABLE:
+        screen.show(log_page(answer, everything))
+    else:
+        tables.write(log_table(answer), form)
 
 
 @click.command(epilog=ABOUT_RUN)

@@ -1,5 +1,6 @@
 """The commands that read run times, from a run or from a device's file."""
 
+import contextlib
 import dataclasses
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from passlight import text
+from passlight.cli import error_logs
 from passlight.cli.opening import open_run
 from passlight.cli.options import (
     ABOUT_RUN,
@@ -178,7 +180,7 @@ def profile(
     tables.write(profile_answer(time, by, run), form, everything)
 
 
-@click.command(epilog="FILE is an ETDump, or a backend's or oneDNN's log.")
+@click.command(epilog="FILE is an ETDump, a backend's or oneDNN's log, or a log of errors (or -).")
 @click.argument("file", type=PATH)
 @_pte_option
 @map_option
@@ -188,14 +190,34 @@ def ingest(
     file: Path, program: Path | None, source_map: Path | None, method: str | None, tick_unit: str
 ) -> None:
     """Makes a run of a device's file, and exports it like any other. Prints the run's folder."""
+    from passlight.profiling.logs import NoProfile
     from passlight.session import Session
 
     loaded = load_settings("1")
-    capture = _capture(file, program, source_map, method, tick_unit)
-    session = Session(dataclasses.replace(loaded, export=loaded.export | {"file"}), file.name)
+    answer = None
+    if error_logs.is_log(file) and (log := error_logs.read_log(file)).failures:
+        answer = error_logs.explain_log(log, program, source_map, method)
+    capture = None
+    if file == error_logs.STANDARD_INPUT and answer is None:
+        raise InputError(f"standard input has {error_logs.NO_ERROR}")
+    if answer is None:
+        try:
+            capture = _capture(file, program, source_map, method, tick_unit)
+        except NoProfile as error:
+            raise InputError(f"{error}, and {error_logs.NO_ERROR}") from None
+    elif file.is_file():
+        # A log may hold a profile beside its errors. Such a profile needs no program.
+        with contextlib.suppress(NoProfile):
+            capture = _capture(file, None, None, method, tick_unit)
+    name = "log" if file == error_logs.STANDARD_INPUT else file.name
+    session = Session(dataclasses.replace(loaded, export=loaded.export | {"file"}), name)
     recorder = session.recorder
-    recorder.root_details = dataclasses.replace(recorder.root_details, ingested="profile")
-    capture.record(recorder)
+    kind = "profile" if capture else "log"
+    recorder.root_details = dataclasses.replace(recorder.root_details, ingested=kind)
+    if capture is not None:
+        capture.record(recorder)
+    if answer is not None:
+        error_logs.record_answer(answer, recorder)
     folder = session.recorder.folder
     delivered = session.close()
     print(text.path(folder))

@@ -35,6 +35,10 @@ class WarningCode(Code):
         "missing_kernel",
         "The installed runtime lacks a kernel that the program needs. A device's may have it.",
     )
+    LOG_MISFIT = (
+        "log_misfit",
+        "A device's log speaks of a method, op or input that the given `.pte` does not have",
+    )
     MISSING_BACKEND = (
         "missing_backend",
         "The installed runtime lacks a backend that the program needs. A device's may have it.",

@@ -56,49 +56,67 @@ class InputProblem:
         return self.code in _OF_LAYOUTS
 
 
-def _wrong_tensor(
-    spec: ProgramTensor, shape: tuple[int, ...], dtype: str
-) -> tuple[ReasonCode, str] | None:
-    """Returns the reason code and what the method wants, if the runtime refuses this tensor."""
+def _wrong_tensor(spec: ProgramTensor, shape: tuple[int, ...], dtype: str) -> ReasonCode | None:
+    """Returns the reason code, if the runtime refuses this tensor."""
     if spec.dtype and dtype != spec.dtype:
-        return ReasonCode.INPUT_DTYPE, f"the dtype {spec.dtype} and shape {spec.sizes}"
+        return ReasonCode.INPUT_DTYPE
     if not spec.dynamic and shape != spec.sizes:
-        return ReasonCode.STATIC_SHAPE, f"the static shape {spec.sizes} and dtype {spec.dtype}"
+        return ReasonCode.STATIC_SHAPE
     if len(shape) != len(spec.sizes):
-        return ReasonCode.INPUT_RANK, f"the rank {len(spec.sizes)} and dtype {spec.dtype}"
+        return ReasonCode.INPUT_RANK
     if any(size > bound for size, bound in zip(shape, spec.sizes, strict=True)):
-        return ReasonCode.UPPER_BOUND, f"the upper bound {spec.sizes} and dtype {spec.dtype}"
+        return ReasonCode.UPPER_BOUND
     return None
+
+
+def what_it_wants(spec: ProgramTensor, code: ReasonCode) -> str:
+    """Says what an input must be, and begins with the part that the reason code is about."""
+    return {
+        ReasonCode.INPUT_DTYPE: f"the dtype {spec.dtype} and shape {spec.sizes}",
+        ReasonCode.STATIC_SHAPE: f"the static shape {spec.sizes} and dtype {spec.dtype}",
+        ReasonCode.INPUT_RANK: f"the rank {len(spec.sizes)} and dtype {spec.dtype}",
+        ReasonCode.UPPER_BOUND: f"the upper bound {spec.sizes} and dtype {spec.dtype}",
+    }[code]
+
+
+def what_it_takes(specs: InputSpecs) -> str:
+    """Says how many inputs the method takes, with their names if those are known."""
+    takes = f"the method takes {text.plural(len(specs.tensors), 'input')}"
+    if specs.demands and specs.demands.signature.inputs:
+        takes += f" ({text.some(specs.demands.signature.inputs, 8)})"
+    return takes
+
+
+def refused_tensor(
+    specs: InputSpecs, index: int, shape: tuple[int, ...], dtype: str
+) -> InputProblem | None:
+    """Says why the runtime refuses a tensor of this shape and dtype as one input, if it does."""
+    spec = specs.tensors[index]
+    if spec is None or (code := _wrong_tensor(spec, shape, dtype)) is None:
+        return None
+    if code == ReasonCode.UPPER_BOUND and (shrunk := _shrunk_size(specs, index, shape)):
+        return shrunk
+    fixed = list(_fixed_sizes(specs, index, spec, shape)) if code in _OF_SIZES else []
+    # Where every size is static, and was meant to be, the whole shape says more.
+    if fixed and (code == ReasonCode.UPPER_BOUND or fixed[0].code != ReasonCode.STATIC_SHAPE):
+        return fixed[0]
+    wanted = what_it_wants(spec, code)
+    return InputProblem(code, f"{specs.label(index)} has {wanted}, but got {shape} {dtype}")
 
 
 def refused_problem(specs: InputSpecs, inputs: Sequence[Any]) -> InputProblem | None:
     """Finds the input that the runtime refuses, for which it gives only an error code."""
     if len(inputs) != len(specs.tensors):
-        takes = text.plural(len(specs.tensors), "input")
-        if specs.demands and specs.demands.signature.inputs:
-            takes += f" ({text.some(specs.demands.signature.inputs, 8)})"
-        return InputProblem(
-            ReasonCode.INPUT_COUNT, f"the method takes {takes}, but got {len(inputs)}"
-        )
+        reason = f"{what_it_takes(specs)}, but got {len(inputs)}"
+        return InputProblem(ReasonCode.INPUT_COUNT, reason)
     for index, (spec, given) in enumerate(zip(specs.tensors, inputs, strict=True)):
         if spec is None:
             continue
         if not is_tensor(given):
             reason = f"{specs.label(index)} must be a tensor, but got {type(given).__name__}"
             return InputProblem(ReasonCode.INPUT_TYPE, reason)
-        shape = tuple(given.shape)
-        dtype = dtype_name(given.dtype)
-        if wrong := _wrong_tensor(spec, shape, dtype):
-            code, wanted = wrong
-            if code == ReasonCode.UPPER_BOUND and (shrunk := _shrunk_size(specs, index, shape)):
-                return shrunk
-            fixed = list(_fixed_sizes(specs, index, spec, shape)) if code in _OF_SIZES else []
-            # Where every size is static, and was meant to be, the whole shape says more.
-            if fixed and (
-                code == ReasonCode.UPPER_BOUND or fixed[0].code != ReasonCode.STATIC_SHAPE
-            ):
-                return fixed[0]
-            return InputProblem(code, f"{specs.label(index)} has {wanted}, but got {shape} {dtype}")
+        if problem := refused_tensor(specs, index, tuple(given.shape), dtype_name(given.dtype)):
+            return problem
     return None
 
 

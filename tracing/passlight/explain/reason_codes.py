@@ -87,6 +87,7 @@ class ReasonCode(Code):
         "A tensor has more dimensions than the backend's runtime loads",
     )
     SHARED_WEIGHT = "shared_weight", "A delegate and a kernel each store a copy of one weight"
+    SMALL_ALLOCATOR = "small_allocator", "The app gave the runtime an allocator that is too small"
     MISSING_DATA = "missing_data", "The program was loaded without its `.ptd` file of weights"
     UNSHARED_STATE = "unshared_state", "Methods that share a buffer in PyTorch each have a copy"
 

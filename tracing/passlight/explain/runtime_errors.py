@@ -8,6 +8,7 @@ from typing import Any
 from passlight import text
 from passlight.events import Place, WarningCode
 from passlight.events.common import NOWHERE
+from passlight.explain import runtime_log
 from passlight.explain.compile_errors import Explanation, summary_of
 from passlight.explain.guards import broken_guard
 from passlight.explain.hints import Problem
@@ -17,6 +18,7 @@ from passlight.explain.input_mismatches import (
     refused_problem,
     unnoticed_problems,
 )
+from passlight.explain.logged_inputs import logged_input
 from passlight.explain.reason_codes import ReasonCode
 from passlight.explain.runtime_log import (
     KernelCheck,
@@ -27,36 +29,13 @@ from passlight.explain.runtime_log import (
     logged_reason,
 )
 from passlight.graphs.ops import kernel_name
+from passlight.readers.error_codes import CODES
 from passlight.readers.pte import Method, Program
 from passlight.store.demands import Demands
 from passlight.store.sourcemap import InstructionSource
 
-CODES = {
-    0x01: "Internal",
-    0x02: "InvalidState",
-    0x03: "EndOfMethod",
-    0x04: "AlreadyLoaded",
-    0x10: "NotSupported",
-    0x11: "NotImplemented",
-    0x12: "InvalidArgument",
-    0x13: "InvalidType",
-    0x14: "OperatorMissing",
-    0x15: "RegistrationExceedingMaxKernels",
-    0x16: "RegistrationAlreadyRegistered",
-    0x20: "NotFound",
-    0x21: "MemoryAllocationFailed",
-    0x22: "AccessFailed",
-    0x23: "InvalidProgram",
-    0x24: "InvalidExternalData",
-    0x25: "OutOfResources",
-    0x30: "DelegateInvalidCompatibility",
-    0x31: "DelegateMemoryAllocationFailed",
-    0x32: "DelegateInvalidHandle",
-}
-"""The name of each value of the runtime's `Error` enum."""
 _CODE = re.compile(r"0x:?([0-9a-fA-F]{1,2})\b")
 _OVERRUN = re.compile(r"out of (?:bounds|range).*?\bsize (\d+)")
-_LACKS_DATA = re.compile("external_data_map is null|named_data_map|Failed to get constant data")
 
 
 @dataclass(frozen=True)
@@ -79,7 +58,8 @@ class MissingPart:
 
     code: WarningCode
     name: str
-    backends_present: Sequence[str] = ()
+    backends_present: Sequence[str] | None = ()
+    """None if only the runtime's log is at hand, which does not list them."""
     place: Place = NOWHERE
 
     @property
@@ -93,6 +73,8 @@ class MissingPart:
         """Says what is missing. `runtime` is what the sentence calls the runtime."""
         if self.code == WarningCode.MISSING_KERNEL:
             return f"{runtime} has no kernel for {self.name}"
+        if self.backends_present is None:
+            return f"the program needs the backend {self.name}, which {runtime} lacks"
         present = ", ".join(self.backends_present) or "none"
         return f"the program needs the backend {self.name}; {runtime} has {present}"
 
@@ -122,7 +104,8 @@ class FailedCall:
     """All that is known of a load or an execution that has failed."""
 
     log: str
-    registry: Registry
+    registry: Registry | None
+    """None for a device's runtime."""
     program: Program | None
     method: Method | None
     """None while the program itself loads."""
@@ -164,24 +147,99 @@ def _bad_file(call: FailedCall, error: BaseException) -> Explanation | None:
         planned = max((sum(method.arenas) for method in call.program.methods.values()), default=0)
         reason = f"there is too little memory for a program that plans {text.size(planned)}"
         return _foretold(call, WarningCode.LARGE_ARENA) or Explanation(reason)
-    if _LACKS_DATA.search(call.log):
-        files = (
-            next((" and ".join(needs.data_files) for needs in call.demands), "") or "a .ptd file"
-        )
-        reason = f"the program keeps its weights apart, in {files}, and was loaded without them"
+    if cut := runtime_log.CUT_FILE.search(call.log):
+        reason = f"the loaded file is cut: it has {int(cut[2]):,} of its {int(cut[1]):,} bytes"
+        return Explanation(reason, hint="Copy or download the file again, and compare its size.")
+    apart = f"the program keeps its weights apart, in {data_file_names(call.demands)}"
+    if key := runtime_log.LACKS_KEY.search(call.log):
+        reason = f"{apart}, and was loaded without them: no loaded file has the key {key[1]}"
+        return Explanation(reason, problem=Problem(ReasonCode.MISSING_DATA))
+    if runtime_log.LACKS_DATA.search(call.log):
+        reason = f"{apart}, and was loaded without them"
         return Explanation(reason, problem=Problem(ReasonCode.MISSING_DATA))
     return None
 
 
+def data_file_names(demands: Sequence[Demands]) -> str:
+    """Names the `.ptd` files of a program, as far as they are known."""
+    return next((" and ".join(needs.data_files) for needs in demands), "") or "a .ptd file"
+
+
+def _no_method(call: FailedCall, error: BaseException) -> Explanation | None:
+    """Explains a call of a method that the program does not have."""
+    asked = runtime_log.NO_METHOD.search(call.log)
+    if asked is None or call.program is None:
+        return None
+    methods = text.some(call.program.methods, 8)
+    return Explanation(f"the program has no method {asked[1]!r}; it has {methods}")
+
+
+def _too_little_memory(call: FailedCall, error: BaseException) -> Explanation | None:
+    """Explains a failure by an allocator or a planned buffer that the app made too small."""
+    arenas = call.method.arenas if call.method else ()
+    if arena := runtime_log.SMALL_ARENA.search(call.log):
+        offset, length, given, index = map(int, arena.groups())
+        reason = f"planned buffer {index} was given {given:,} bytes"
+        if index < len(arenas):
+            reason += f", and the method plans {arenas[index]:,}"
+        else:
+            reason += f", and a tensor in it ends at {offset + length:,}"
+        hint = "Give each planned buffer the size that MethodMeta::memory_planned_buffer_size says."
+        return Explanation(reason, hint=hint)
+    pool = runtime_log.SMALL_POOL.search(call.log)
+    if pool is None:
+        return None
+    # While a method runs, only kernels and delegates allocate, and they use the temporary pool.
+    kind = "temporary" if has_run(call.log) else "method"
+    reason = f"the {kind} allocator is too small: it was asked for {int(pool[1]):,} bytes"
+    reason += f" with {int(pool[2]):,} left"
+    if arenas and kind == "method":
+        reason += f". Beside what loading takes, the method plans {sum(arenas):,} bytes of tensors"
+    problem = Problem(ReasonCode.SMALL_ALLOCATOR, words={"kind": kind})
+    return Explanation(reason, failed_place(call.log, call.sources), problem)
+
+
+def logged_gaps(call: FailedCall) -> Iterator[MissingPart]:
+    """Yields each backend and kernel that the log says the runtime lacks."""
+    for backend, state in runtime_log.UNUSABLE_BACKEND.findall(call.log):
+        if state == "registered":
+            yield MissingPart(WarningCode.MISSING_BACKEND, backend, None)
+    names = [step.name for step in call.method.instructions] if call.method else []
+    for kernel in runtime_log.missing_kernels(call.log):
+        index = names.index(kernel) if kernel in names else len(call.sources)
+        place = _kernel_place(index, kernel, call.sources)
+        yield MissingPart(WarningCode.MISSING_KERNEL, kernel, place=place)
+
+
 def _lacking(call: FailedCall, error: BaseException) -> Explanation | None:
-    """Explains a failure by the backends and kernels that the runtime lacks."""
-    if call.method is None or has_run(call.log):
+    """Explains a failure by the backends and kernels that the runtime lacks or cannot start."""
+    if has_run(call.log):
         return None
-    gaps = list(missing_from(call.registry, call.method, call.sources))
+    unusable = runtime_log.UNUSABLE_BACKEND.search(call.log)
+    if unusable and unusable[2] == "available":
+        reason = f"the backend {unusable[1]} is linked, but cannot start on this machine"
+        hint = "Check that its driver and libraries are there, or lower to another backend."
+        return Explanation(reason, hint=hint)
+    if call.registry is None or call.method is None:
+        gaps = list(logged_gaps(call))
+    else:
+        gaps = list(missing_from(call.registry, call.method, call.sources))
+    if not gaps:
+        return None
     reason = "; ".join(gap.reason("this runtime") for gap in gaps[:5])
-    if not (gaps):
-        return None
+    if len(gaps) > 5:
+        reason += f"; and {len(gaps) - 5} more"
     return Explanation(reason, gaps[0].place, gaps[0].problem)
+
+
+def _logged_input(call: FailedCall, error: BaseException) -> Explanation | None:
+    """Explains a failure by the input that the log says was refused."""
+    refused = logged_input(call.log)
+    if refused is None or call.specs is None or not refused.fits(call.specs):
+        return None
+    problem = refused.problem(call.specs)
+    place = problem.place
+    return Explanation(problem.reason, place, Problem(problem.code, op=place.op or ""))
 
 
 def _delegate_name(call: FailedCall) -> str:
@@ -300,7 +358,16 @@ def error_code_in(error: BaseException) -> str | None:
 
 def explain_runtime(error: BaseException, call: FailedCall) -> Explanation:
     """Tries each kind of cause in turn, the surest first, and names the error code."""
-    kinds = (_bad_file, _lacking, _wrong_input, _in_a_delegate, _past_a_buffer)
+    kinds = (
+        _bad_file,
+        _no_method,
+        _lacking,
+        _too_little_memory,
+        _wrong_input,
+        _logged_input,
+        _in_a_delegate,
+        _past_a_buffer,
+    )
     causes = (cause(call, error) for cause in kinds)
     explanation = next(filter(None, causes), None) or _in_a_kernel(call, error)
     number = _CODE.search(str(error))

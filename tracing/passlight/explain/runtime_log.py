@@ -13,6 +13,17 @@ _KERNEL_FAILED = re.compile(
 )
 _DELEGATE_FAILED = re.compile(r"CALL_DELEGATE execute failed at instruction (\d+)")
 _INIT_FAILED = re.compile(r"Init failed for backend (\w+)")
+_MISSING_KERNEL = re.compile(r"(?:Missing operator: \[\d+\] |kernel ')([\w:]+)(?:\.(\w*))?")
+UNUSABLE_BACKEND = re.compile(r"Backend (\w+) is not (registered|available)")
+NO_METHOD = re.compile(r"No method named '(.*)' in program")
+CUT_FILE = re.compile(r"Expected file size from extended header is (\d{1,20}), .* is (\d{1,20})")
+LACKS_DATA = re.compile("external_data_map is null|named_data_map|Failed to get constant data")
+LACKS_KEY = re.compile(r"Failed to get (?:metadata|constant data) for key (\S+)")
+SMALL_POOL = re.compile(r"allocation failed: (\d{1,20})B requested.*?, (\d{1,20})B available")
+SMALL_ARENA = re.compile(
+    r"offset_bytes \((\d{1,20})\) \+ size_bytes \((\d{1,20})\) >=? "
+    r"allocator size \((\d{1,20})\) for memory_id (\d{1,9})"
+)
 # A tensor's shape or order is logged one item a line.
 _ITEM = re.compile(r"\s*(\w+)\((\d+)\): (-?\d+)$")
 _NOISE = ("cpuinfo", "threadpool", "method.cpp")
@@ -105,6 +116,12 @@ def failed_backend(log: str) -> str | None:
     if not (match):
         return None
     return match[1]
+
+
+def missing_kernels(log: str) -> list[str]:
+    """Lists the kernels that the log says the runtime lacks."""
+    names = (kernel_name(*parts) for parts in _MISSING_KERNEL.findall(log))
+    return list(dict.fromkeys(names))
 
 
 def has_run(log: str) -> bool:

@@ -30,6 +30,10 @@ OnProgress = Callable[[int, int], None]
 _GETS_A_SPAN = 0
 
 
+class NoProfile(InputError):
+    """A text file holds no profile in any known format."""
+
+
 def _onednn_sample(run: onednn.Execution) -> Sample:
     timed = Timed(
         name=run.implementation, kind="kernel", place=Place(op=run.op), detail=run.problem
@@ -96,7 +100,7 @@ def read_log(path: Path, formats: Sequence[LogFormat], progress: OnProgress) -> 
             if form.is_mark(line):
                 return _read_as(form, path, progress)
     marks = " and no ".join(form.mark for form in formats)
-    raise InputError(f"{path} is not an ETDump, and as UTF-8 text it has no {marks}")
+    raise NoProfile(f"{path} is not an ETDump, and as UTF-8 text it has no {marks}")
 
 
 def profile_of(log: Log) -> MethodProfile:

@@ -10,6 +10,7 @@ BACKEND = Backend(
     wording=vulkan_wording.WORDING,
     hints=vulkan_wording.HINTS,
     build_flags="-DEXECUTORCH_BUILD_VULKAN=ON",
+    android_package="org.pytorch:executorch-android-vulkan",
     keep_out=lambda op: f"VulkanPartitioner(operator_blocklist=[exir_ops.edge.{op}])",
     half_precision=HALF_PRECISION,
     reason_log=vulkan_wording.REASON_LOG,

@@ -17,6 +17,8 @@ BACKEND = Backend(
     hints=xnnpack_wording.HINTS,
     remedies=xnnpack_remedies.REMEDIES,
     build_flags="-DEXECUTORCH_BUILD_XNNPACK=ON",
+    android_package="org.pytorch:executorch-android",
+    swift_product="backend_xnnpack",
     keep_out=xnnpack_wording.keep_out,
     max_rank=6,
     logged_trait=xnngraph.logged_trait,

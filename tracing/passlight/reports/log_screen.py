@@ -1,0 +1,52 @@
+"""Formats the answer about a device's log, as a screen or as a table."""
+
+from dataclasses import replace
+
+from rich.text import Text
+
+from passlight.events import codec
+from passlight.reports import problem_blocks
+from passlight.reports.screen import detail, line
+from passlight.reports.tables import ReportTable
+from passlight.views.log_answer import ExplainedFailure, LogAnswer
+
+_MOST_FAILURES = 3
+_COLUMNS = ["event", "count", "failed_in", "method", "error_code", "code", "reason", "hint", "op"]
+_COLUMNS += ["model_file", "model_line", "module"]
+_SHOWN = ["failed_in", "count", "line", "reason", "hint"]
+
+
+def _block(explained: ExplainedFailure) -> list[Text]:
+    failure = explained.failure
+    tally = f" ({explained.count:,} times)" if explained.count > 1 else ""
+    if not explained.causes:
+        return problem_blocks.failure_block(failure, "", tally)
+    lines = problem_blocks.failure_block(replace(failure, hint=None), "", tally)
+    for rank, cause in enumerate(explained.causes, 1):
+        lines.append(detail(f"{rank}.", cause.reason))
+        if cause.hint:
+            lines.append(detail("try", cause.hint, "green"))
+    if failure.hint:
+        lines.append(detail("next", failure.hint))
+    return lines
+
+
+def log_page(answer: LogAnswer, everything: bool) -> list[Text]:
+    """Builds what `passlight why LOG` prints: the last few failures, unless `everything` is set."""
+    lines = []
+    for warning in answer.warnings if everything else answer.warnings[-_MOST_FAILURES:]:
+        lines += problem_blocks.warning_block(warning)
+    shown = answer.failures if everything else answer.failures[-_MOST_FAILURES:]
+    for explained in shown:
+        lines += _block(explained)
+    notes = list(answer.notes)
+    if len(shown) < len(answer.failures):
+        notes.insert(0, f"These are the last of {len(answer.failures)} failures; --all shows all.")
+    return lines + [line((note, "dim"), width=None) for note in notes]
+
+
+def log_table(answer: LogAnswer) -> ReportTable:
+    """Builds a table of the log's failures and warnings."""
+    rows = [codec.line_of(failed.record) | {"count": failed.count} for failed in answer.failures]
+    rows += map(codec.line_of, answer.warnings)
+    return ReportTable(_COLUMNS, rows, _SHOWN, [], list(answer.notes))
