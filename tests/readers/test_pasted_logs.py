@@ -73,6 +73,11 @@ def test_a_code_may_be_the_argument():
     assert "React Native's own" in cli("why", "112").stdout
 
 
+def test_a_method_that_the_file_lacks_is_the_likeliest_cause():
+    (row,) = answers("Execution of method run failed with status 0x12", "--pte", PROGRAM)
+    assert "(1) the program has no method 'run'" in row["reason"]
+
+
 @pytest.mark.parametrize("between", [" | ", "; ", " [17 init method.cpp:85] E "])
 def test_an_exception_carries_the_log_and_only_its_last_call_counts(between):
     entries = between.join(["Input 1 has not been set.", MESSAGE])

@@ -382,8 +382,9 @@ def explain_abort(check: KernelCheck, sources: Sequence[InstructionSource]) -> E
     """Explains a check that aborted the process.
 
     Such a check names no instruction, so its kernel is looked up by the name of its file.
+    In logcat, which shows no files, its function stands in for that, as in `embedding_out()`.
     """
-    stem = re.sub(r"^op_|\.\w+$", "", check.file)
+    stem = re.sub(r"^op_|\.\w+$|_out\(\)$", "", check.file)
     kernels = [index for index, source in enumerate(sources) if source.name.count(".") == 2]
     exact = [index for index in kernels if sources[index].name.split(".")[1].strip("_") == stem]
     alike = exact or [index for index in kernels if stem in sources[index].name]

@@ -47,7 +47,7 @@ _SURE_CODES = (
         re.compile(r"org\.pytorch\.executorch\.error\W+(?:Code=|error )(?P<code>\d{1,9})"),
         Platform.IOS,
     ),
-    (re.compile(rf"Exception: .* of method \S+ failed with status {_HEX}"), Platform.ANDROID),
+    (re.compile(rf"Exception: \w+ of method \S+ failed with status {_HEX}"), Platform.ANDROID),
     (
         re.compile(rf"(?:Execution|Loading) of method \S+ failed with status {_HEX}"),
         Platform.UNKNOWN,
@@ -60,7 +60,7 @@ _QUALIFIED_NAME = re.compile(rf"\bError::{_NAME}\b")
 _LIKELY_CODES = (
     _STATUS,
     _QUALIFIED_NAME,
-    re.compile(rf"\b(?:[Ee]rror|[Ff]ailed)\b.*\b(?!Internal\b){_NAME}\W*$"),
+    re.compile(rf"\b(?:[Ee]rror|[Ff]ailed)\b.{{0,200}}\b(?!Internal\b){_NAME}\W*$"),
     re.compile(rf"(?i:\berror(?: code)?\W{{1,3}}|\bcode\W{{1,3}}){_NUMBER}[\W]*$"),
 )
 _BARE_CODES = (
@@ -153,7 +153,8 @@ def status_code(text: str) -> LoggedCode | None:
 def likely_code(text: str) -> LoggedCode | None:
     """Finds a code in any words, for a line that is known to be about ExecuTorch."""
     for pattern in _LIKELY_CODES:
-        if match := pattern.search(text):
+        # The end of a line is where an app puts the code.
+        if match := pattern.search(text[-400:]):
             return LoggedCode(match["code"])
     return None
 

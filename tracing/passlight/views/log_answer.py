@@ -230,8 +230,13 @@ class _Explainer:
             PossibleCause(suspect.reason, _hint(suspect.problem, logged.platform))
             for suspect in suspects
         ]
+        names = [method.name for method in facts.methods or ()]
+        if names and failure.method and failure.method not in names:
+            reason = f"the program has no method {failure.method!r}; it has {text.some(names, 8)}"
+            causes = [PossibleCause(reason, None), *causes]
         # A segmentation fault logs nothing, even with logging on.
-        hint = None if logged.signal == "SIGSEGV" else logging_hint(logged.platform)
+        would_log = failure.error_code is not None or logged.signal == "SIGABRT"
+        hint = logging_hint(logged.platform) if would_log else None
         failure = replace(failure, reason=_bare_reason(logged, bool(causes)), hint=hint)
         return ExplainedFailure(failure, count, causes)
 
