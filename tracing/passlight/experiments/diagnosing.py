@@ -71,10 +71,12 @@ def _shrunk(replayer: Replayer, case: Case) -> tuple[Shrinker, Shrunk] | None:
         if (graph := graph_of(replayer, method, case)) is None:
             continue
         shrinker = Shrinker(replayer, method, graph, case.symptom)
-        if known := [row for row in graph.ops if row.node.name in case.shrunk_to]:
-            shrunk = shrinker.as_it_is(known)
-        else:
-            shrunk = shrinker.shrink(graph.ops, graph.ops_at(case.place))
+        suspects = graph.ops_at(case.place)
+        known = [row for row in graph.ops if row.node.name in case.shrunk_to]
+        if case.is_the_callers:
+            # The line that the input does not suit is what a reproducer should have.
+            known = suspects
+        shrunk = shrinker.as_it_is(known) or shrinker.shrink(graph.ops, suspects)
         if shrunk is not None:
             return shrinker, shrunk
     return None

@@ -8,6 +8,7 @@ from passlight.events import Failure
 from passlight.experiments.diagnosing import Case
 from passlight.experiments.runnables import MethodCall, cloned
 from passlight.experiments.symptoms import Symptom, abort_symptom, compile_symptom, runtime_symptom
+from passlight.explain.input_mismatches import refused_problem, unnoticed_problems
 from passlight.observers.accuracy.diagnoses import Diagnoses
 from passlight.observers.accuracy.program_checks import ProgramChecks
 from passlight.observers.accuracy.recipe_book import RecipeBook
@@ -64,5 +65,9 @@ class FailureCases(Observer):
             return
         if inputs is not None and failure.method is not None:
             case = replace(case, calls=[MethodCall(failure.method, list(map(cloned, inputs)))])
-        program.cases.append(case)
+            specs = contents.input_specs(failure.method)
+            if specs and (refused_problem(specs, inputs) or unnoticed_problems(specs, inputs)):
+                # Any op would fail on this input, and the failure says what is wrong with it.
+                case = replace(case, is_explained=True, is_the_callers=True)
+        program.cases.append(replace(case, calls=()))
         diagnoses.diagnose(program.compiled.recipe, case, program.built)

@@ -8,7 +8,7 @@ model whose exception led to that one then gets the blame.
 import traceback
 import weakref
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from passlight.backends.registry import hint_for, keep_out_hint
 from passlight.events import CheckFailure, Context, Failure, RunWarning, WarningCode
@@ -152,7 +152,7 @@ class Failures(Observer):
             dump=dumps.dump(graph, failed_in, "failure") if graph else None,
             place=explanation.place,
         )
-        self.recorded[step.outermost] = failure
+        self.recorded[step.outermost] = replace(failure, method=culprit.context.method)
         self.recorder.emit(failure)
         self.recorder.root.error = type(error).__name__
 
