@@ -25,6 +25,7 @@ GROUPS = {
     "depth": compiling.depth,
     "numerics": numerics.numerics,
     "large_weights": numerics.numerics_on_large_weights,
+    "device_kit": numerics.device_kit,
     "diagnosing": diagnosing.diagnosing,
     "serving": serving.serving,
     "servers": servers.servers,

@@ -5,8 +5,10 @@ import json
 import statistics
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from benchmarks.measure import (
+    PASSLIGHT,
     ROOT,
     WORKLOADS,
     Finished,
@@ -19,6 +21,7 @@ from benchmarks.measure import (
     run,
     time_sliced,
 )
+from tests.support.cpp_runner import host_runner
 
 # XNNPACK's serializer gives one of ResNet-50's sixteen sums the same input twice.
 _PLANTED = """
@@ -92,3 +95,15 @@ def numerics(rounds: int) -> Iterator[str]:
     compiling = sum(stage["duration_ns"] - stage.get("own_ns", 0) for stage in stages) / 1e9
     name = "Finding a fault in ResNet-50's delegate, against compiling it"
     yield ratio(name, [compiling], [whole - compiling], "s", 3)
+
+
+def device_kit(rounds: int) -> Iterator[str]:
+    """The table's row on comparing MiniLM's debug buffer with its kit, as a whole command."""
+    run(sys.executable, WORKLOADS / "minilm.py", PASSLIGHT_DEVICE_KIT="kit")
+    lines = Path("kit/README.txt").read_text().splitlines()
+    recording, comparing = (line.split() for line in lines if "--etdump" in line)
+    host_runner().run(*recording[2:], cwd="kit", check=True)
+    results = [run(PASSLIGHT, *comparing[1:], cwd="kit") for _ in range(rounds)]
+    if "same as PyTorch" not in results[0].stdout:
+        raise AssertionError(results[0].stdout)
+    yield limit("Comparing MiniLM's debug buffer", [result.wall for result in results], "s", 2)

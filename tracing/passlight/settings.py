@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from passlight.errors import nearest, require_file
@@ -233,6 +233,19 @@ SETTINGS = (
         "A folder for reproducers that hold your real weights and inputs. One is written only "
         "where random values do not show the problem.",
     ),
+    Setting(
+        "device_kit",
+        _optional_folder,
+        "",
+        "A folder for each program, its inputs and PyTorch's values, with which to check a device. "
+        "Setting it turns tracing on, with `numerics`.",
+    ),
+    Setting(
+        "device_taps",
+        _switch,
+        "0",
+        "Adds to the device kit a second program that also returns the values between delegates",
+    ),
     Setting("strict", _switch, "0", "Raise passlight's own faults instead of reporting them"),
 )
 
@@ -251,6 +264,8 @@ class Settings:
     numerics_timeout: float
     diagnose_timeout: float
     repro_values: str | None
+    device_kit: str | None
+    device_taps: bool
     strict: bool
     export_chosen: bool
     problems: tuple[str, ...]
@@ -299,6 +314,15 @@ def _check_variable_names(environ: Mapping[str, str], problems: list[str]) -> No
             problems.append(f"{name}: unknown variable; did you mean {meant}?")
 
 
+def _with_numerics(verbose: Verbosity) -> Verbosity:
+    """The verbosity that a device kit needs. Tracing that was turned off stays off."""
+    if not verbose.text:
+        verbose = parse_verbosity("1", print)
+    if not verbose:
+        return verbose
+    return replace(verbose, topics=verbose.topics | {"numerics", "latency"})
+
+
 def load(environ: Mapping[str, str], verbose: str | None = None, default: str = "") -> Settings:
     """Reads the settings from the variables, or else from the TOML file.
 
@@ -329,6 +353,8 @@ def load(environ: Mapping[str, str], verbose: str | None = None, default: str = 
         if value is None:
             value = setting.parse(setting.default, print)
         values[setting.key] = value
+    if values["device_kit"]:
+        values["verbose"] = _with_numerics(values["verbose"])
     chosen = values.pop("export")
     return Settings(
         **values,

@@ -11,6 +11,7 @@ from passlight.cli.opening import names_a_file, open_run
 from passlight.cli.options import (
     ABOUT_RUN,
     PATH,
+    PATH,
     all_option,
     format_option,
     map_option,
@@ -223,15 +224,39 @@ def memory(run: Path | None, form: Format, everything: bool) -> None:
     tables.write(memory_table(open_run(run)), form, everything)
 
 
-@click.command(epilog=ABOUT_RUN)
-@run_argument
+@click.command(epilog=f"{ABOUT_RUN} KIT is a folder that PASSLIGHT_DEVICE_KIT has filled.")
+@click.argument("run", metavar="[RUN or KIT]", type=PATH, required=False)
+@click.argument("files", metavar="[--outputs FILE...]", type=PATH, nargs=-1)
+@click.option(
+    "--outputs", is_flag=True, help="Compare the files that follow, one for each output, with KIT."
+)
+@click.option("--etdump", type=PATH, help="Compare each instruction in this ETDump with KIT.")
+@click.option("--debug-buffer", type=PATH, help="The debug buffer that goes with --etdump.")
+@click.option("--method", help="The method of KIT that the device ran.")
 @format_option
 @all_option
-def numerics(run: Path | None, form: Format, everything: bool) -> None:
-    """Shows where the numbers go wrong. Lists each comparison, and the quantization sites."""
+def numerics(
+    run: Path | None,
+    files: tuple[Path, ...],
+    outputs: bool,
+    etdump: Path | None,
+    debug_buffer: Path | None,
+    method: str | None,
+    form: Format,
+    everything: bool,
+) -> None:
+    """Shows where the numbers go wrong, in a run or on a device."""
     from passlight.reports import numerics_tables
     from passlight.views.closeness import Accuracy
 
+    if files and not outputs:
+        raise InputError(f"{files[0]} is one argument too many; a device's files follow --outputs")
+    is_kit = run is not None and (run / "kit.json").is_file()
+    if is_kit or outputs or etdump or debug_buffer or method:
+        from passlight.cli.device_values import compare_with_kit
+
+        run = compare_with_kit(run or Path(), method, files, etdump, debug_buffer)
+        text.say(f"saved as the run {text.path(run)}")
     accuracy = Accuracy.of(open_run(run))
     if form is not Format.TABLE:
         return tables.write(numerics_tables.numerics_table(accuracy), form)

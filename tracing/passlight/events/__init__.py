@@ -4,7 +4,7 @@ The recorder writes these classes, the store reads them back, and docs/events.md
 them. An event's docstring says when it is written, and each field's annotation what it means.
 """
 
-from passlight.events.accuracy import Mismatch, NumericsCompared, QuantizationSite
+from passlight.events.accuracy import KitSaved, Mismatch, NumericsCompared, QuantizationSite
 from passlight.events.catalog import EVENTS
 from passlight.events.codes import WarningCode
 from passlight.events.common import Context, Event, ExceptionInfo, Place, UserEvent
@@ -60,6 +60,7 @@ __all__ = [
     "Kind",
     "MemoryPlanned",
     "MethodTiming",
+    "KitSaved",
     "Mismatch",
     "NumericsCompared",
     "OpTiming",

@@ -6,8 +6,12 @@ from typing import Annotated, Literal, get_args
 
 from passlight.events.common import NOWHERE, Event, Hint, Place, Reason, Tensors
 
-Source = Literal["export", "input", "state", "quantization", "pass", "delegate", "kernel"]
-Subject = Literal["stage", "program", "call", "float", "weights", "module", "float16"]
+Source = Literal[
+    "export", "input", "state", "quantization", "pass", "delegate", "kernel", "output", "device"
+]
+Subject = Literal[
+    "stage", "program", "call", "float", "weights", "module", "float16", "device", "instruction"
+]
 SourceField = Annotated[Source, "One of " + ", ".join(get_args(Source))]
 Sqnr = Annotated[float | None, "Signal to noise in dB, within ±200, of the output that is worst"]
 MaxError = Annotated[float | None, "The largest difference between finite values"]
@@ -21,12 +25,13 @@ class NumericsCompared(Event):
     TOPIC = "numerics"
 
     source: SourceField
-    name: Annotated[str, "The stage, the `.pte`, or the script's call that was compared"]
+    name: Annotated[str, "The stage, `.pte`, call, output or instruction that was compared"]
     subject: Annotated[
         Subject | None,
         "What was compared: a `stage`'s graph, the `program` on export's examples, a `call` of the "
         "script's, the quantized model with the `float` one, quantized `weights`, or your own "
-        "`module` with its exported program, or delegates in simulated `float16`",
+        "`module` with its exported program, delegates in simulated `float16`, or a `device`'s "
+        "output and its values after an `instruction`",
     ] = None
     verdict: Annotated[Literal["same", "differs", "skipped"], "`same`, `differs` or `skipped`"]
     simulated: Annotated[bool | None, "True if the figures come from a simulation"] = None
@@ -36,6 +41,18 @@ class NumericsCompared(Event):
     non_finite: Annotated[int | None, "NaNs and infinities that only one side has"] = None
     reason: Annotated[str | None, "Why, with the deciding values"] = None
     hint: Hint = None
+    place: Place = NOWHERE
+
+
+@dataclass(frozen=True, kw_only=True)
+class KitSaved(Event):
+    """Written for each program whose device kit was saved."""
+
+    NAME = "kit.saved"
+    TOPIC = "numerics"
+
+    path: Annotated[str, "The kit's folder"]
+    size_bytes: Annotated[int, "The size of the kit's files"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -56,7 +56,7 @@ def _groups(everything: Series) -> list[list[str]]:
     return [methods for _, methods in groups]
 
 
-def _varied(everything: Series, call: MethodCall) -> MethodCall:
+def varied_call(everything: Series, call: MethodCall) -> MethodCall:
     """The call on random inputs if its own say little, and otherwise the same call."""
     if not _says_little(call.inputs):
         return call
@@ -74,6 +74,6 @@ def example_series(trails: Mapping[str, Trail]) -> Iterator[tuple[Series, bool]]
         rounds = _STATEFUL_ROUNDS if everything.buffers[methods[0]] else 1
         calls = [MethodCall(method, trails[method].examples or ()) for method in methods]
         yield Series(trails, calls * rounds), False
-        varied = [_varied(everything, call) for call in calls]
+        varied = [varied_call(everything, call) for call in calls]
         if any(new is not old for new, old in zip(varied, calls, strict=True)):
             yield Series(trails, varied * rounds), True

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from passlight.events import Mismatch, NumericsCompared, QuantizationSite, RunWarning
+from passlight.events import KitSaved, Mismatch, NumericsCompared, QuantizationSite, RunWarning
 from passlight.events.accuracy import Source, Subject
 from passlight.experiments.diagnosing import Case
 from passlight.experiments.op_words import place_of
@@ -77,7 +77,7 @@ class QuantizerAdvice:
 
 Lead = Case | QuantizerAdvice
 """What `diagnose` goes on from. It follows the mismatch or the warning that it is about."""
-Record = NumericsCompared | Mismatch | QuantizationSite | RunWarning
+Record = NumericsCompared | Mismatch | QuantizationSite | RunWarning | KitSaved
 Finding = Progress | OwnFault | Record | Lead | Attempt
 
 

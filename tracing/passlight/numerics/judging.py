@@ -19,16 +19,9 @@ from passlight.experiments.runnables import Runnable, Visit, flat
 from passlight.graphs.ops import op_name
 from passlight.graphs.snapshot import Row
 from passlight.numerics.gaps import Gap, gap_between, worst
+from passlight.numerics.tolerances import FLOAT32_FLOOR_DB, FLOORS_DB, Tolerance
 
-_FLOORS_DB = {torch.float16: 40.0, torch.bfloat16: 25.0}
-_FLOAT32_FLOOR_DB = 90.0
-"""An SQNR above the floor of the graph's least precise dtype is never a fault."""
-_MARGIN_DB = 8.0
-"""A fault is at least this much worse than what rounding errors do to the reference."""
-_TIES_DB = 2.0
-"""The further margin for quantized values that are at most one step off."""
-_ONE_STEP_FLOOR_DB = 40.0
-"""The floor for quantized values that are at most one integer off."""
+_FLOORS_DB = {getattr(torch, name): floor for name, floor in FLOORS_DB.items()}
 _TRIALS = 3
 """How often the reference is run with added rounding errors."""
 _STEPS_OFF = 0.08
@@ -63,7 +56,7 @@ def _stepped(codes: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(codes).copy_((codes + steps).clamp(limits.min, limits.max))
 
 
-def _rounded_otherwise(row: Row, args: object, value: Any) -> Any:
+def _rounded_otherwise(row: Row, args: object, value: Any, least_eps: float = 0.0) -> Any:
     """A `Visit` that adds a rounding error to each value that an op computes."""
     if row.node.op != "call_function" or type(value) is not torch.Tensor or not value.numel():
         return value
@@ -76,7 +69,8 @@ def _rounded_otherwise(row: Row, args: object, value: Any) -> Any:
     )
     if is_alias or not value.is_floating_point():
         return value
-    error = 2 * torch.finfo(value.dtype).eps * torch.randn(value.shape, dtype=torch.float64)
+    eps = max(torch.finfo(value.dtype).eps, least_eps)
+    error = 2 * eps * torch.randn(value.shape, dtype=torch.float64)
     # A whole number is usually exact everywhere, and an index is often made from one.
     moved = torch.where(value == value.round(), value, (value * (1 + error)).to(value.dtype))
     return torch.empty_like(value).copy_(moved)
@@ -94,12 +88,20 @@ class Judgement:
 class Judge:
     """Runs a reference, and judges other results against its own."""
 
-    def __init__(self, run: Callable[[Visit | None], list[Any]], rows: Sequence[Row]) -> None:
-        """`run` runs the reference, and `rows` are the nodes of its graph."""
+    def __init__(self, run: Callable[[Visit | None], list[Any]], rows: Sequence[Row], in_float16: bool = False) -> None:
+        """`run` runs the reference, and `rows` are the nodes of its graph.
+
+        `in_float16` allows for a backend that computes a float32 graph in float16.
+        """
         self._run = run
         self._quantizes = any(map(_is_quantizing, rows))
         dtypes = {getattr(value, "dtype", None) for row in rows for value in flat(row.value)}
-        self._floor_db = min(_FLOORS_DB.get(dtype, _FLOAT32_FLOOR_DB) for dtype in {None, *dtypes})
+        self._disturb: Visit = _rounded_otherwise
+        if in_float16:
+            dtypes.add(torch.float16)
+            eps = torch.finfo(torch.float16).eps
+            self._disturb = functools.partial(_rounded_otherwise, least_eps=eps)
+        self._floor_db = min(_FLOORS_DB.get(dtype, FLOAT32_FLOOR_DB) for dtype in {None, *dtypes})
         torch.manual_seed(0)
         self.expected = run(None)
 
@@ -119,28 +121,20 @@ class Judge:
             torch.manual_seed(seed)
             # A disturbed value may be an index that is then out of range.
             with contextlib.suppress(IndexError, RuntimeError):
-                trials.append(list(map(gap_between, self.expected, self._run(_rounded_otherwise))))
+                trials.append(list(map(gap_between, self.expected, self._run(self._disturb))))
         return list(map(worst, zip(*trials, strict=True))) or [Gap()] * len(self.expected)
 
+    def tolerance(self, position: int) -> Tolerance:
+        """How far one of the outputs may be from the reference."""
+        return Tolerance(self._floor_db, self._noise[position], self._quantizes)
+
     def _is_fault(self, position: int, gap: Gap) -> bool:
-        if gap.oddity is None and gap.sqnr_db >= self._floor_db:
-            return False
-        noise = self._noise[position]
-        if gap.non_finite:
-            return gap.non_finite > 2 * noise.non_finite
-        if gap.wrong_integers and not noise.wrong_integers:
-            return True
-        # Exact ties may put half of all quantized values one step off, but none further. So may
-        # a backend that saturates at -128 where the graph says -127.
-        is_one_step = self._quantizes and gap.max_error <= 1.01 * noise.max_error
-        if is_one_step and gap.sqnr_db >= _ONE_STEP_FLOOR_DB:
-            return False
-        margin = _MARGIN_DB + (_TIES_DB if is_one_step else 0)
-        return noise.non_finite > 0 or gap.sqnr_db < noise.sqnr_db - margin
+        # The noise takes three more runs, so it is measured only if it matters.
+        return not gap.is_above(self._floor_db) and self.tolerance(position).is_fault(gap)
 
     def allowed_db(self, position: int) -> float:
         """About the lowest SQNR that is no fault in one of the outputs."""
-        return min(self._floor_db, self._noise[position].sqnr_db - _MARGIN_DB)
+        return self.tolerance(position).allowed_db
 
     def judge(self, results: Sequence[Any], first: int = 0) -> Judgement:
         """Compares `results` with the reference's outputs from position `first` on."""

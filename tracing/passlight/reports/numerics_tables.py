@@ -26,6 +26,8 @@ def boundaries_table(accuracy: Accuracy) -> ReportTable:
         ),
     }
     shown = ["method", "name", "inputs", "verdict", "sqnr", "max_error", "reason"]
+    if accuracy.is_from_device:
+        shown = ["name", "verdict", "sqnr", "max_error", "op", "line", "reason"]
     return ReportTable(_COLUMNS, rows, shown, cells=cells)
 
 

@@ -115,6 +115,8 @@ def mismatch_title(mismatch: Mismatch) -> str:
         "pass": f"after {mismatch.pass_name or 'to_executorch'}",
         "delegate": f"in {mismatch.backend}",
         "kernel": "in a portable kernel",
+        "output": "from how the outputs were saved",
+        "device": "on the device",
     }.get(mismatch.source, f"from {mismatch.source}")
     title = f"wrong numbers {where}{_in_brackets(mismatch.method)}"
     if mismatch.effect:

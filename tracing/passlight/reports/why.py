@@ -245,6 +245,8 @@ def why_page(findings: Findings, everything: bool = False) -> list[Text]:
     is_moot = findings.ends_in_failure and not accuracy.done(("program", "call", "float"))
     if accuracy.was_asked and not accuracy.mismatches and not is_moot:
         lines += [line(f"Numerics: {status}.", width=None) for status in accuracy.status()]
+    if accuracy.is_from_device:
+        return lines
     if findings.ends_in_failure and not everything:
         return lines + _after_failure_lines(findings, everything)
     for tuning in findings.experiments.tunings:

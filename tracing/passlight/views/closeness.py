@@ -15,7 +15,7 @@ _CLOSE_DB = 40
 """Below this, a quantized program that is right is said to differ by rounding."""
 _POOR_DB = 20
 """Below this from the float model, a quantized program is never called the same as PyTorch."""
-_SHIPPED: tuple[Subject, ...] = ("program", "call")
+_SHIPPED: tuple[Subject, ...] = ("program", "call", "device")
 """The subjects for which the `.pte` itself ran."""
 _MOST_SKIPPED = 3
 
@@ -170,6 +170,27 @@ class Accuracy:
         return self.lowest_db((*_SHIPPED, "float"))
 
     @property
+    def is_from_device(self) -> bool:
+        """Whether the run is the comparison of a device's values with a kit."""
+        return any(check.subject == "device" for check in self.compared)
+
+    def _device_lines(self) -> list[str]:
+        """Says how close a device's outputs came, and its values on the way to them."""
+        outputs = self.done(["device"])
+        steps = self.done(["instruction"])
+        if wrong := [check for check in outputs if check.verdict == "differs"]:
+            line = f"the device differs from PyTorch in {text.some((c.name for c in wrong), 3)}"
+            if (lowest := _lowest(wrong)) is not None:
+                line += f": {decibels(lowest)} at worst"
+            return [line]
+        lines = [f"on the kit's inputs, the device is the same as PyTorch {_closeness(outputs)}"]
+        if odd := [check.name for check in steps if check.verdict == "differs"]:
+            lines.append(f"values differ at {text.some(odd, 3)}, with no harm to these outputs")
+        elif steps:
+            lines.append(f"the values on the way are right too, at {text.plural(len(steps), 'point')}")
+        return lines
+
+    @property
     def _is_quantized(self) -> bool:
         return any(check.subject in ("float", "weights") for check in self.compared)
 
@@ -193,6 +214,8 @@ class Accuracy:
     @property
     def gaps(self) -> list[str]:
         """A line on each part of what the user ships and calls that was not compared."""
+        if self.is_from_device:
+            return []
         if self.is_ingested:
             return [str(coverage.cannot_tell("a file alone holds no outputs to compare"))]
         if not self.was_asked:
@@ -244,6 +267,8 @@ class Accuracy:
 
         A difference leads, then what was not checked, then the distance from the float model.
         """
+        if self.is_from_device:
+            return self._device_lines()
         if self.is_ingested or not self.was_asked:
             return self.gaps
         lowered = self.done(("stage", *_SHIPPED))

@@ -101,6 +101,8 @@ def _finished_input(run: Run) -> str | None:
     """Names the input of a run that only used a finished program, or returns None."""
     if is_program(run):
         return "a .pte"
+    if run.root is not None and run.root.ingested == "values":
+        return "a comparison with a device kit"
     if is_kernel_log(run):
         return "a kernel log"
     if is_ingested(run):

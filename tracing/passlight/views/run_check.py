@@ -98,7 +98,9 @@ def _mismatches(findings: Findings) -> list[Outcome]:
             for mismatch in accuracy.mismatches
         ]
     status: Status = "passed"
-    if any(check.verdict == "differs" for check in accuracy.compared):
+    # A device's value on the way is no fault unless it spoils an output.
+    deciding = [check for check in accuracy.compared if check.subject != "instruction"]
+    if any(check.verdict == "differs" for check in deciding):
         status = "failed"
     elif accuracy.gaps:
         status = "skipped"

@@ -11,6 +11,7 @@ from passlight.experiments.outcomes import Outcome, describe_build
 from passlight.experiments.pte_runner import Binary
 from passlight.numerics.checking import PTE, Compiled, check_examples
 from passlight.numerics.findings import Lead, Progress
+from passlight.observers.accuracy.device_kits import DeviceKits
 from passlight.observers.accuracy.diagnoses import Diagnoses
 from passlight.observers.accuracy.recipe_book import RecipeBook
 from passlight.observers.accuracy.searches import Searches
@@ -89,6 +90,8 @@ class ProgramChecks(Observer):
     def before(self, step: Step) -> None:
         if isinstance(step, ToExecutorchStep) and self.tracing.wants("diagnose"):
             self._built = describe_build(step.call.args[0])
+        if isinstance(step, ToExecutorchStep) and step.parent is None:
+            self.tracing.state(DeviceKits).prepare(step)
 
     def after(self, step: Step) -> None:
         if step.internal:
@@ -154,7 +157,9 @@ class ProgramChecks(Observer):
         program, data = step.call.result
         binary = Binary(program, list(data.values()))
         checked.built = replace(self._built, size_bytes=sum(map(len, [program, *binary.data])))
-        findings = self._check_examples(replace(compiled, binary=binary), fingerprint)
+        with_binary = replace(compiled, binary=binary)
+        findings = self._check_examples(with_binary, fingerprint)
+        self.tracing.state(DeviceKits).save(with_binary, step, findings)
         diagnoses = self.tracing.state(Diagnoses)
         checked.note(findings, diagnoses)
         if self.tracing.wants("diagnose") and compiled.recipe and _is_right(findings):

@@ -4,7 +4,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from passlight import text
 from passlight.events import Event, Mismatch, Place, RunWarning, WarningCode
@@ -16,6 +16,7 @@ from passlight.probes.core.tracing import SessionState, Tracing
 
 _PROGRESS_EVERY = 5.0
 
+T = TypeVar("T")
 Search = Callable[[], Iterable[Finding]]
 
 
@@ -107,6 +108,20 @@ class Searches(SessionState):
         finally:
             self._seconds_left -= time.monotonic() - began
         return recorded
+
+    def result_of(self, work: Progress, compute: Callable[[], T]) -> T | None:
+        """Computes something in a worker. If that fails, `work` is recorded as skipped."""
+        began = time.monotonic()
+        try:
+            (result,) = worker.in_fork(lambda: [compute()], max(self._seconds_left, 0))
+            return result
+        except (worker.Raised, OSError) as error:
+            self._own_fault(work, error)
+        except worker.WorkerError as error:
+            self._cut_short(work, error, None)
+        finally:
+            self._seconds_left -= time.monotonic() - began
+        return None
 
     def _findings(self, search: Search) -> Iterable[Finding]:
         if self._seconds_left <= 0:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from passlight.events import MemoryPlanned, Mismatch, Place, QuantizationSite
+from passlight.events import MemoryPlanned, Mismatch, NumericsCompared, Place, QuantizationSite
 from passlight.reports import memory_tables
 from passlight.views.closeness import decibels
 from passlight.views.run_findings import Findings
@@ -17,7 +17,7 @@ _NO_ERROR_DB = 120
 
 @dataclass(frozen=True)
 class ErrorBar:
-    """The worst mismatch or quantization site of one line in one module."""
+    """The worst mismatch, quantization site or device's value of one line in one module."""
 
     place: Place
     what: str
@@ -35,7 +35,9 @@ class ErrorBar:
         return min(1.0, max(0.0, 1 - (self.sqnr_db or 0) / _NO_ERROR_DB))
 
 
-def _bar(event: Mismatch | QuantizationSite) -> ErrorBar:
+def _bar(event: Mismatch | QuantizationSite | NumericsCompared) -> ErrorBar:
+    if isinstance(event, NumericsCompared):
+        return ErrorBar(event.place, event.place.op or event.name, event.sqnr_db, False)
     if isinstance(event, Mismatch):
         return ErrorBar(event.place, event.place.op or event.source, event.sqnr_db, True)
     sqnr_db = event.sqnr_db if event.output_sqnr_db is None else event.output_sqnr_db
@@ -50,6 +52,8 @@ def _spot(place: Place) -> Hashable:
 def _running_order(findings: Findings) -> dict[Hashable, int]:
     """Numbers each module and line in the order in which the program runs them."""
     order: dict[Hashable, int] = {}
+    for step in findings.accuracy.done(["instruction"]):
+        order.setdefault(_spot(step.place), len(order))
     for compared in {check.method: check for check in findings.accuracy.compared}.values():
         for instruction in instructions_of(findings.compiled, compared, findings.time):
             source = instruction.source
@@ -69,7 +73,8 @@ def error_bars(findings: Findings) -> list[ErrorBar]:
     measured = [
         site for site in accuracy.sites if (site.output_sqnr_db, site.sqnr_db) != (None,) * 2
     ]
-    events: list[Mismatch | QuantizationSite] = [*accuracy.mismatches, *measured]
+    events: list[Mismatch | QuantizationSite | NumericsCompared] = [*accuracy.mismatches, *measured]
+    events += accuracy.done(["instruction"])
     for event in events:
         if event.place.model_file or event.place.module:
             by_spot[_spot(event.place)].append(_bar(event))

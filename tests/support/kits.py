@@ -1,0 +1,39 @@
+"""Saves device kits, and follows their README with a real runner."""
+
+import glob
+import shlex
+from pathlib import Path
+
+from tests.support import models
+from tests.support.runs import rows, tracing
+
+
+def save_kit(folder, model, inputs, partitioners=None, **options):
+    """Compiles a model with a kit that has taps, and returns the kit's folder."""
+    with tracing("1", PASSLIGHT_DEVICE_KIT=folder, PASSLIGHT_DEVICE_TAPS=1):
+        models.compiled(model, inputs, partitioners, **options)
+    return Path(folder).absolute()
+
+
+def follow_readme(kit, runner, method="forward"):
+    """Runs a method's `runner` lines. Returns the arguments of each `passlight` line after them."""
+    section = (kit / "README.txt").read_text().split(f"== {method} ==")[1].split("\n== ")[0]
+    commands = []
+    for line in section.splitlines():
+        if line.startswith("  runner "):
+            runner.run(*shlex.split(line)[2:], cwd=kit, check=True)
+        elif line.startswith("  passlight "):
+            words = ["numerics", kit]
+            for word in shlex.split(line)[3:]:
+                words += sorted(glob.glob(f"{kit}/{word}")) if "/" in word else [word]
+            commands.append(words)
+    return commands
+
+
+def mismatch_of(*words):
+    """Runs `passlight numerics`, and returns its one mismatch, or None if the outputs are right."""
+    records = rows(*words)
+    mismatches = [record for record in records if record["event"] == "mismatch"]
+    outputs = {record["verdict"] for record in records if record["source"] == "device"}
+    assert len(mismatches) == ("differs" in outputs) and outputs, records
+    return mismatches[0] if mismatches else None

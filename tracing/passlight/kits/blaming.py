@@ -1,0 +1,256 @@
+"""Compares a device's values with a kit's, and says where they first go wrong.
+
+The outputs decide whether there is a fault. The cause is then sought in this order, since each
+looks like the ones after it: how the outputs were saved, the inputs and the state, and only then
+the first value that is wrong although the values before it are right.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from passlight import text
+from passlight.events import Mismatch, NumericsCompared, Place
+from passlight.events.accuracy import Source
+from passlight.kits.manifest import README, Cause, Expectation, Kit, Mistake, Value
+from passlight.numerics.gaps import Array, Gap, array_gap, worst
+
+_NEARLY_WRONG_DB = 20.0
+"""A value that is less than this above its limit may be carrying an earlier fault along."""
+_UNRELATED_DB = 3.0
+"""Below this, an output has nothing in common with the right one."""
+_MOST_LINES = 6
+
+
+@dataclass(frozen=True)
+class DeviceValues:
+    """What a device has computed."""
+
+    expectation: Expectation
+    last_call: int
+    arrays: Mapping[int, Array]
+    """The elements of each value that the device's files hold, by the value's number."""
+    misreading: Cause | None = None
+    """Set if the files hold the right outputs in another order, layout or dtype."""
+
+
+def _short(place: Place) -> str:
+    name = place.op or "an op"
+    return name.split(".")[1] if "." in name else name
+
+
+def _by_line(places: Sequence[Place]) -> list[str]:
+    """Lists ops by their line, as in `linear, relu (model.py:12)`."""
+    ops: dict[str, dict[str, None]] = defaultdict(dict)
+    for place in places:
+        ops[text.model_line(place)][_short(place)] = None
+    return [f"{text.some(names, 3)} ({line or 'no line'})" for line, names in ops.items()]
+
+
+def _last_with_line(places: Sequence[Place]) -> Place:
+    with_line = [place for place in places if place.model_file]
+    return [Place(), *places, *with_line][-1]
+
+
+class DeviceCheck:
+    """The comparison of one device's values with one method of a kit."""
+
+    def __init__(self, kit: Kit, device: DeviceValues) -> None:
+        self._kit = kit
+        self._method = kit.method
+        self._device = device
+        self._values = device.expectation.values
+        self._gaps = {
+            number: array_gap(kit.expected(self._values[number].stored), array)
+            for number, array in sorted(device.arrays.items())
+            if self._values[number].tolerance is not None
+        }
+        self._wrong = {
+            number
+            for number, gap in self._gaps.items()
+            if (tolerance := self._values[number].tolerance) and tolerance.is_fault(gap)
+        }
+        # The taps, which follow a method's own outputs, do not decide.
+        own_count = len(self._method.plain.calls[0].outputs)
+        self._outputs = [call.outputs[:own_count] for call in device.expectation.calls]
+        self._all_outputs = {number for outputs in self._outputs for number in outputs}
+
+    def _is_input(self, number: int) -> bool:
+        return number < len(self._method.inputs)
+
+    def _places(self, value: Value) -> list[Place]:
+        return [self._method.places[index] for index in value.ops]
+
+    def _record(self, name: str, numbers: Sequence[int]) -> NumericsCompared:
+        """The record of one output, or of all the values of one instruction."""
+        wrong = [number for number in numbers if number in self._wrong]
+        number = min(wrong or numbers, key=lambda number: self._gaps[number].sqnr_db)
+        value = self._values[number]
+        gap = self._gaps[number]
+        record = NumericsCompared(
+            method=self._method.name,
+            source="device",
+            subject="device",
+            name=name,
+            verdict="differs" if wrong else "same",
+            sqnr_db=gap.sqnr_db,
+            max_error=gap.max_error,
+            non_finite=gap.non_finite,
+            reason=gap.words("it") if wrong else None,
+        )
+        if number in self._all_outputs:
+            return record
+        return replace(
+            record,
+            subject="instruction",
+            source="delegate" if value.backend else "kernel",
+            backend=value.backend,
+            place=_last_with_line(self._places(value)),
+        )
+
+    def comparisons(self) -> Iterator[NumericsCompared]:
+        """A record for each output, and then for each instruction, with the worst of its calls."""
+        by_name = defaultdict(list)
+        for number in sorted(self._gaps, key=lambda number: number not in self._all_outputs):
+            if not self._is_input(number):
+                by_name[self._values[number].name].append(number)
+        for name, numbers in by_name.items():
+            yield self._record(name, numbers)
+        for number in self._outputs[self._device.last_call]:
+            if number not in self._device.arrays:
+                yield NumericsCompared(
+                    method=self._method.name,
+                    source="device",
+                    subject="device",
+                    name=self._values[number].name,
+                    verdict="differs",
+                    reason="its file has another size",
+                )
+
+    def _explains(self, mistake: Mistake) -> bool:
+        """Whether the device's outputs are those that PyTorch gives after this mistake."""
+        for outputs, mistaken in zip(self._outputs, mistake.outputs, strict=True):
+            compared = [number for number in outputs if self._values[number].tolerance]
+            for number, value in zip(compared, mistaken, strict=True):
+                if number not in self._device.arrays or value.tolerance is None:
+                    continue
+                gap = array_gap(self._kit.expected(value.stored), self._device.arrays[number])
+                if gap.sqnr_db < _UNRELATED_DB or value.tolerance.is_fault(gap):
+                    return False
+        return True
+
+    def _may_carry_a_fault(self, number: int) -> bool:
+        tolerance = self._values[number].tolerance
+        if number not in self._gaps or number in self._wrong or tolerance is None:
+            return True
+        return self._gaps[number].sqnr_db < tolerance.allowed_db + _NEARLY_WRONG_DB
+
+    def _first_wrong(self, outputs: Sequence[int]) -> int:
+        """The earliest wrong value whose error reaches one of these outputs."""
+        reached = set(outputs)
+        for number in range(max(outputs), -1, -1):
+            if number in reached:
+                reached.update(filter(self._may_carry_a_fault, self._values[number].reads))
+        return min(reached & self._wrong)
+
+    def _since_known_values(self, last: int) -> tuple[list[Place], list[int]]:
+        """The ops that lead to a value from values that the device has shown, and those values."""
+        pending = {last}
+        places: list[Place] = []
+        known = []
+        for number in range(last, -1, -1):
+            if number not in pending:
+                continue
+            if number != last and (number in self._gaps or self._is_input(number)):
+                known.append(number)
+            else:
+                places[:0] = self._places(self._values[number])
+                pending.update(self._values[number].reads)
+        return places, known
+
+    def _without_instructions(self, gap: Gap) -> Cause:
+        """What can be said of wrong outputs alone."""
+        method = self._method
+        if method.causes_on_host:
+            cause = method.causes_on_host[0]
+            reason = f"it is also wrong on the machine that compiled it, where {cause.reason}"
+            return replace(cause, reason=reason)
+        reason = "no usual mistake in the inputs or in saving the outputs explains it"
+        if method.is_right_on_host:
+            reason += ", and the machine that compiled it gets it right"
+        if gap.sqnr_db < _UNRELATED_DB:
+            reason += ". Make sure that the device ran the kit's program on the kit's inputs"
+        hint = None
+        if not method.why_no_instructions:
+            hint = (
+                f"To find the instruction, record a debug buffer of {method.buffer_size} bytes, as "
+                f"{text.path(self._kit.folder / README)} shows."
+            )
+        if method.tapped:
+            hint = f"{hint or ''} With a stock app, run the kit's tapped.pte.".strip()
+        elif method.delegate_calls:
+            hint = f"{hint or ''} For a stock app, save the kit with PASSLIGHT_DEVICE_TAPS=1.".strip()
+        return Cause("device", reason, hint)
+
+    def _at_value(self, number: int) -> Cause:
+        """The cause, given the first wrong value."""
+        value = self._values[number]
+        gap = self._gaps[number]
+        if self._is_input(number):
+            reason = gap.words(f"the device's {value.name}", "the kit's")
+            return Cause("input", reason, f"Give the method the bytes of {value.stored.file}.")
+        places, known = self._since_known_values(number)
+        if not places:
+            reason = "each instruction is right, so the graph had changed before it became a .pte"
+            passes = (cause for cause in self._method.causes_on_host if cause.source == "pass")
+            return next(passes, Cause("pass", reason))
+        inputs = "right inputs"
+        if any(read not in self._gaps for read in known):
+            inputs += " (if the device was given the kit's)"
+        source: Source = "delegate" if value.backend else "kernel"
+        reason = f"{value.name} is the first to be wrong on {inputs}: {gap.words('its result')}"
+        lines = _by_line(places)
+        place = _last_with_line(places)
+        if len(places) > 1:
+            reason += f". It runs {text.some(lines, _MOST_LINES)}"
+        for cause in self._method.causes_on_host:
+            is_here = text.model_line(cause.place) in map(text.model_line, places)
+            if cause.source == source and cause.place.model_file and is_here:
+                reason += f". On the machine that compiled it, {cause.reason}"
+                return replace(cause, reason=reason)
+        if len(lines) > 1:
+            reason += ". Any of those may be at fault, and the last is shown"
+        hint = None
+        if self._method.is_right_on_host:
+            reason += ". The machine that compiled it gets it right"
+            if value.stored.type.dtype == "float16":
+                hint = "A device may add up in float16, too. Keep this part of the model in float32."
+        return Cause(source, reason, hint, place, value.backend)
+
+    def mismatch(self) -> Mismatch | None:
+        """The root cause of the wrong outputs. None if the outputs are right."""
+        method = self._method.name
+        if cause := self._device.misreading:
+            return Mismatch(method=method, source=cause.source, reason=cause.reason, hint=cause.hint)
+        wrong = sorted(self._wrong & self._all_outputs)
+        if not wrong:
+            return None
+        gap = worst(self._gaps[number] for number in wrong)
+        if mistake := next(filter(self._explains, self._method.mistakes), None):
+            cause = mistake.cause
+        elif self._gaps.keys() <= self._all_outputs:
+            cause = self._without_instructions(gap)
+        else:
+            cause = self._at_value(self._first_wrong(wrong))
+        return Mismatch(
+            method=method,
+            backend=cause.backend,
+            pass_name=cause.pass_name,
+            source=cause.source,
+            reason=cause.reason,
+            hint=cause.hint,
+            place=cause.place,
+            effect=gap.words(),
+            sqnr_db=gap.sqnr_db,
+            max_error=gap.max_error,
+        )

@@ -1,0 +1,136 @@
+"""Reads a device's plain outputs, and sees through the usual mistakes in saving them."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from passlight import text
+from passlight.errors import InputError
+from passlight.kits.blaming import DeviceValues
+from passlight.kits.manifest import WIDTHS, Cause, Expectation, Kit, Value, elements, mapped
+from passlight.numerics.gaps import Array, array_gap
+from passlight.numerics.tolerances import FLOORS_DB
+
+_OTHER_DTYPES = ("float32", "float16", "bfloat16", "float64", "int32", "int64", "uint8")
+_NUMBERED = re.compile(r"(.*?)(\d+)(\.\w+)?")
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """One way to read a file as an output."""
+
+    array: Array
+    how: str = ""
+    """In words, unless this is the way that the program writes it."""
+    dtype: str = ""
+    """Set if the elements are taken to be of another dtype."""
+
+
+def _other_orders(value: Value) -> dict[tuple[int, ...], str]:
+    """The usual orders of dimensions, other than the one that the program gives this value."""
+    rank = len(value.stored.type.sizes)
+    plain = tuple(range(rank))
+    orders = {plain: "in contiguous order"}
+    if rank >= 2:
+        orders[(*plain[:-2], rank - 1, rank - 2)] = "with the last two dimensions swapped"
+    if rank >= 4:
+        orders[(0, *plain[2:], 1)] = "in channels-last order"
+        orders[(0, rank - 1, *plain[1:-1])] = "with the last dimension moved to second place"
+    orders.pop(tuple(value.stored.dim_order), None)
+    return orders
+
+
+def _readings(value: Value, data: Array) -> Iterator[_Reading]:
+    """The ways in which a file's bytes could be this value, the program's own way first."""
+    kind = value.stored.type
+    count = math.prod(kind.sizes)
+    if len(data) == kind.nbytes:
+        array = elements(data, kind.dtype)
+        yield _Reading(array)
+        for order, words in _other_orders(value).items() if array.size == count else ():
+            shaped = array.reshape([kind.sizes[dim] for dim in order])
+            axes = [order.index(dim) for dim in value.stored.dim_order]
+            yield _Reading(shaped.transpose(axes).ravel(), words)
+        swapped = data.reshape(-1, WIDTHS[kind.dtype])[:, ::-1].tobytes()
+        yield _Reading(elements(swapped, kind.dtype), "with big-endian bytes")
+    for dtype in _OTHER_DTYPES:
+        if dtype != kind.dtype and len(data) == count * WIDTHS[dtype]:
+            yield _Reading(elements(data, dtype), f"as {dtype}, not {kind.dtype}", dtype)
+
+
+def _right_reading(kit: Kit, value: Value, data: Array) -> _Reading | None:
+    """The first way to read a file that makes it the right value."""
+    for reading in _readings(value, data):
+        tolerance = value.tolerance
+        if tolerance is None:
+            return reading
+        floor_db = min(tolerance.floor_db, FLOORS_DB.get(reading.dtype, tolerance.floor_db))
+        gap = array_gap(kit.expected(value.stored), reading.array)
+        if not replace(tolerance, floor_db=floor_db).is_fault(gap):
+            return reading
+    return None
+
+
+def _misreading(kit: Kit, outputs: Sequence[Value], paths: Sequence[Path]) -> Cause | None:
+    """Says how the files differ from the outputs, if they hold all the right values."""
+    unused = dict(enumerate(map(mapped, paths)))
+    remarks = []
+    for position, value in enumerate(outputs):
+        for index in sorted(unused, key=lambda index: index != position):
+            if reading := _right_reading(kit, value, unused[index]):
+                break
+        else:
+            return None
+        del unused[index]
+        if index != position or reading.how:
+            remarks.append(f"{paths[index].name} holds {value.name} {reading.how}".strip())
+    if not remarks:
+        return None
+    reason = f"the values are right, but not as the program gives them: {text.some(remarks, 3)}"
+    types = text.some((str(value.stored.type) for value in outputs), 4)
+    hint = f"Check how the app reads and saves its outputs. In order, they are {types}."
+    return Cause("output", reason, hint)
+
+
+def _in_number_order(paths: Sequence[Path]) -> list[Path]:
+    """Undoes a shell's sorting, which puts `out-10.bin` before `out-2.bin`."""
+    matches = [match for path in paths if (match := _NUMBERED.fullmatch(str(path)))]
+    is_one_family = len(matches) == len(paths) and len({match[1] for match in matches}) == 1
+    if not is_one_family or len({len(match[2]) for match in matches}) == 1:
+        return list(paths)
+    return [Path(match[0]) for match in sorted(matches, key=lambda match: int(match[2]))]
+
+
+def _expectation_for(kit: Kit, count: int) -> Expectation:
+    """The values of the program that has this many outputs: the real one, or the tapped one."""
+    method = kit.method
+    for expectation in (method.plain, method.tapped):
+        if expectation and len(expectation.calls[-1].outputs) == count:
+            return expectation
+    returned = text.plural(len(method.plain.calls[-1].outputs), "tensor")
+    if method.tapped:
+        returned += f", or {len(method.tapped.calls[-1].outputs)} with its taps"
+    raise InputError(f"{method.name} returns {returned}; give one file for each, not {count}")
+
+
+def read_outputs(kit: Kit, paths: Sequence[Path]) -> DeviceValues:
+    """Reads one raw file for each output of the kit's last call. Raises InputError."""
+    paths = _in_number_order(paths)
+    expectation = _expectation_for(kit, len(paths))
+    numbers = expectation.calls[-1].outputs
+    outputs = [expectation.values[number] for number in numbers]
+    misreading = _misreading(kit, outputs, paths)
+    arrays = {}
+    for number, value, path in zip(numbers, outputs, paths, strict=True):
+        data = mapped(path)
+        kind = value.stored.type
+        if len(data) == kind.nbytes:
+            arrays[number] = elements(data, kind.dtype)
+        elif misreading is None:
+            raise InputError(
+                f"{path} has {len(data):,} bytes, and {value.name} is {kind}, which has "
+                f"{kind.nbytes:,}; is it from another program, method or input shape?"
+            )
+    return DeviceValues(expectation, len(expectation.calls) - 1, arrays, misreading)
