@@ -27,7 +27,7 @@ IMAGE = (torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0)),)
 class TwoHeads(nn.Module):
     def __init__(self):
         super().__init__()
-        self.stem = nn.Conv2d(3, 4, 3)
+        self.stem = nn.Conv2d(3, 4, 5, padding=1)
         self.norm = nn.LayerNorm(14)
         self.head = nn.Linear(7, 4)
 
@@ -158,7 +158,9 @@ def test_a_wrong_kernel_is_found_on_its_line_and_charted():
 )
 def test_a_mistake_in_saving_the_outputs_is_named(two_heads, saved_as, words):
     kit, _, outputs = two_heads
-    got = [np.fromfile(kit / f"forward/out-{n}.bin", "f4").reshape(outputs[n].shape) for n in (0, 1)]
+    got = [
+        np.fromfile(kit / f"forward/out-{n}.bin", "f4").reshape(outputs[n].shape) for n in (0, 1)
+    ]
     for name, array in zip(("a.bin", "b.bin"), saved_as(*got), strict=True):
         array.tofile(name)
     found = mismatch_of("numerics", kit, "--outputs", "a.bin", "b.bin")
@@ -168,7 +170,7 @@ def test_a_mistake_in_saving_the_outputs_is_named(two_heads, saved_as, words):
 def test_a_mistake_in_the_inputs_is_named(two_heads):
     kit = two_heads[0]
     IMAGE[0].permute(0, 2, 3, 1).numpy().tofile("pixels.bin")
-    torch.randn(3, 16, 16).numpy().tofile("other.bin")
+    torch.rand(3, 16, 16).numpy().tofile("other.bin")
     files = ["--output_file=o", "--etdump=dump", "--debug_buffer=buffer"]
     for inputs, words in (([], "all ones"), (["--inputs=pixels.bin"], "channels-last")):
         host_runner().run(kit / "model.pte", *inputs, *files, check=True)
@@ -213,7 +215,9 @@ def test_several_methods_and_programs_with_state_and_dynamic_shapes():
     methods = {
         "tally": models.exported(Tally(0.0), models.ROWS),
         "unsaved": models.exported(Tally(1.0), models.ROWS),
-        "sized": models.exported(nn.Sequential(nn.Linear(8, 2), nn.Flatten(0)), models.ROWS, dynamic_shapes=rows_dim),
+        "sized": models.exported(
+            nn.Sequential(nn.Linear(8, 2), nn.Flatten(0)), models.ROWS, dynamic_shapes=rows_dim
+        ),
         "changing": models.exported(changes_input, (models.ROWS[0].clone(), 3)),
     }
     pixels = IMAGE[0].to(memory_format=torch.channels_last)
@@ -256,7 +260,8 @@ def test_the_variable_alone_saves_a_kit_and_spares_other_files():
         import hashlib, torch
         from tests.support import models
         torch.manual_seed(0)
-        print(hashlib.sha256(models.compiled(torch.nn.Linear(8, 2), models.ROWS)).hexdigest(), torch.rand(1))
+        program = models.compiled(torch.nn.Linear(8, 2), models.ROWS)
+        print(hashlib.sha256(program).hexdigest(), torch.rand(1))
     """)
     done = run_script(script, PASSLIGHT_DEVICE_KIT="kit", PASSLIGHT_DEVICE_TAPS=1)
     assert "saved a device kit of" in done.stderr and Path("kit/tapped.pte").exists()

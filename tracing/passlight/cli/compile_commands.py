@@ -11,7 +11,6 @@ from passlight.cli.opening import names_a_file, open_run
 from passlight.cli.options import (
     ABOUT_RUN,
     PATH,
-    PATH,
     all_option,
     format_option,
     map_option,

@@ -78,7 +78,8 @@ class SpanDetails:
         bool | None, "True when the start comes from another clock; durations are exact"
     ] = None
     ingested: Annotated[
-        str | None, "On the root of a run that was made of a file: `profile`, `values`, `log` or `program`"
+        str | None,
+        "On the root of a run that was made of a file: `profile`, `values`, `log` or `program`",
     ] = None
     hosted: Annotated[bool | None, "True when the span was handed to the host's TracerProvider"] = (
         None

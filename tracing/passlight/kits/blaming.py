@@ -13,7 +13,7 @@ from passlight import text
 from passlight.events import Mismatch, NumericsCompared, Place
 from passlight.events.accuracy import Source
 from passlight.kits.manifest import README, Cause, Expectation, Kit, Mistake, Value
-from passlight.numerics.gaps import Array, Gap, array_gap, worst
+from passlight.numerics.gaps import EXACT_DB, Array, Gap, array_gap, worst
 
 _NEARLY_WRONG_DB = 20.0
 """A value that is less than this above its limit may be carrying an earlier fault along."""
@@ -50,6 +50,12 @@ def _by_line(places: Sequence[Place]) -> list[str]:
 def _last_with_line(places: Sequence[Place]) -> Place:
     with_line = [place for place in places if place.model_file]
     return [Place(), *places, *with_line][-1]
+
+
+def _result_words(gap: Gap) -> str:
+    if gap.sqnr_db <= -EXACT_DB and not gap.oddity:
+        return f"its result is up to {gap.max_error:.3g} where PyTorch's is all zeros"
+    return gap.words("its result")
 
 
 class DeviceCheck:
@@ -189,7 +195,9 @@ class DeviceCheck:
         if method.tapped:
             hint = f"{hint or ''} With a stock app, run the kit's tapped.pte.".strip()
         elif method.delegate_calls:
-            hint = f"{hint or ''} For a stock app, save the kit with PASSLIGHT_DEVICE_TAPS=1.".strip()
+            hint = (
+                f"{hint or ''} For a stock app, save the kit with PASSLIGHT_DEVICE_TAPS=1.".strip()
+            )
         return Cause("device", reason, hint)
 
     def _at_value(self, number: int) -> Cause:
@@ -208,7 +216,7 @@ class DeviceCheck:
         if any(read not in self._gaps for read in known):
             inputs += " (if the device was given the kit's)"
         source: Source = "delegate" if value.backend else "kernel"
-        reason = f"{value.name} is the first to be wrong on {inputs}: {gap.words('its result')}"
+        reason = f"{value.name} is the first to be wrong on {inputs}: {_result_words(gap)}"
         lines = _by_line(places)
         place = _last_with_line(places)
         if len(places) > 1:
@@ -224,14 +232,18 @@ class DeviceCheck:
         if self._method.is_right_on_host:
             reason += ". The machine that compiled it gets it right"
             if value.stored.type.dtype == "float16":
-                hint = "A device may add up in float16, too. Keep this part of the model in float32."
+                hint = (
+                    "A device may add up in float16, too. Keep this part of the model in float32."
+                )
         return Cause(source, reason, hint, place, value.backend)
 
     def mismatch(self) -> Mismatch | None:
         """The root cause of the wrong outputs. None if the outputs are right."""
         method = self._method.name
         if cause := self._device.misreading:
-            return Mismatch(method=method, source=cause.source, reason=cause.reason, hint=cause.hint)
+            return Mismatch(
+                method=method, source=cause.source, reason=cause.reason, hint=cause.hint
+            )
         wrong = sorted(self._wrong & self._all_outputs)
         if not wrong:
             return None

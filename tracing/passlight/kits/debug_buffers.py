@@ -54,8 +54,9 @@ def _check_instructions(kit: Kit, dump: bytes) -> int | None:
     method = kit.method
     if ran != (calls * method.kernel_calls, calls * method.delegate_calls):
         raise _Misfit(
-            f"it has {text.plural(ran[0], 'kernel call')} and {text.plural(ran[1], 'delegate call')}"
-            f" in {text.plural(calls, 'execution')}, and a whole execution of {method.name} has "
+            f"it has {text.plural(ran[0], 'kernel call')} and "
+            f"{text.plural(ran[1], 'delegate call')} in {text.plural(calls, 'execution')}, "
+            f"and a whole execution of {method.name} has "
             f"{method.kernel_calls} and {method.delegate_calls}"
         )
     return calls
@@ -172,9 +173,9 @@ def read_debug_buffer(kit: Kit, dump_path: Path, buffer_path: Path) -> DeviceVal
         raise InputError(f"{dump_path} is cut or corrupt: {error}") from None
     if not located or not buffer.any():
         raise InputError(
-            f"{dump_path} and {buffer_path} hold no values of instructions; give the tracer a debug "
-            f"buffer of {method.buffer_size} bytes and the level kIntermediateOutputs, as the "
-            f"command in {kit.folder / README} does"
+            f"{dump_path} and {buffer_path} hold no values of instructions; give the tracer a "
+            f"debug buffer of {method.buffer_size} bytes and the level kIntermediateOutputs, as "
+            f"the command in {kit.folder / README} does"
         )
     if _end_of(located) > len(buffer):
         needed = method.buffer_size

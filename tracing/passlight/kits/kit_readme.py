@@ -60,7 +60,9 @@ def _method_lines(
     lines += [_file_line(folder, stored) for stored in method.inputs]
     lines += [_file_line(folder, value.stored) for value in outputs if value.tolerance]
     if (count := len(method.plain.calls)) > 1:
-        lines.append(f"It has state. Load it anew, call it {count} times, and keep the last outputs.")
+        lines.append(
+            f"It has state. Load it anew, call it {count} times, and keep the last outputs."
+        )
     lines += ["", "To check the outputs:", runner(PROGRAM, "--output_file", f"{folder}/out")]
     lines += [f"{compare} --outputs {folder}/out-[0-9]*.bin", ""]
     if method.why_no_instructions:
@@ -76,7 +78,7 @@ def _method_lines(
     if method.tapped:
         lines += [
             "",
-            f"With no debug buffer, run {TAPPED_PROGRAM}. It also returns the values between delegates:",
+            f"With no debug buffer, run {TAPPED_PROGRAM}, which shows each delegate's values:",
             runner(TAPPED_PROGRAM, "--output_file", f"{folder}/tap"),
             f"{compare} --outputs {folder}/tap-[0-9]*.bin",
         ]

@@ -150,7 +150,7 @@ class _MethodWriter:
     def _write_outputs(
         self, series: Series, faults: StateFaults, is_expected: bool = False
     ) -> list[dict[int, Value]]:
-        """Runs the exported program. Gives each call's tensors, by their place among its outputs."""
+        """Runs the exported program. Gives each call's tensors, by their index as outputs."""
         judge = Judge(lambda visit: series.run({}, visit, faults), self._rows, self._in_float16)
         nodes = self._returned("USER_OUTPUT")
         first = len(self._changed_inputs())
@@ -330,7 +330,14 @@ class _MethodWriter:
             why_no_instructions=why_no_instructions,
             is_right_on_host={check.verdict for check in checks if check.name == PTE} == {"same"},
             causes_on_host=[
-                Cause(found.source, found.reason, found.hint, found.place, found.backend, found.pass_name)
+                Cause(
+                    found.source,
+                    found.reason,
+                    found.hint,
+                    found.place,
+                    found.backend,
+                    found.pass_name,
+                )
                 for found in on_host
                 if isinstance(found, Mismatch) and found.source != "quantization"
             ],

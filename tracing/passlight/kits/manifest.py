@@ -36,7 +36,7 @@ ETDUMP_DTYPES = {"uint8", "int8", "int16", "int32", "int64", "float32", "float64
 def elements(data: Any, dtype: str) -> Array:
     """Reads raw bytes as a row of numbers. A dtype that numpy lacks stays a row of bytes."""
     if dtype == "bfloat16":
-        return (np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4")
+        return np.asarray(np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4")
     if dtype == "bool":
         return np.asarray(np.frombuffer(data, "u1") != 0)
     return np.frombuffer(data, dtype if dtype in np.sctypeDict else "u1")
@@ -193,7 +193,9 @@ def _reader(annotation: Any) -> Callable[[Any], Any]:
     if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
         hints = typing.get_type_hints(annotation)
         readers = {name: _reader(hint) for name, hint in hints.items()}
-        return lambda saved: annotation(**{key: read(saved[key]) for key, read in readers.items() if key in saved})
+        return lambda saved: annotation(
+            **{key: read(saved[key]) for key, read in readers.items() if key in saved}
+        )
     if origin in (types.UnionType, typing.Union):
         read_present = _reader(arguments[0])
         return lambda saved: None if saved is None else read_present(saved)

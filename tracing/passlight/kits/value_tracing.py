@@ -31,7 +31,6 @@ class Origin:
         return cls(reads, tuple(dict.fromkeys(op for part in parts for op in part.ops)))
 
 
-
 @dataclass(frozen=True)
 class Noted:
     """A tensor that a node gave."""
@@ -138,7 +137,7 @@ class ValueTrace:
             value = self._disturb(row, args, value)
         if row.node not in self._nodes:
             return value
-        filled = row.kwargs.get("out") if value is None else None
+        filled: Any = row.kwargs.get("out") if value is None else None
         results = flat(self._lists.get(filled, value))
         if isinstance(value, list) and _is_plumbing(row):
             self._lists[row.node] = value

@@ -88,7 +88,12 @@ class Judgement:
 class Judge:
     """Runs a reference, and judges other results against its own."""
 
-    def __init__(self, run: Callable[[Visit | None], list[Any]], rows: Sequence[Row], in_float16: bool = False) -> None:
+    def __init__(
+        self,
+        run: Callable[[Visit | None], list[Any]],
+        rows: Sequence[Row],
+        in_float16: bool = False,
+    ) -> None:
         """`run` runs the reference, and `rows` are the nodes of its graph.
 
         `in_float16` allows for a backend that computes a float32 graph in float16.

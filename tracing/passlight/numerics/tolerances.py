@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from passlight.numerics.gaps import Gap
+from passlight.numerics.gaps import EXACT_DB, Gap
 
 FLOAT32_FLOOR_DB = 90.0
 FLOORS_DB = {"float16": 40.0, "bfloat16": 25.0}
 """An SQNR above the floor of the graph's least precise dtype is never a fault."""
 _MARGIN_DB = 8.0
 """A fault is at least this much worse than what rounding errors do to the reference."""
+_TIMES_THE_NOISE = 4
+"""Where there is no signal, a fault is at least this many times the largest rounding error."""
 _TIES_DB = 2.0
 """The further margin for quantized values that are at most one step off."""
 _ONE_STEP_FLOOR_DB = 40.0
@@ -38,6 +40,9 @@ class Tolerance:
             return gap.non_finite > 2 * noise.non_finite
         if gap.wrong_integers and not noise.wrong_integers:
             return True
+        if noise.sqnr_db <= -EXACT_DB and not noise.non_finite:
+            # The reference is all zeros, as a sum that cancels is, so any error has this SQNR.
+            return gap.max_error > _TIMES_THE_NOISE * noise.max_error > 0
         # Exact ties may put half of all quantized values one step off, but none further. So may
         # a backend that saturates at -128 where the graph says -127.
         is_one_step = self.is_quantized and gap.max_error <= 1.01 * noise.max_error

@@ -38,7 +38,12 @@ class DebugTensor:
 def _tensors_of(event: FlatTable | None) -> list[DebugTensor]:
     entry = event and event["debug_entry"]
     # What a delegate logs from its inside has an id of the delegate's own.
-    if not event or not entry or event["delegate_debug_id_str"] or event["delegate_debug_id_int"] > 0:
+    if (
+        not event
+        or not entry
+        or event["delegate_debug_id_str"]
+        or event["delegate_debug_id_int"] > 0
+    ):
         return []
     tensors = [entry["tensor"]]
     if (listed := entry["tensor_list"]) is not None:
@@ -62,7 +67,9 @@ def logged_tensors(data: bytes, most_calls: int) -> list[list[DebugTensor]]:
     start = 0 if data[4:8] == etdump.MAGIC else 4
     calls: list[list[DebugTensor]] = []
     for block in Flatbuffer(data, _SCHEMA, start).root["run_data"]:
-        tensors = [tensor for event in block["events"] for tensor in _tensors_of(event["debug_event"])]
+        tensors = [
+            tensor for event in block["events"] for tensor in _tensors_of(event["debug_event"])
+        ]
         if tensors:
             calls.append(tensors)
         if len(calls) == most_calls:

@@ -187,7 +187,9 @@ class Accuracy:
         if odd := [check.name for check in steps if check.verdict == "differs"]:
             lines.append(f"values differ at {text.some(odd, 3)}, with no harm to these outputs")
         elif steps:
-            lines.append(f"the values on the way are right too, at {text.plural(len(steps), 'point')}")
+            lines.append(
+                f"the values on the way are right too, at {text.plural(len(steps), 'point')}"
+            )
         return lines
 
     @property
