@@ -260,7 +260,8 @@ def test_the_variable_alone_saves_a_kit_and_spares_other_files():
         import hashlib, torch
         from tests.support import models
         torch.manual_seed(0)
-        program = models.compiled(torch.nn.Linear(8, 2), models.ROWS)
+        model = torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.Linear(8, 2))
+        program = models.compiled(model, models.ROWS)
         print(hashlib.sha256(program).hexdigest(), torch.rand(1))
     """)
     done = run_script(script, PASSLIGHT_DEVICE_KIT="kit", PASSLIGHT_DEVICE_TAPS=1)
