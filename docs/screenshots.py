@@ -1,4 +1,4 @@
-"""Takes the manual's screenshots: the demo's run in a real Jaeger, and in the report.
+"""Takes the manual's screenshots: the demo's run in a real Jaeger, and its classifier's report.
 
 Run it from the repository's root, as `python -m docs.screenshots`.
 """
@@ -13,6 +13,23 @@ from tests.support.runs import Saved, cli, only_run
 from tests.support.servers import Jaeger, browser_page
 
 IMAGES = Path(__file__).absolute().parent / "images"
+CLASSIFY = """
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+from executorch.runtime import Runtime
+
+from passlight.demo.model import Classifier
+
+sample = (torch.randn(1, 3, 64, 64),)
+exported = torch.export.export(Classifier().eval(), sample)
+lowered = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
+program = Runtime.get().load_program(lowered.to_executorch().buffer)
+forward = program.load_method("forward")
+for _ in range(20):
+    forward.execute(sample)
+"""
+"""The demo makes two programs. The report's pictures are of this one alone."""
 
 
 def jaeger_picture(page: Page, jaeger: Jaeger, run: Saved) -> None:
@@ -34,9 +51,11 @@ def jaeger_picture(page: Page, jaeger: Jaeger, run: Saved) -> None:
     page.screenshot(path=IMAGES / "jaeger.png")
 
 
-def report_pictures(page: Page, run: Saved) -> None:
+def report_pictures(page: Page) -> None:
     """The first screen, and the graph with a fallback chosen."""
-    cli("report", run.folder, "-o", "report.html")
+    Path("classify.py").write_text(CLASSIFY)
+    cli("run", "classify.py", PASSLIGHT_VERBOSE="all,numerics", PASSLIGHT_DIR="classified")
+    cli("report", "classified", "-o", "report.html")
     page.goto(Path("report.html").absolute().as_uri())
     page.screenshot(path=IMAGES / "report.png")
     page.click("text=show in the graph")
@@ -50,7 +69,7 @@ def main() -> None:
         cli("demo", PASSLIGHT_VERBOSE="all,filter=Legalize|ToOutVar|Xnnpack", **jaeger.environment)
         run = only_run()
         jaeger_picture(page, jaeger, run)
-        report_pictures(page, run)
+        report_pictures(page)
 
 
 if __name__ == "__main__":

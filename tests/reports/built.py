@@ -8,12 +8,15 @@ from pathlib import Path
 
 from passlight import console
 from passlight.events import (
+    Diagnosis,
+    Failure,
     Fallback,
     MethodTiming,
     OpTiming,
     Place,
     ShapeTiming,
     Span,
+    Trial,
     Verdict,
     codec,
 )
@@ -21,6 +24,7 @@ from tests.support.runs import cli
 
 WORDS = ("check", "error", "latency", "ops", "pass", "runtime")
 ROOT_ID = "1" * 16
+CURE = "lowered = to_edge_transform_and_lower(\n    ..., partitioner=[keep_out(partitioner, '<erf>')]\n)"
 
 
 def span(name, kind, **fields):
@@ -66,16 +70,45 @@ def shape_timing(shape, ns, calls=10):
     return ShapeTiming(shape=shape, **_figures(ns, calls, "forward"))
 
 
-def write_run(name, *events, words=WORDS):
-    root = span("script.py", "run", parent_span_id=None, verbose=words)
-    stamp = {"time": "2026-01-01T00:00:00.000000000Z", "trace_id": "a" * 32}
-    lines = [
-        codec.line_of(replace(event, span_id=f"{int(ROOT_ID) + index}", **stamp))
-        for index, event in enumerate([root, *events])
-    ]
+def moment(ns):
+    return f"2026-01-01T00:00:00.{ns:09d}Z"
+
+
+def write_run(name, *events, words=WORDS, **root_fields):
+    root = span("script.py", "run", parent_span_id=None, verbose=words, **root_fields)
+    lines = []
+    for index, event in enumerate([root, *events]):
+        stamp = {"time": event.time or moment(0), "trace_id": "a" * 32}
+        lines.append(codec.line_of(replace(event, span_id=f"{int(ROOT_ID) + index}", **stamp)))
     Path(name).mkdir()
     Path(name, "events.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     return name
+
+
+def crowded_run():
+    """384 short passes in a row, then a slow one, and then 20 spans of 300 calls."""
+    short = [span(f"Short{n}", "pass", time=moment(1000 * (n + 1))) for n in range(384)]
+    slow = span("Slow", "pass", time=moment(600_000), duration_ns=200_000)
+    calls = [span("forward", "execute", time=moment(700_000 + 9000 * n)) for n in range(20)]
+    events = [*short, slow, *calls, method_timing(1000, calls=300)]
+    return write_run("crowded", *events, time=moment(1_000_000), duration_ns=1_000_000)
+
+
+def cured_run():
+    """A failure with one change that did not help, and one that cured it."""
+    about = {"about": "failure", "problem": "no erf"}
+    raised = {"exception_type": "E", "exception_message": ""}
+    useless = {"outcome": "no_effect", "hint": "Call eval().", "reason": "still fails"}
+    cure = {"outcome": "cured", "hint": "Keep erf out of the delegate.", "reason": "it matches"}
+    return write_run(
+        "cured",
+        *lowering(),
+        Failure(failed_in="to_backend", reason="no erf", place=at(4), **raised),
+        Trial(remedy="eval_mode", snippet="model.eval()", **useless, **about),
+        Trial(remedy="keep_out", snippet=CURE, **cure, **about),
+        Diagnosis(extent="piece", reason="erf alone shows it", **about),
+        words=(*WORDS, "diagnose"),
+    )
 
 
 def summary_of(folder):

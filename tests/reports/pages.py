@@ -55,8 +55,8 @@ class Breaks(ExportPass):
         raise KeyError(HOSTILE)
 
 
-def failed_run():
-    with tracing("all") as run, pytest.raises(Exception, match="Breaks"):
+def failed_run(words="all"):
+    with tracing(words) as run, pytest.raises(Exception, match="Breaks"):
         models.lowered(models.Thinner(), models.IMAGE, transform_passes=[Breaks()])
     return run
 

@@ -150,7 +150,6 @@ def test_a_failure_offers_its_traceback_and_its_dump(visit):
     stays_after_reload(page, ".failure pre", "> Breaks\nRaised in your own code")
     page.click("summary:text('The graph that went in')")
     stays_after_reload(page, "#failure-0-dump pre", "aten.slice_copy.Tensor(")
-    page.click("summary:text('Traceback')")
     page.click("text=Show in the timeline")
     stays_after_reload(page, "#bar-details", "Breaks · ")
 

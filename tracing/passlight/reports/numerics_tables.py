@@ -13,6 +13,19 @@ from passlight.views.rows import Row
 _COLUMNS = ["event", "method", "source", "name", "verdict", "inputs", "sqnr_db", "max_error"]
 _COLUMNS += ["non_finite", "output_sqnr_db", "in_float_sqnr_db", "scale", "op", "pass", "backend"]
 _COLUMNS += ["model_file", "model_line", "module", "reason", "hint"]
+_NOTABLE_DB = 20
+"""Below this SQNR, the verdict `same` needs an explanation."""
+
+
+def _remark(row: Row) -> str:
+    """Explains a verdict that the figures beside it do not, such as `same` at a low SQNR."""
+    if row["verdict"] == "skipped" or row.get("non_finite"):
+        return str(row.get("reason", ""))
+    if row["verdict"] != "same" or row.get("sqnr_db", _NOTABLE_DB) >= _NOTABLE_DB:
+        return ""
+    if row.get("subject") in ("float", "weights"):
+        return "not equal: this is quantization's noise, and no one site was found at fault"
+    return "not equal, but within what rounding can explain"
 
 
 def boundaries_table(accuracy: Accuracy) -> ReportTable:
@@ -21,9 +34,7 @@ def boundaries_table(accuracy: Accuracy) -> ReportTable:
     cells = {
         "sqnr": lambda row: decibels(row.get("sqnr_db")),
         "max_error": lambda row: f"{row['max_error']:.3g}" if "max_error" in row else "",
-        "reason": lambda row: (
-            row.get("reason", "") if row["verdict"] == "skipped" or row.get("non_finite") else ""
-        ),
+        "reason": _remark,
     }
     shown = ["method", "name", "inputs", "verdict", "sqnr", "max_error", "reason"]
     if accuracy.is_from_device:

@@ -68,6 +68,9 @@ def ops_table(run: Run, method: str | None = None, program: int | None = None) -
     if not run.events(OpsCounted):
         missing = coverage.from_compiling(run, "op counts", "ops", "making an edge program")
         return ReportTable(["op", *counts], rows, missing=missing)
+    if coverage.is_program(run):
+        note = "final counts the .pte's kernels. A .pte does not say which ops its delegates hold."
+        return ReportTable(["op", *counts], rows, ["op", "final"], notes=[note])
     return ReportTable(["op", *counts], rows, notes=_notes(by_stage))
 
 

@@ -81,7 +81,10 @@ def _no_line_notes(time: RunTime) -> list[str]:
     if all(op.timing.instruction is None for op in time.ops):
         return [str(coverage.cannot_tell("a kernel log holds no model lines; an ETDump does"))]
     if not any(op.timing.place.model_line or op.timing.place.module for op in time.ops):
-        return ["No model lines: that needs the source map of a traced compile (--map)."]
+        return [
+            "No model lines: that needs the source map of a traced compile "
+            "(passlight profile --map, or passlight ingest --map)."
+        ]
     return []
 
 

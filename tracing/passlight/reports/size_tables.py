@@ -46,7 +46,8 @@ def _notes(size: Size) -> list[str]:
     weights = size.weights
     if weights and not any(weight.name for weight in weights):
         notes.append(
-            "Weights have no names: that needs the source map of a traced compile (--map)."
+            "Weights have no names: that needs the source map of a traced compile "
+            "(passlight size --map)."
         )
     if any(weight.name_from for weight in weights):
         notes.append(

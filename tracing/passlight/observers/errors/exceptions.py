@@ -35,6 +35,7 @@ MAX_EXPLAINED = 50
 """How many failed calls of a method are recorded. A server may get bad inputs without end."""
 
 _MOST_FRAMES = 24
+_FX_ADDITION = "While executing %"
 _EXTENSIBLE = ("pass", "partition", "preprocess")
 """The kinds of step that may be the user's own code."""
 
@@ -72,9 +73,25 @@ def _verifiers_check(raised: _Raised, explanation: Explanation) -> CheckFailure:
     )
 
 
-def _stacktrace(error: BaseException) -> str | None:
-    frames = [entry for entry in traceback_frames(error) if not is_wrapper_frame(entry[0])]
-    return "".join(traceback.StackSummary.extract(frames[-_MOST_FRAMES:]).format()) or None
+def _exception_line(error: BaseException) -> str:
+    """Formats an exception's class and text, without what torch.fx has added to the text."""
+    message = message_of(error)
+    if isinstance(error, KeyError) and _FX_ADDITION in message:
+        # A KeyError's text is a repr, in which the addition cannot be cut off cleanly.
+        message = str(error.args[0])
+    own_text = message.partition(_FX_ADDITION)[0].rstrip()
+    return f"{type(error).__name__}: {own_text}\n"
+
+
+def _stacktrace(real: BaseException, seen: BaseException) -> str | None:
+    """Formats the last frames, and the exception that they raised if the script sees another."""
+    frames = [entry for entry in traceback_frames(real) if not is_wrapper_frame(entry[0])]
+    lines = traceback.StackSummary.extract(frames[-_MOST_FRAMES:]).format()
+    # The frames end in the last of the explicit causes.
+    origin = next((cause for cause in causes_of(real) if cause.__cause__ is None), real)
+    if origin is not seen:
+        lines.append(_exception_line(origin))
+    return "".join(lines) or None
 
 
 def _keep_out(step: Step, explanation: Explanation) -> str | None:
@@ -144,7 +161,7 @@ class Failures(Observer):
             hint=hint,
             exception_type=type(error).__name__,
             exception_message=message_of(error),
-            stacktrace=_stacktrace(real_exception(culprit.error)),
+            stacktrace=_stacktrace(real_exception(culprit.error), error),
             error_code=explanation.error_code,
             tensors=tensors_in(step.inputs or ()) if isinstance(step, ExecuteStep) else None,
             file=users_frame.file if users_frame else None,

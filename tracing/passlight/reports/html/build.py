@@ -9,7 +9,7 @@ from passlight import text
 from passlight.events import MemoryPlanned
 from passlight.reports import numerics_tables, problem_blocks, tables
 from passlight.reports.generation_lines import generation_rows
-from passlight.reports.html import charts, failure_context, links
+from passlight.reports.html import charts, failure_context, links, table_cells
 from passlight.reports.html.graph import box_layout, drawings
 from passlight.reports.html.pass_diffs import MAX_CHANGES, Change, changes_of
 from passlight.reports.html.source_listing import AnnotatedSource
@@ -26,23 +26,15 @@ from passlight.views.annotations import Annotations
 from passlight.views.caller_lines import CALLERS_LINES
 from passlight.views.experiment_results import cost_of
 from passlight.views.pass_costs import model_passes
-from passlight.views.rows import Row
 from passlight.views.run_findings import Findings
+from passlight.reports.html.hot_spot import hot_spot
+from passlight.views.experiment_results import TURN_ON
+from passlight.views.op_totals import counted
 
 MAX_ROWS = 2000
 MAX_FAILURES = 20
 
 
-def _uncut(table: ReportTable, row: Row) -> str:
-    """Returns the text that a row's cells cut off, so that the page's filter can still match it."""
-    words = []
-    for column in table.for_people or table.columns:
-        value = row.get(column)
-        if isinstance(value, dict):
-            words += list(value)
-        elif isinstance(value, str) and table.cell(row, column).endswith("…"):
-            words.append(value)
-    return " ".join(words)
 
 
 def _environment() -> jinja2.Environment:
@@ -65,7 +57,10 @@ def _environment() -> jinja2.Environment:
         "model_line": text.model_line,
         "plural": text.plural,
         "size": text.size,
-        "uncut": _uncut,
+        "some": text.some,
+        "sort_value": table_cells.sort_value,
+        "sorts_by_number": table_cells.sorts_by_number,
+        "uncut": table_cells.uncut_text,
         "warning": problem_blocks.warning_text,
     }
     return environment
@@ -107,6 +102,15 @@ def _tensors(run: Run) -> ReportTable:
     return replace(table, rows=rows, for_people=[c for c in table.for_people if c != "kind"])
 
 
+def _numbers_status(findings: Findings) -> list[str]:
+    """Says how the outputs compared. If compiling failed, turning on `numerics` would not help."""
+    run = findings.run
+    has_no_program = coverage.has_compiled(run) and not run.serialized
+    if findings.ends_in_failure and has_no_program and not findings.accuracy.compared:
+        return [str(coverage.not_reached(run, "outputs to check", "making a program"))]
+    return findings.accuracy.status()
+
+
 def _pass_ids(run: Run, changes: Sequence[Change], bars: Mapping[str, str]) -> dict[str, str]:
     """Returns the id that each pass's name links to: its first diff, or else its longest bar."""
     longest_last = sorted(model_passes(run), key=lambda span: span.duration_ns)
@@ -134,13 +138,17 @@ def render(run: Run) -> str:
     environment = _environment()
     # Macros see only globals. The note on callers' lines is said once, at the top.
     environment.globals |= {"links": targets, "said_once": CALLERS_LINES}
-    environment.globals |= {"max_rows": MAX_ROWS, "max_changes": MAX_CHANGES}
+    environment.globals |= {"max_rows": MAX_ROWS, "max_changes": MAX_CHANGES, "turn_on": TURN_ON}
     return environment.get_template("templates/report.html").render(
         run=run,
         title=run.root.name if run.root else run.folder.name,
         versions=_versions(run),
         is_program=coverage.is_program(run),
+        is_ingested=coverage.is_ingested(run),
         findings=findings,
+        numbers_status=_numbers_status(findings),
+        hot_spot=hot_spot(view),
+        programs=len({(ops.process, ops.program) for ops in counted(compiled, "lowered")}),
         answer=findings.answer,
         failures=[
             (shown_failure, failure_context.context_of(run, shown_failure.first))

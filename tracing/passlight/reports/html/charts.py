@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from passlight.events import MemoryPlanned, Mismatch, NumericsCompared, Place, QuantizationSite
 from passlight.reports import memory_tables
 from passlight.views.closeness import decibels
 from passlight.views.run_findings import Findings
 from passlight.views.timed_instructions import instructions_of
+from passlight.store.runs import method_key
 
 _MOST_BARS = 24
 _NO_ERROR_DB = 120
@@ -23,6 +24,8 @@ class ErrorBar:
     what: str
     sqnr_db: float | None
     is_wrong: bool
+    has_turn: bool = False
+    """Whether the run says when the program gets to this place."""
 
     @property
     def figure(self) -> str:
@@ -54,7 +57,8 @@ def _running_order(findings: Findings) -> dict[Hashable, int]:
     order: dict[Hashable, int] = {}
     for step in findings.accuracy.done(["instruction"]):
         order.setdefault(_spot(step.place), len(order))
-    for compared in {check.method: check for check in findings.accuracy.compared}.values():
+    # A call's record may not say which program it ran, so it must not replace a stage's record.
+    for compared in {method_key(check): check for check in findings.accuracy.compared}.values():
         for instruction in instructions_of(findings.compiled, compared, findings.time):
             source = instruction.source
             for place in [node.place for node in source.nodes] or [source.place]:
@@ -86,7 +90,7 @@ def error_bars(findings: Findings) -> list[ErrorBar]:
         place = bar.place
         return order.get(_spot(place), len(order)), place.model_file or "", place.model_line or 0
 
-    return sorted(worst, key=position)
+    return [replace(bar, has_turn=_spot(bar.place) in order) for bar in sorted(worst, key=position)]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Gathers what the page shows beside a failure: its traceback, and the graph that went in."""
 
+import itertools
 import os
 import shlex
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ class FailureContext:
     traceback: list[str]
     dump: Excerpt | None
     span_id: str | None
+    own_code: str | None
+    """The code of the line of the user's own pass that raised."""
 
 
 def _failed_span(run: Run, failure: Failure) -> Span | None:
@@ -49,9 +52,29 @@ def _traceback(run: Run, failure: Failure, span: Span | None) -> list[str]:
         lines.append(f'  File "{frame.file}", line {frame.line}{function}')
         if frame.code:
             lines.append(f"    {frame.code}")
-    if failure.stacktrace:
-        lines += ["Traceback (most recent call last):", *failure.stacktrace.splitlines()]
-    return [*lines, f"{failure.exception_type}: {failure.exception_message}"]
+    return lines + _python_lines(failure)
+
+
+def _python_lines(failure: Failure) -> list[str]:
+    """Returns Python's frames, and last the exception that they led to."""
+    seen = f"{failure.exception_type}: {failure.exception_message}"
+    if not failure.stacktrace:
+        return [seen]
+    stack = failure.stacktrace.splitlines()
+    heading = "Traceback (most recent call last):"
+    # Frames are indented. Any other line is the real exception, which upstream then wrapped.
+    if all(line.startswith(" ") for line in stack):
+        return [heading, *stack, seen]
+    return [f"Your script got it wrapped, as {seen}", heading, *stack]
+
+
+def _own_code(failure: Failure) -> str | None:
+    """Finds the code of the user's line in the recorded frames. The file itself is not read."""
+    frame = f'  File "{failure.file}", line {failure.line},'
+    for line, following in itertools.pairwise((failure.stacktrace or "").splitlines()):
+        if line.startswith(frame) and following.startswith("    "):
+            return following.strip()
+    return None
 
 
 def _dump(run: Run, path: str) -> Excerpt:
@@ -66,4 +89,5 @@ def context_of(run: Run, failure: Failure) -> FailureContext:
     """Gathers a failure's context, and reads its dump if it has one."""
     span = _failed_span(run, failure)
     dump = _dump(run, failure.dump) if failure.dump else None
-    return FailureContext(_traceback(run, failure, span), dump, span.span_id if span else None)
+    span_id = span.span_id if span else None
+    return FailureContext(_traceback(run, failure, span), dump, span_id, _own_code(failure))

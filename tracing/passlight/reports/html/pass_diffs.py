@@ -16,6 +16,10 @@ MAX_CHANGES = 1000
 _DIFF_LINES = 120
 _DIFF_BUDGET = 2_000_000
 """The characters that all diffs together may take."""
+_SAME_TEXT = (
+    "The graph prints the same before and after, so there is no diff. "
+    "The step changed only details that a dump leaves out."
+)
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,12 @@ def _diff(run: Run, dump: GraphDumped | None, has_room: bool) -> Excerpt:
     if not has_room:
         return Excerpt(note=f"The page has no room for more diffs. For this one: {command}")
     try:
-        return Excerpt.of(saved_graphs.diff_lines(run, dump)[2:], _DIFF_LINES, command)
+        lines = saved_graphs.diff_lines(run, dump)[2:]
     except InputError as error:
         return Excerpt(note=usable_dumps.unreadable(error))
+    if not lines:
+        return Excerpt(note=_SAME_TEXT)
+    return Excerpt.of(lines, _DIFF_LINES, command)
 
 
 def changes_of(run: Run) -> list[Change]:

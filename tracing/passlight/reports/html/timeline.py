@@ -11,6 +11,7 @@ from passlight.reports.html.links import Links
 from passlight.store.runs import Run
 from passlight.store.span_pairs import start_ns
 from passlight.views import coverage
+from passlight.views.run_time import RunTime
 
 MAX_SPANS = 8000
 _SLACK = 2
@@ -122,6 +123,10 @@ def _notes(run: Run, shown: Sequence[Span], left_out: int) -> list[str]:
     notes = []
     if left_out:
         notes.append(f"The shortest {left_out:,} spans are left out.")
+    calls = sum(method.figures.calls for method in RunTime.of(run).methods)
+    drawn = sum(span.kind == "execute" for span in shown)
+    if drawn < calls:
+        notes.append(f"Only {drawn:,} of the {calls:,} calls have a bar. Time counts them all.")
     if coverage.is_kernel_log(run):
         notes.append("A log has no start times, so its kernels are laid end to end.")
     elif any(span.rebased for span in shown):

@@ -18,6 +18,9 @@ from passlight.views import coverage, saved_graphs
 from passlight.views.run_findings import Findings
 from passlight.views.run_time import RunTime
 
+_LOWERING = ("to_edge_transform_and_lower", "to_backend", "to_executorch")
+"""The stages that give a lowered graph."""
+
 MAX_NODES = 3000
 
 
@@ -189,6 +192,10 @@ def why_no_graph(run: Run) -> coverage.Missing:
     what = "dumps of a lowered graph"
     if any(dump.name == "lowered" for dump in saved_graphs.dumps(run)):
         return usable_dumps.why_absent(run, what)
+    stages = [span for span in run.spans if span.kind == "stage"]
+    has_lowered = any(span.name in _LOWERING and span.status == "ok" for span in stages)
+    if not has_lowered and any(span.status == "error" for span in stages):
+        return coverage.not_reached(run, what, "lowering a program")
     return coverage.from_compiling(run, what, "graph", "lowering a program")
 
 

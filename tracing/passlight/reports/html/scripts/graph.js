@@ -14,11 +14,22 @@
 
   const sheet = () => drawing.querySelector(".sheet");
 
+  /** Zooms around the middle of the view. */
   function setZoom(zoom) {
     const pane = sheet().parentElement;
-    const middle = (pane.scrollLeft + pane.clientWidth / 2) / pane.scrollWidth;
+    const across = (pane.scrollLeft + pane.clientWidth / 2) / pane.scrollWidth;
+    const down = (pane.scrollTop + pane.clientHeight / 2) / pane.scrollHeight;
     sheet().style.zoom = Math.min(2, Math.max(0.1, zoom));
-    pane.scrollLeft = middle * pane.scrollWidth - pane.clientWidth / 2;
+    pane.scrollLeft = across * pane.scrollWidth - pane.clientWidth / 2;
+    pane.scrollTop = down * pane.scrollHeight - pane.clientHeight / 2;
+  }
+
+  function centreOn(box) {
+    const pane = sheet().parentElement;
+    const frame = pane.getBoundingClientRect();
+    const { left, top, width, height } = box.getBoundingClientRect();
+    pane.scrollLeft += left + width / 2 - frame.left - pane.clientWidth / 2;
+    pane.scrollTop += top + height / 2 - frame.top - pane.clientHeight / 2;
   }
 
   function fittingZoom() {
@@ -31,6 +42,8 @@
   /** Zooms the drawing by a factor. A factor of 0 fits the whole drawing in view. */
   function zoomBy(factor) {
     setZoom(factor ? Number(sheet().style.zoom) * factor : fittingZoom());
+    const box = drawing.querySelector(".box:focus") ?? drawing.querySelector(".box.chosen");
+    if (box) centreOn(box);
   }
 
   function showDrawing(next) {
@@ -40,7 +53,7 @@
     drawing.hidden = false;
     setZoom(Math.max(LEAST_READABLE, fittingZoom()));
     const pane = sheet().parentElement;
-    pane.scrollLeft = (pane.scrollWidth - pane.clientWidth) / 2;
+    pane.scrollTo((pane.scrollWidth - pane.clientWidth) / 2, 0);
   }
 
   function showDetails(id) {
@@ -113,7 +126,8 @@
 
   const input = section.querySelector("input");
   const list = section.querySelector(".matches");
-  input.addEventListener("input", () => {
+
+  function search() {
     const words = wordsOf(input);
     const found = words.length ? nodes.filter((node) => matches(node, words)) : [];
     list.replaceChildren(...found.slice(0, MOST_MATCHES).map(matchItem));
@@ -121,7 +135,28 @@
     const listed = found.length > MOST_MATCHES ? `; the first ${MOST_MATCHES} are listed` : "";
     const status = words.length ? matchCount(found.length, nodes.length) + listed : "";
     section.querySelector("[role=status]").textContent = status;
+  }
+
+  keepers.set("graph", {
+    save: () => ({
+      drawing: drawing.id,
+      node: nodes.find((node) => !node.hidden)?.dataset.node ?? null,
+      zoom: sheet().style.zoom,
+      left: sheet().parentElement.scrollLeft,
+      top: sheet().parentElement.scrollTop,
+      search: input.value,
+    }),
+    restore(saved) {
+      showDrawing(document.getElementById(saved.drawing));
+      showDetails(saved.node);
+      sheet().style.zoom = saved.zoom;
+      sheet().parentElement.scrollTo(saved.left, saved.top);
+      input.value = saved.search;
+      search();
+    },
   });
+
+  input.addEventListener("input", search);
   input.addEventListener("keydown", (event) => {
     if (event.key !== "Enter") return;
     event.preventDefault();

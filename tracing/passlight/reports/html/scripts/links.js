@@ -1,6 +1,6 @@
 // Follows links between the parts of the page. The URL's fragment is the id of the element that was
-// last chosen, and `follow` reveals that element even if it is folded away. So a click, a reload
-// and the Back button all work in the same way.
+// last chosen, and `follow` reveals that element even if it is folded away. So a click and a
+// bookmark work in the same way. A step that was seen before is restored by history.js.
 "use strict";
 
 /** The functions that reveal targets which need more than unfolding, by the first word of the id. */
@@ -11,11 +11,17 @@ function mark(element) {
   element?.classList.add("chosen");
 }
 
-/** Shows a target and moves the focus to it, so that Tab goes on from there. */
-function focusOn(element) {
-  if (!element.matches("a, summary, [tabindex]")) element.tabIndex = -1;
-  element.focus({ preventScroll: true });
-}
+const folds = [...document.querySelectorAll("details")];
+
+keepers.set("folds", {
+  save: () => folds.map((fold) => Number(fold.open)),
+  restore: (saved) => folds.forEach((fold, position) => (fold.open = Boolean(saved[position]))),
+});
+
+keepers.set("mark", {
+  save: () => landmarks.indexOf(document.querySelector(".chosen")),
+  restore: (position) => mark(landmarks[position]),
+});
 
 function reveal(target) {
   const item = target.closest(".item");
@@ -39,7 +45,7 @@ function follow() {
 
 /** Puts a choice into the URL, without a step in the history. */
 function remember(id) {
-  history.replaceState(null, "", `#${id}`);
+  history.replaceState(history.state, "", `#${id}`);
 }
 
 document.addEventListener("click", (event) => {
@@ -49,14 +55,17 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='#']");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  history.replaceState({ scrollY }, "");
+  saveStep();
   history.pushState(null, "", link.hash);
-  follow();
+  arrive();
 });
 
-history.scrollRestoration = "manual";
-addEventListener("popstate", (event) => {
-  follow();
-  if (event.state) scrollTo(0, event.state.scrollY);
+function arrive() {
+  if (!enterStep()) follow();
+}
+
+addEventListener("popstate", () => {
+  saveStep();
+  arrive();
 });
-addEventListener("load", follow);
+addEventListener("load", arrive);

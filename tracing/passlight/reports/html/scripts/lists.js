@@ -24,6 +24,11 @@ const matches = (element, words) => words.every((word) => searchText(element).in
 
 const matchCount = (found, all) => (found ? `${found} of ${all} match` : "No matches");
 
+const lists = [...document.querySelectorAll(".list")];
+
+/** The items of each list, in the order in which the page was written. */
+const itemsOf = new Map(lists.map((list) => [list, [...list.querySelectorAll(".item")]]));
+
 function refreshList(list) {
   const input = list.querySelector("input");
   const words = input ? wordsOf(input) : [];
@@ -54,22 +59,60 @@ function unhide(item) {
   item.hidden = false;
 }
 
-function sortBy(header) {
-  const numeric = header.classList.contains("number");
-  const previous = header.getAttribute("aria-sort");
-  const descending = previous ? previous === "ascending" : numeric;
-  for (const other of header.parentElement.children) other.removeAttribute("aria-sort");
-  header.setAttribute("aria-sort", descending ? "descending" : "ascending");
-
-  const compare = (a, b) =>
-    numeric
-      ? (a.dataset.value ?? -1) - (b.dataset.value ?? -1)
-      : a.textContent.localeCompare(b.textContent, undefined, { numeric: true });
-  const body = header.closest("table").tBodies[0];
-  const cell = (row) => row.cells[header.cellIndex];
-  body.append(...[...body.rows].sort((a, b) => compare(cell(a), cell(b)) * (descending ? -1 : 1)));
-  refreshList(header.closest(".list"));
+/** Compares two cells. In a column of numbers, a cell without one is last in both directions. */
+function compareCells(a, b, isNumeric, sign) {
+  if (!isNumeric) return sign * a.textContent.localeCompare(b.textContent, undefined, { numeric: true });
+  const isBlank = (cell) => cell.dataset.value === undefined;
+  if (isBlank(a) || isBlank(b)) return isBlank(a) - isBlank(b);
+  return sign * (a.dataset.value - b.dataset.value);
 }
+
+/** Sorts a table by a column's number. Without a direction, the rows get their first order back. */
+function sortTable(list, column, direction) {
+  const headers = list.querySelectorAll("th");
+  for (const header of headers) header.removeAttribute("aria-sort");
+  const rows = [...itemsOf.get(list)];
+  if (direction) {
+    headers[column].setAttribute("aria-sort", direction);
+    const isNumeric = headers[column].classList.contains("number");
+    const sign = direction === "descending" ? -1 : 1;
+    rows.sort((a, b) => compareCells(a.cells[column], b.cells[column], isNumeric, sign));
+  }
+  list.querySelector("tbody").append(...rows);
+}
+
+function sortBy(header) {
+  const previous = header.getAttribute("aria-sort");
+  const descending = previous ? previous === "ascending" : header.classList.contains("number");
+  const list = header.closest(".list");
+  sortTable(list, header.cellIndex, descending ? "descending" : "ascending");
+  refreshList(list);
+}
+
+function saveList(list) {
+  const sorted = list.querySelector("[aria-sort]");
+  return {
+    filter: list.querySelector("input")?.value,
+    isWhole: list.classList.contains("whole"),
+    column: sorted?.cellIndex,
+    direction: sorted?.getAttribute("aria-sort"),
+    shown: itemsOf.get(list).flatMap((item, position) => (item.hidden ? [] : [position])),
+  };
+}
+
+function restoreList(list, saved) {
+  const input = list.querySelector("input");
+  if (input) input.value = saved.filter;
+  list.classList.toggle("whole", saved.isWhole);
+  if (saved.direction || list.querySelector("[aria-sort]")) sortTable(list, saved.column, saved.direction);
+  refreshList(list);
+  for (const position of saved.shown) itemsOf.get(list)[position].hidden = false;
+}
+
+keepers.set("lists", {
+  save: () => lists.map(saveList),
+  restore: (saved) => lists.forEach((list, position) => restoreList(list, saved[position])),
+});
 
 /** Colours a diff when it is first shown, which keeps the page quick to load. */
 function colourDiffs(holder) {
@@ -84,7 +127,7 @@ function colourDiffs(holder) {
   }
 }
 
-for (const list of document.querySelectorAll(".list")) {
+for (const list of lists) {
   list.querySelector("input")?.addEventListener("input", () => refreshList(list));
   list.querySelector(".all").addEventListener("click", (event) => {
     const isWhole = list.classList.toggle("whole");

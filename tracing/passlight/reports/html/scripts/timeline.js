@@ -1,4 +1,4 @@
-// Draws the timeline. Only the bars in view become elements, at most one for each pixel of a row.
+// Draws the timeline. Only the bars in view become elements, and crowds of thin bars share one.
 // Times are in nanoseconds. The wheel scrolls the page, unless Ctrl is held, as it is in a pinch.
 "use strict";
 
@@ -9,6 +9,7 @@
   const AXIS = 22;
   const TICK_ROOM = 90;
   const SHORTEST_VIEW = 10;
+  const THIN = 2;
   const UNITS = [["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]];
   const bars = JSON.parse(document.getElementById("timeline-data").textContent).map(
     ([start, length, row, name, style, details, change, line], number) => (
@@ -41,25 +42,43 @@
     return found;
   }
 
-  function draw() {
-    const width = holder.clientWidth;
-    const scale = width / view.length;
-    const elements = ticks(scale);
-    const taken = new Set();
+  /** Places the bars in view, in pixels. Thin neighbours become one piece, which counts them. */
+  function pieces(width, scale) {
+    const found = [];
+    const lastInRow = new Map();
     for (const bar of bars) {
       const left = Math.max(0, (bar.start - view.start) * scale);
       const right = Math.min(width, (bar.end - view.start) * scale);
-      const pixel = `${bar.row} ${Math.round(left)}`;
-      if (right < left || (right - left < 1 && taken.has(pixel) && bar !== chosen)) continue;
-      taken.add(pixel);
-      const element = made("div", `bar bar-${bar.style}`, right - left > 28 ? bar.name : "");
-      element.classList.toggle("current", bar === chosen);
-      element.title = bar.name;
-      const size = Math.max(1, right - left - 1);
-      element.style.cssText = `left:${left}px;width:${size}px;top:${AXIS + bar.row * ROW}px`;
-      elements.push(element);
+      if (right < left) continue;
+      const canJoin = bar.length * scale < THIN && bar !== chosen && bar.style !== "error";
+      const last = lastInRow.get(bar.row);
+      if (canJoin && last?.canJoin && left - last.right < THIN) {
+        last.right = right;
+        last.count += 1;
+      } else {
+        found.push({ bar, left, right, canJoin, count: 1 });
+        lastInRow.set(bar.row, found.at(-1));
+      }
     }
-    holder.replaceChildren(...elements);
+    return found;
+  }
+
+  /** Makes a piece's element. A crowd is striped, so that it is not taken for one slow step. */
+  function elementOf({ bar, left, right, count }) {
+    const element = made("div", `bar bar-${bar.style}`, "");
+    element.title = count > 1 ? `${count} short ones` : bar.name;
+    if (right - left > 28) element.append(made("span", "", element.title));
+    element.classList.toggle("many", count > 1);
+    element.classList.toggle("current", bar === chosen);
+    const size = Math.max(1, right - left - 1);
+    element.style.cssText = `left:${left}px;width:${size}px;top:${AXIS + bar.row * ROW}px`;
+    return element;
+  }
+
+  function draw() {
+    const width = holder.clientWidth;
+    const scale = width / view.length;
+    holder.replaceChildren(...ticks(scale), ...pieces(width, scale).map(elementOf));
   }
 
   function show(start, length) {
@@ -86,14 +105,16 @@
     document.getElementById("bar-details").replaceChildren(title, change?.cloneNode(true) ?? "");
   }
 
-  /** Chooses a bar. With `bringClose`, it also zooms in if the bar is too thin to see. */
+  /** Chooses a bar. With `bringClose`, it zooms in on a thin bar, and out to hold a long one. */
   function choose(bar, bringClose) {
     if (!bar) return;
     chosen = bar;
     remember(`span-${bar.number}`);
     describe(bar);
     const isThin = (bar.length / view.length) * holder.clientWidth < 4;
-    const length = bringClose && isThin ? bar.length * 8 : view.length;
+    let length = view.length;
+    if (bringClose && isThin) length = bar.length * 8;
+    if (bringClose && bar.length > view.length) length = bar.length * 1.1;
     const isInView = bar.end > view.start && bar.start < view.start + view.length;
     if (isInView && length === view.length) draw();
     else show(bar.start + bar.length / 2 - length / 2, length);
@@ -111,11 +132,11 @@
 
   holder.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
-    const factor = { "+": 0.5, "=": 0.5, "-": 2 }[event.key];
+    const factor = { "+": 0.5, "=": 0.5, "-": 2, _: 2 }[event.key];
     if (factor) zoom(factor);
     else if (event.key.startsWith("Arrow")) choose(neighbour(event.key), true);
     else if (event.key === "Enter" && chosen) show(chosen.start, chosen.length);
-    else if (event.key === "0") show(0, total);
+    else if (event.key === "0" || event.key === "Escape") show(0, total);
     else return;
     event.preventDefault();
   });
@@ -161,6 +182,15 @@
     choose(bars[Number(id.split("-")[1])], true);
     document.getElementById("timeline").scrollIntoView();
     focusOn(holder);
+  });
+  keepers.set("timeline", {
+    save: () => ({ ...view, chosen: chosen?.number }),
+    restore(saved) {
+      chosen = bars[saved.chosen] ?? null;
+      if (chosen) describe(chosen);
+      else document.getElementById("bar-details").replaceChildren();
+      show(saved.start, saved.length);
+    },
   });
   addEventListener("resize", draw);
   buttons[0].click();
