@@ -24,7 +24,7 @@ from tests.support.runs import cli
 
 WORDS = ("check", "error", "latency", "ops", "pass", "runtime")
 ROOT_ID = "1" * 16
-CURE = "lowered = to_edge_transform_and_lower(\n    ..., partitioner=[keep_out(partitioner, '<erf>')]\n)"
+CURE = "lowered = to_edge_transform_and_lower(\n    ..., partitioner=[keep_out(p, '<erf>')]\n)"
 
 
 def span(name, kind, **fields):

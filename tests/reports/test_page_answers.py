@@ -1,4 +1,4 @@
-"""What the report says, in Chromium: it must not mislead, and a problem must lead to a next step."""
+"""What the report says, in Chromium: it must not mislead, and a problem must have a next step."""
 
 from pathlib import Path
 
@@ -91,7 +91,9 @@ def test_same_at_a_low_sqnr_is_explained_and_figures_sort_as_numbers(visit):
     figures = [(9.5, [-1, 30]), (200.0, [0, 2]), (-3.0, [-100, 5]), (76.0, [0.5, 0.6])]
     run = built.write_run(
         "run",
-        NumericsCompared(source="delegate", name=".pte", subject="program", verdict="same", sqnr_db=4.7),
+        NumericsCompared(
+            source="delegate", name=".pte", subject="program", verdict="same", sqnr_db=4.7
+        ),
         QuantizationSite(name="unmeasured"),
         *(QuantizationSite(name="x", output_sqnr_db=db, range=span) for db, span in figures),
         words=NUMERICS,
@@ -104,11 +106,19 @@ def test_same_at_a_low_sqnr_is_explained_and_figures_sort_as_numbers(visit):
     assert seen(page, "#sites td:first-child") == ["exact", "76 dB", "9.5 dB", "-3.0 dB", ""]
     page.click("#sites th:has-text('range')")
     page.click("#sites th:has-text('range')")
-    assert seen(page, "#sites td:last-child") == ["0.5 to 0.6", "0 to 2", "-1 to 30", "-100 to 5", ""]
+    assert seen(page, "#sites td:last-child") == [
+        "0.5 to 0.6",
+        "0 to 2",
+        "-1 to 30",
+        "-100 to 5",
+        "",
+    ]
 
 
 def test_a_run_of_two_programs_says_so(visit):
-    counts = [OpsCounted(stage="lowered", method="forward", program=n, counts={"erf": 1}) for n in (1, 2)]
+    counts = [
+        OpsCounted(stage="lowered", method="forward", program=n, counts={"erf": 1}) for n in (1, 2)
+    ]
     page = visit(built.write_run("run", *built.lowering(), *counts))
     assert is_on_screen(page.get_by_text("This run lowered 2 programs"))
 

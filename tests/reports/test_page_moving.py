@@ -10,8 +10,6 @@ from tests.support import firefox
 browser, report_of, visit, stack_run = pages.browser, pages.report_of, pages.visit, pages.stack_run
 
 
-
-
 def move(page, steps):
     """Goes back or forward in the history, and waits until the page has followed."""
     page.evaluate(
@@ -95,7 +93,7 @@ def test_the_main_paths_work_in_firefox(report_of, stack_run, tmp_path_factory):
         page.send("Back")
         assert page.seen(".way") == ["forward"] and page.is_on_screen(".box.repeated:focus")
 
-        page.type("#fallbacks input", "sinh")
+        page.type("#fallbacks input", "aten.sinh")
         page.click("#fallbacks .card:not([hidden]) a[href^='#node']")
         for _ in range(4):
             page.click("#graph [data-zoom='1.25']")

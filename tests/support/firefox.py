@@ -67,8 +67,8 @@ def started(profile):
         try:
             ports = (re.search(r"Listening on port (\d+)", line) for line in process.stdout)
             address = ("127.0.0.1", int(next(filter(None, ports))[1]))
-            with socket.create_connection(address, timeout=120) as connection:
-                with connection.makefile("rwb") as stream:
-                    yield Firefox(stream)
+            connection = socket.create_connection(address, timeout=120)
+            with connection, connection.makefile("rwb") as stream:
+                yield Firefox(stream)
         finally:
             process.terminate()

@@ -38,7 +38,7 @@ class Failure(Event):
     exception_message: Annotated[str, "The exception's text", Key("exception.message")]
     stacktrace: Annotated[
         str | None,
-        "The exception's last frames, as Python prints them",
+        "The last frames, as Python prints them, and the real exception if it was wrapped",
         Key("exception.stacktrace"),
     ] = None
     error_code: Annotated[str | None, "The name of the runtime's error code"] = None

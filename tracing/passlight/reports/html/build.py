@@ -11,6 +11,7 @@ from passlight.reports import numerics_tables, problem_blocks, tables
 from passlight.reports.generation_lines import generation_rows
 from passlight.reports.html import charts, failure_context, links, table_cells
 from passlight.reports.html.graph import box_layout, drawings
+from passlight.reports.html.hot_spot import hot_spot
 from passlight.reports.html.pass_diffs import MAX_CHANGES, Change, changes_of
 from passlight.reports.html.source_listing import AnnotatedSource
 from passlight.reports.html.timeline import Timeline
@@ -24,17 +25,13 @@ from passlight.store.runs import Run
 from passlight.views import coverage
 from passlight.views.annotations import Annotations
 from passlight.views.caller_lines import CALLERS_LINES
-from passlight.views.experiment_results import cost_of
+from passlight.views.experiment_results import TURN_ON, cost_of
+from passlight.views.op_totals import counted
 from passlight.views.pass_costs import model_passes
 from passlight.views.run_findings import Findings
-from passlight.reports.html.hot_spot import hot_spot
-from passlight.views.experiment_results import TURN_ON
-from passlight.views.op_totals import counted
 
 MAX_ROWS = 2000
 MAX_FAILURES = 20
-
-
 
 
 def _environment() -> jinja2.Environment:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from passlight.events import MemoryPlanned, Mismatch, NumericsCompared, Place, QuantizationSite
 from passlight.reports import memory_tables
+from passlight.store.runs import method_key
 from passlight.views.closeness import decibels
 from passlight.views.run_findings import Findings
 from passlight.views.timed_instructions import instructions_of
-from passlight.store.runs import method_key
 
 _MOST_BARS = 24
 _NO_ERROR_DB = 120
