@@ -69,6 +69,7 @@ def test_the_hottest_is_a_kernel_without_a_line_if_that_takes_the_time(visit):
     ).replace("\n\n", "\n")
 
 
+@pytest.mark.slow
 def test_a_bare_pte_has_no_stage_that_it_did_not_reach_and_no_option_of_another_command(
     visit, small_run
 ):
@@ -79,6 +80,7 @@ def test_a_bare_pte_has_no_stage_that_it_did_not_reach_and_no_option_of_another_
     assert "stem.weight" in cli("size", small_run.pte, "--map", small_run.folder).stdout
 
 
+@pytest.mark.slow
 def test_no_change_has_a_blank_diff(visit, small_run):
     page = visit(small_run)
     assert all(words.strip() for words in page.locator("#passes .change").all_text_contents())
@@ -180,6 +182,7 @@ def test_diagnose_is_offered_once_for_many_failures_and_for_wrong_numbers(visit)
     assert TURN_ON in page.inner_text(".failure")
 
 
+@pytest.mark.slow
 def test_a_devices_log_has_its_cause_its_advice_and_its_own_words(visit):
     Path("log.txt").write_text("E/ExecuTorch(25390): Backend XnnpackBackend is not registered.\n")
     page = visit(cli("ingest", "log.txt").stdout.strip())
@@ -209,6 +212,7 @@ def test_a_devices_outputs_show_where_they_first_go_wrong(visit):
     assert "PASSLIGHT_VERBOSE" not in page.inner_text("#answers")
 
 
+@pytest.mark.slow
 def test_a_table_past_its_limit_says_where_it_is_cut(visit):
     counts = {f"op{number}": 1 for number in range(2100)}
     page = visit(built.write_run("run", OpsCounted(stage="edge", method="forward", counts=counts)))

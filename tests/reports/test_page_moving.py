@@ -8,6 +8,7 @@ from tests.reports.pages import is_on_screen, seen
 from tests.support import firefox
 
 browser, report_of, visit, stack_run = pages.browser, pages.report_of, pages.visit, pages.stack_run
+pytestmark = pytest.mark.slow
 
 
 def move(page, steps):
@@ -84,7 +85,6 @@ def test_the_timelines_keys_zoom_out_as_well_as_in(visit):
     assert seen(page, ".tick") == whole
 
 
-@pytest.mark.slow
 def test_the_main_paths_work_in_firefox(report_of, stack_run, tmp_path_factory):
     with firefox.started(tmp_path_factory.mktemp("profile")) as page:
         page.send("Navigate", url=report_of(stack_run))
