@@ -143,7 +143,7 @@ class Terminal:
 
 def copy_inputs() -> None:
     """Puts the files that the pages name into the current folder."""
-    for script in (ROOT / "examples").glob("*.py"):
+    for script in [*(ROOT / "examples").glob("*.py"), ROOT / "examples" / "runner.cpp"]:
         shutil.copy(script, ".")
     shutil.copy(DATA / "vulkan" / "two_delegates.querypool.txt", "logcat.txt")
     shutil.copy(DATA / "onednn" / "verbose_all.txt", "onednn.log")

@@ -46,6 +46,7 @@ def in_float16():
 
 
 @pytest.mark.parametrize("inputs", [models.ROWS, LOUD], ids=["quiet", "loud"])
+@pytest.mark.slow
 def test_the_simulation_agrees_with_a_real_float16_run_on_xnnpack(inputs):
     model = Standardizer()
     expected = model(*inputs).detach()

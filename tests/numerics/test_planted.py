@@ -134,6 +134,7 @@ def test_a_fault_of_ours_in_the_search_is_skipped_and_blames_nothing(monkeypatch
         models.compiled(deep.Slots(), ROWS, [])
 
 
+@pytest.mark.slow
 def test_lost_initial_state_is_found_and_the_hint_saves_it():
     found = checked(Deep(deep.Smoothed(1.0)), ROWS, []).one("mismatch")
     assert (found["source"], found["model_line"]) == ("state", line_of(deep.Smoothed, "mul_"))
@@ -174,6 +175,7 @@ def test_a_value_that_export_froze_is_found_on_its_line():
     assert Counts.calls == 1
 
 
+@pytest.mark.slow
 def test_a_late_input_in_another_layout_and_one_under_its_bound_are_found():
     sizes = ({2: torch.export.Dim("height", min=6, max=12)},)
     with tracing("numerics") as run:

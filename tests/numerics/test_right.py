@@ -124,6 +124,7 @@ def test_what_cannot_be_checked_is_skipped_with_its_reason(
     assert "not checked, .pte" in cli("why", run.folder).stdout
 
 
+@pytest.mark.slow
 def test_examples_of_ones_get_a_random_input_and_a_new_mismatch_fails_the_gate():
     folders = []
     for ending in (torch.tanh, F.hardtanh):

@@ -24,6 +24,7 @@ def decomposed_first(model, inputs, partitioner):
 @pytest.mark.parametrize(
     ("build", "op"), [(in_one_step, "linear"), (decomposed_first, "addmm")], ids=["whole", "parts"]
 )
+@pytest.mark.slow
 def test_an_int4_linear_with_an_odd_width_is_blamed_and_not_its_views(build, op):
     inputs = (torch.randn(1, 2, 63),)
     model = models.quantized(torch.nn.Linear(63, 16), inputs, **INT4)

@@ -83,6 +83,7 @@ def test_one_step_of_a_recurrent_layer_is_not_unrolled():
     assert not run.events("warning", code="size_fixed") + run.events("warning", code="unrolled")
 
 
+@pytest.mark.slow
 def test_a_size_that_lowering_fixes_stays_free_once_the_step_is_written_with_slices():
     cell, inputs = nn.GRUCell(8, 8), (ROWS[0], ROWS[0] + 1)
     shapes = (({0: Dim("rows", max=9)}, {0: Dim("rows", max=9)}),)

@@ -12,7 +12,7 @@ from passlight.compat.pytorch import schema_of
 from passlight.experiments.recipes import Construction, Recipe
 from passlight.graphs.ops import is_edge_op, target_name
 
-_LIBRARIES = ("torch", "torchao", "executorch", "coremltools", "passlight", "functools")
+_LIBRARIES = ("torch", "torchao", "executorch", "passlight", "functools")
 _SHORT_HOMES = ("passlight", "executorch.exir", "executorch.exir.passes")
 """Modules that re-export names, from which users import them."""
 _TORCH_CONSTANTS = ("dtype", "memory_format", "layout", "qscheme")
@@ -27,6 +27,12 @@ def is_from_a_library(value: object) -> bool:
     module = str(getattr(value, "__module__", ""))
     is_importable = getattr(sys.modules.get(module), getattr(value, "__name__", ""), None) is value
     return is_importable and module.partition(".")[0] in _LIBRARIES
+
+
+def _is_installed(kind: type) -> bool:
+    """Whether a class belongs to any installed package, such as a backend's own tools."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    return is_from_a_library(kind) or "-packages/" in file
 
 
 def op_source(op: object) -> str:
@@ -57,8 +63,8 @@ class SourceWriter:
         """The source of an expression that gives this value."""
         if isinstance(value, Construction):
             return self._call(value)
-        if isinstance(value, enum.Enum) and is_from_a_library(type(value)):
-            return f"{self.write(type(value))}.{value.name}"
+        if isinstance(value, enum.Enum) and _is_installed(type(value)):
+            return f"{self._imported(type(value))}.{value.name}"
         if isinstance(value, dict | list | tuple | set | frozenset):
             return self._container(value)
         return self._literal(value) or self._torch_value(value) or self._object(value)
