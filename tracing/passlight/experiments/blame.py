@@ -1,4 +1,4 @@
-"""Says in words what a shrunk piece shows, and which of its ops to point at."""
+"""Describes the fault that a shrunk piece shows, and picks the op to blame for it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ _MOST_NAMED = 4
 
 @dataclass(frozen=True)
 class Blame:
-    """The answer that a shrunk piece gives."""
+    """The op to blame for a shrunk piece's fault, and the description of that fault."""
 
     reason: str
     place: Place
@@ -56,7 +56,7 @@ def _overlap_reason(shrunk: Shrunk) -> str | None:
 
 
 def _together_reason(shrinker: Shrinker, shrunk: Shrunk, what: str) -> str:
-    """Words a piece of several ops. `what` is the last of them, with its arguments."""
+    """Describes a piece of several ops. `what` is the last op, with its arguments."""
     *earlier, last = ops = shrunk.piece.ops
     symptom = shrunk.outcome.symptom
     assert symptom is not None
@@ -71,7 +71,7 @@ def _together_reason(shrinker: Shrinker, shrunk: Shrunk, what: str) -> str:
 
 
 def blame(replayer: Replayer, shrinker: Shrinker, shrunk: Shrunk) -> Blame:
-    """Words a shrunk piece, after finding out which of its traits matter."""
+    """Describes a shrunk piece's fault, after testing which of its traits the fault needs."""
     symptom = shrunk.outcome.symptom
     assert symptom is not None
     row = shrunk.piece.ops[-1]

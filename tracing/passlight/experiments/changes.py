@@ -26,7 +26,7 @@ Keywords = dict[str, dict[str, Any]]
 
 @dataclass(frozen=True)
 class Change:
-    """One change that can be tried."""
+    """One edit of the user's script that can be tried, as a snippet of code and a sentence."""
 
     words: str
     """What to do, as a sentence."""
@@ -64,11 +64,11 @@ class Change:
         return sorted(parts, key=lambda part: (not part.exports_again, part.stage is not None))
 
     def followed_by(self, other: "Change") -> "Change":
-        """Both changes as one."""
+        """Returns one change that makes this change and then the other."""
         return replace(self, then=self.then.followed_by(other) if self.then else other)
 
     def text(self) -> tuple[str, str]:
-        """The words and the snippet of all of its parts."""
+        """The description and the snippet of each part of this change."""
         words = " ".join(part.words for part in self.parts if part.words)
         return words, "\n".join(part.snippet for part in self.parts)
 
@@ -76,7 +76,7 @@ class Change:
 def stage_change(
     recipe: Recipe, words: str, stage: str, keywords: Mapping[str, Any], imports: Sequence[str] = ()
 ) -> Change:
-    """The change that gives one stage these keywords."""
+    """Returns the change that passes these keywords to one stage."""
     writer = SourceWriter(recipe)
     writer.imports.update(imports)
     arguments = ", ".join(f"{name}={writer.write(value)}" for name, value in keywords.items())

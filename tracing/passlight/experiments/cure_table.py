@@ -38,11 +38,11 @@ from passlight.graphs.snapshot import Row
 from passlight.graphs.tensors import is_tensor
 
 _MOST_OPS = 3
-"""A remedy for one op is proposed for so many of a piece's ops, the last first."""
+"""For how many of a piece's ops, counted from the last, a one-op remedy is proposed."""
 
 
 def _configured(recipe: Recipe, words: str, stage: str, **fields: Any) -> Change | None:
-    """The change that sets fields of a stage's config. None if they are so already."""
+    """Returns the change that sets a stage's config fields, or None if they have those values."""
     keyword = "config" if stage == TO_EXECUTORCH else "compile_config"
     kind = exir.ExecutorchBackendConfig if stage == TO_EXECUTORCH else exir.EdgeCompileConfig
     call = recipe.stage(stage)
@@ -163,7 +163,10 @@ def _initial_state(situation: Situation) -> Iterator[Change | None]:
 
 
 def _kept_out(situation: Situation, row: Row) -> Change | None:
-    """Keeps one node out. If that is not enough, its line in every module, and then its op."""
+    """Returns the change that keeps one node out of the delegate.
+
+    Its wider forms keep out the node's line in every module, and then every node of its op.
+    """
     name = origin_of(row.node) or short_name(row)
     module = line_of(row.node).module
     code = code_of(row.node)

@@ -1,4 +1,4 @@
-"""Tries the remedies for one problem: each on the shrunk piece first, and then on the whole."""
+"""Tries the remedies for one problem: each on the shrunk piece, and then on the whole program."""
 
 import functools
 import time
@@ -35,7 +35,7 @@ class Tried:
 
 
 class Curer:
-    """The trials for one problem."""
+    """Tries the remedies for one problem, and makes a `trial` record of each try."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Curer:
         whole: Outcome,
         shrinker: Shrinker | None,
     ) -> None:
-        """`whole` is what is known of the program as it is, and `calls` show its problem."""
+        """`whole` is the outcome of the unchanged program, and `calls` show its problem."""
         self._replayer = replayer
         self._about = about
         self._symptom = symptom
@@ -70,7 +70,10 @@ class Curer:
         return outcome
 
     def _screened(self, code: str, change: Change) -> Outcome:
-        """Tries a change where that is cheapest. One that goes before export needs the whole."""
+        """Screens a change: tries it on the piece, which is cheaper than the whole program.
+
+        A change that goes before export can only be tried on the whole program.
+        """
         if self._shrunk is None or change.exports_again:
             return self._on_whole(code, change)
         shrunk = self._shrunk
@@ -92,7 +95,7 @@ class Curer:
         return change, outcome
 
     def _confirmed(self, code: str, change: Change, screened: Outcome) -> tuple[Change, Outcome]:
-        """Tries on the whole program a change that has cured the piece, widening it if need be."""
+        """Tries a change that cured the piece on the whole program, then its wider forms."""
         if self._shrunk is None or change.exports_again:
             return change, screened
         outcome = self._on_whole(code, change)
@@ -114,7 +117,7 @@ class Curer:
         return "worse", f"it then {outcome.symptom.words}"
 
     def _other_problem(self, symptom: Symptom | None) -> str | None:
-        """Words what is left of the whole program's trouble, if that is another, lesser problem."""
+        """Describes the problem that remains in the whole program, if it is a different, lesser one."""
         if symptom is None:
             return None
         if symptom.kind != "wrong":
@@ -175,6 +178,6 @@ class Curer:
 
 
 def _followed(change: Change, more: Change) -> Change:
-    """A change and each of its wider forms, followed by another."""
+    """Returns the change with a second change appended to it and to each of its wider forms."""
     wider = change.wider and _followed(change.wider, more)
     return replace(change.followed_by(more), wider=wider)

@@ -25,19 +25,19 @@ class Case:
 
     about: About
     problem: str
-    """The `reason` of its record."""
+    """The `reason` of the failure or mismatch that reported the problem."""
     symptom: Symptom
     method: str | None = None
     calls: Sequence[MethodCall] = ()
-    """The calls that lead to it. Empty if it comes before any call."""
+    """The calls that lead to the problem. Empty if the problem comes before any call."""
     state: State = field(default_factory=dict)
     """The buffers as they are before the last call."""
     place: Place = NOWHERE
     hint: str | None = None
     shrunk_to: Sequence[str] = ()
-    """The names of the fewest nodes that show it, if it has been shrunk already."""
+    """The names of the fewest nodes that show the problem, if it has been shrunk already."""
     is_explained: bool = False
-    """Whether its cause is known, so that the piece need not be put into words."""
+    """Whether the problem's cause is known, so that the piece need not be described."""
     is_the_callers: bool = False
     """True if the fault is in how the script calls the program. No remedy applies then."""
 
@@ -64,7 +64,7 @@ def graph_of(replayer: Replayer, method: str, case: Case) -> ModelGraph | None:
 
 
 def _shrunk(replayer: Replayer, case: Case) -> tuple[Shrinker, Shrunk] | None:
-    """Shrinks the case in its method, or if that is not known, in the first that shows it."""
+    """Shrinks the case in its own method, or else in the first method that shows the symptom."""
     methods = replayer.recipe.methods
     for method in [case.method] if case.method in methods else methods:
         assert method is not None
@@ -83,7 +83,7 @@ def _shrunk(replayer: Replayer, case: Case) -> tuple[Shrinker, Shrunk] | None:
 
 
 def _is_curable(replayer: Replayer, case: Case) -> bool:
-    """False if the call itself is at fault: no change to compiling makes PyTorch take it."""
+    """Whether a remedy could help. None can if PyTorch itself refuses the call."""
     methods = replayer.recipe.methods
     graphs = {name: method.graph for name, method in methods.items() if method.graph}
     return not case.is_the_callers and Reference(graphs, case.calls).refusal() is None

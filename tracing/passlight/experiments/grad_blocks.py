@@ -18,7 +18,10 @@ _GRAD_BLOCK = "wrap_with_set_grad_enabled"
 
 
 def _body_of(graph: Runnable, row: Row) -> list[Row] | None:
-    """The rows of a block. None for any other node, and for a block with control flow in it."""
+    """Returns the nodes inside a grad block, or None if `row` is not such a block.
+
+    A block that has control flow in it also gives None, and so is not inlined.
+    """
     if not target_name(row.target).endswith(_GRAD_BLOCK):
         return None
     body = graph.graph.graphs[f"{row.args[1].target}."]
@@ -26,7 +29,7 @@ def _body_of(graph: Runnable, row: Row) -> list[Row] | None:
 
 
 def with_blocks_inlined(graph: Runnable) -> Runnable:
-    """The same graph, with each block's ops in the place of the block."""
+    """Returns the graph with each grad block replaced by the ops inside it."""
     rows: list[Row] = []
     stands_for: dict[Node, Any] = {}
 

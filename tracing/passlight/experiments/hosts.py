@@ -54,7 +54,7 @@ class Hosts:
         return " and ".join(dict.fromkeys(model.title for model in usable))
 
     def on_reference_models(self, row: Row, args: Any, value: Any) -> Any:
-        """A `Visit` that replaces each delegate's value by that of its reference model."""
+        """Returns a callback for `Runnable.run` that runs each delegate on its reference model."""
         if not is_delegate_call(row.node):
             return value
         lowered, *inputs = args

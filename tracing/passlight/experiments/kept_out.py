@@ -18,7 +18,7 @@ def code_of(node: Node) -> str | None:
 
 
 class KeptOut(Partitioner):  # type: ignore[misc]
-    """A partitioner that hides some nodes from another."""
+    """A partitioner that wraps another partitioner, and hides some nodes from it."""
 
     def __init__(self, partitioner: Any, is_chosen: Callable[[Node], bool]) -> None:
         super().__init__()

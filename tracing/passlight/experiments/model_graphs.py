@@ -75,7 +75,7 @@ class ModelGraph:
         self._constant = self._constant_nodes()
         self._keeps_layouts = self._asks_for_channels_last()
         self.ops = [row for row in graph.rows if self._is_op(row)]
-        """The nodes that a piece may keep or leave out. None that PyTorch did not reach."""
+        """The nodes that a piece may keep or leave out. PyTorch has reached each of them."""
 
     def _constant_nodes(self) -> set[Node]:
         """The nodes that depend on no input, and on no buffer that changes."""
@@ -153,7 +153,7 @@ class ModelGraph:
         return in_module or [row for row, _ in on_line]
 
     def likeness(self, row: Row) -> Hashable:
-        """A key that is equal for the same op of each repeated block."""
+        """Returns a key that is equal for the same op in each repeat of a block, such as a layer."""
         at = line_of(row.node)
         arguments = argument_text([row.args, row.kwargs], lambda n: type_text(self._rows[n].value))
         return row.target, arguments, at.model_file, at.model_line
@@ -198,7 +198,7 @@ class ModelGraph:
         return self._is_glue(row)
 
     def _kind_of(self, row: Row) -> WeightKind:
-        """What a weight's placeholder was in the model."""
+        """Says which kind of tensor a weight was in the model, such as a parameter or a buffer."""
         graph = self.graph
         if row.target in graph.parameters:
             return "parameter"
@@ -242,7 +242,7 @@ class ModelGraph:
         return not is_only_read and (not users or any(user.node not in kept for user in users))
 
     def piece(self, ops: Sequence[Row]) -> Piece:
-        """The piece that keeps these ops."""
+        """Cuts these ops out of the graph, and returns them as a piece."""
         kept = self._with_glue(ops)
         rows = [row for node, row in self._rows.items() if node in kept]
         read = dict.fromkeys(node for row in rows for node in row.inputs() if node not in kept)

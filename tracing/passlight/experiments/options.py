@@ -1,4 +1,4 @@
-"""Lists the options and passes that a script set, each with how to do without it."""
+"""Lists the options and passes that a script set, and how to compile without each of them."""
 
 import inspect
 from collections.abc import Iterator
@@ -14,10 +14,10 @@ _CONFIGS = ("config", "compile_config", PARTITIONER)
 
 @dataclass(frozen=True)
 class Option:
-    """Something that the script set."""
+    """One option or pass that the script gave to a stage."""
 
     name: str
-    """As the user wrote it, such as `run_reinplace_pass`, or the name of a pass."""
+    """The option's name in the script, such as `run_reinplace_pass`, or the name of a pass."""
     stage: StageCall
     keyword: str
     without: Any

@@ -1,4 +1,8 @@
-"""Makes inputs of a second size, since a change may seem to cure a program by fixing its sizes."""
+"""Makes the calls on which a changed program is checked: its examples, and a second input size.
+
+A change may seem to cure a program only because it made the dynamic sizes static. A call at a
+second size shows that.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +15,10 @@ from passlight.experiments.runnables import MethodCall
 
 
 def _resized(method: Method, step: int) -> list[Any] | None:
-    """The examples with each dynamic size one step on. None if none has room for that."""
+    """Returns the example inputs with `step` added to each dynamic size that has room for it.
+
+    Returns None if the step would take every dynamic size out of its bounds.
+    """
     inputs = list(method.examples or ())
     has_changed = False
     for size in method.sizes if inputs else ():
@@ -27,7 +34,7 @@ def _resized(method: Method, step: int) -> list[Any] | None:
 
 
 def calls_at_another_size(recipe: Recipe) -> Iterator[MethodCall]:
-    """For each dynamic method, a call that PyTorch takes, at another size than the examples'."""
+    """Yields a call at a new size for each dynamic method, if PyTorch accepts such a call."""
     for name, method in recipe.methods.items():
         for step in (1, -1):
             inputs = _resized(method, step)
@@ -40,6 +47,9 @@ def calls_at_another_size(recipe: Recipe) -> Iterator[MethodCall]:
 
 
 def example_calls(recipe: Recipe) -> list[MethodCall]:
-    """Each method's examples twice, since a lost write to a buffer shows only in a second call."""
+    """Returns two calls of each method on its example inputs.
+
+    If the program loses a write to a buffer, only the second call shows that.
+    """
     methods = recipe.methods.items()
     return 2 * [MethodCall(name, one.examples) for name, one in methods if one.examples is not None]

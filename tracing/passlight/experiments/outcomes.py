@@ -26,13 +26,17 @@ class LoweredOp:
 
 @dataclass(frozen=True)
 class Outcome:
-    """The result of an attempt. With neither a symptom nor an obstacle, it is right."""
+    """The result of an attempt to compile and run a piece or a program.
+
+    A symptom says how the attempt went wrong. An obstacle says why it could not be judged, such as
+    a backend that this machine cannot run. With neither, the program is right.
+    """
 
     symptom: Symptom | None = None
     obstacle: str | None = None
     """Why the attempt says nothing of how the program runs."""
     has_built: bool = False
-    """With an obstacle: whether it came only after the program was built."""
+    """Whether the program had been built before the obstacle came."""
     lowered: Sequence[LoweredOp] = ()
     partitions: int | None = None
     size_bytes: int | None = None

@@ -23,10 +23,10 @@ from passlight.graphs.tensors import is_tensor
 
 @dataclass(frozen=True)
 class Trait:
-    """Something that a piece may have."""
+    """A property of a piece that a fault may depend on, such as a layout or dynamic sizes."""
 
     words: str
-    """How the piece is without it, as in `and right on contiguous input`."""
+    """Describes the piece without the trait, as in `and right on contiguous input`."""
     without: Callable[[Piece], Piece | None]
     """Gives the piece without the trait, or None if the piece does not have it."""
     advice: str | None = None
@@ -34,7 +34,7 @@ class Trait:
 
 
 def _converted(piece: Piece, has_trait: Callable[[Any], bool], convert: Any) -> Piece | None:
-    """The piece with each input and weight that has a trait converted. None if none has."""
+    """Returns the piece with its matching inputs and weights converted, or None if none match."""
     tensors = [given.value for given in [*piece.inputs, *piece.weights]]  # type: ignore[attr-defined]
     if not any(is_tensor(tensor) and has_trait(tensor) for tensor in tensors):
         return None

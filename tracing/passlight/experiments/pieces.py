@@ -81,25 +81,25 @@ class PieceWeight:
 
 @dataclass(frozen=True)
 class Piece:
-    """Some ops of a model, with all that they read."""
+    """A few ops that were cut out of a model, with the inputs and weights that they read."""
 
     ops: Sequence[Row]
     rows: Sequence[Row]
-    """The ops with their glue, in order."""
+    """The ops in order, with their glue: quantize, dequantize, `getitem` and size arithmetic."""
     inputs: Sequence[PieceInput]
     weights: Sequence[PieceWeight]
     others: Mapping[Node, Any]
-    """The numbers that it reads, and the branches of its control flow."""
+    """The numbers that the piece reads, and the branches of its control flow."""
     outputs: Sequence[Node]
 
     @property
     def has_state(self) -> bool:
-        """Whether it may change a buffer. A lost write shows only in a later call."""
+        """Whether the piece may change a buffer. A lost write shows only in a later call."""
         has_buffers = any(weight.kind == "buffer" for weight in self.weights)
         return has_buffers and any(map(is_in_place, self.rows))
 
     def dynamic_shapes_source(self) -> str | None:
-        """The source of its `dynamic_shapes`, or None if all its sizes are static."""
+        """The source of the piece's `dynamic_shapes`, or None if all its sizes are static."""
         if not any(given.bounds for given in self.inputs):
             return None
         entries = []
@@ -138,7 +138,7 @@ class Piece:
 
 
 def _stamp(node: Node, original: Node) -> None:
-    """Gives a piece's node the origin of the model's node, and that node's name to be found by."""
+    """Copies the origin and the name of the model's node to the piece's node."""
     for key in ("nn_module_stack", "torch_fn", "custom"):
         if key in original.meta:
             node.meta[key] = original.meta[key]

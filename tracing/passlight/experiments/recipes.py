@@ -79,7 +79,7 @@ class Construction:
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that is needed to compile a program again."""
+    """The arguments that a script gave to each stage, with which to compile its program again."""
 
     methods: Mapping[str, Method]
     stages: tuple[StageCall, ...] = ()
@@ -88,7 +88,7 @@ class Recipe:
     """How each partitioner was made, by its id."""
 
     def completed(self) -> "Recipe":
-        """The recipe with the usual calls in place of those that the script did not get to."""
+        """Returns the recipe with default calls for the stages that the script did not reach."""
         stages = self.stages or (StageCall(LOWER),)
         if stages[-1].name != TO_EXECUTORCH:
             stages = (*stages, StageCall(TO_EXECUTORCH))
@@ -111,7 +111,7 @@ class Recipe:
         return replace(self, methods={method: self.methods[method]}, stages=tuple(stages))
 
     def stage(self, name: str) -> StageCall | None:
-        """The first call of this name."""
+        """Returns the first call of the stage with this name, if there is one."""
         return next((stage for stage in self.stages if stage.name == name), None)
 
     def construction_of(self, value: object) -> Construction | None:

@@ -1,4 +1,4 @@
-"""What PyTorch gives for a series of calls, and who compares the runtime's outputs with that."""
+"""Runs calls in PyTorch, to get the outputs that the runtime's outputs are compared with."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Situation:
-    """What a remedy knows when it decides whether it applies."""
+    """The facts about a program and its problem, from which a remedy proposes changes."""
 
     recipe: Recipe
     symptom: "Symptom | None" = None
@@ -74,4 +74,4 @@ class Remedy:
     propose: Callable[[Situation], Iterable[Change | None]]
     """Gives the changes that apply to a situation. Its docstring is the remedy's meaning."""
     is_last_resort: bool = False
-    """True if it gives up much, and so is tried only when nothing else has cured the problem."""
+    """True if the remedy costs much, and so is tried only when no other has cured the problem."""

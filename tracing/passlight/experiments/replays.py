@@ -50,7 +50,7 @@ _IN_PYTORCH = "PyTorch"
 
 @dataclass(frozen=True)
 class Attempt:
-    """Sent to the script's process when an attempt has ended, to become a span."""
+    """The report of one finished compile and run, which the script's process records as a span."""
 
     name: str
     began_ns: int
@@ -149,16 +149,16 @@ def _laid_out_like(examples: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
 
 @dataclass(frozen=True)
 class Replayer:
-    """Makes attempts with one recipe."""
+    """Compiles and runs pieces or whole programs with one recipe. Each such try is an attempt."""
 
     recipe: Recipe
     referee: Referee | None
-    """Judges the outputs. Without one, a program that runs is right."""
+    """Compares the outputs with PyTorch's. Without a referee, any program that runs is right."""
     hosts: Hosts
     loads_quantized_kernels: bool = False
     """False for a failure, whose cause may be that the script has not imported them."""
     announce: Callable[[str], None] = field(default=lambda _: None)
-    """Is told the name of each attempt as it begins."""
+    """A callback that gets the name of each attempt as it begins."""
 
     def piece(self, name: str, method: str, piece: Piece, change: Change | None = None) -> Outcome:
         """Compiles and runs a piece of one method."""
@@ -194,7 +194,7 @@ class Replayer:
         changes: Sequence[Change],
         is_piece: bool,
     ) -> Outcome:
-        """Runs one attempt in a worker, and makes an outcome of its crash too."""
+        """Runs one attempt in a worker. If the worker crashes, the crash is the outcome."""
         self.announce(name)
         began = time.time_ns()
         stage = EXPORT

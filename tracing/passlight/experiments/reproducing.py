@@ -50,7 +50,10 @@ class Written:
 
 
 def _without(recipe: Recipe, option: Option) -> Recipe:
-    """The recipe without one option. Its source is run, to make the objects that it describes."""
+    """Returns the recipe without one option.
+
+    The change's snippet is executed, because the new keywords must be real objects.
+    """
     change = stage_change(recipe, "", option.stage.name, {option.keyword: option.without})
     keywords = change.run()[1][option.stage.name]
     constructions = dict(recipe.constructions)
@@ -65,7 +68,7 @@ def _without(recipe: Recipe, option: Option) -> Recipe:
 
 
 def _plainest(replayer: Replayer, shrunk: Shrunk, symptom: Symptom) -> Recipe:
-    """The recipe without each option, pass and partitioner that the problem does not need."""
+    """Returns the recipe with only the options, passes and partitioners that the problem needs."""
     recipe = replayer.recipe.only(shrunk.method)
     needed = set()
     while True:

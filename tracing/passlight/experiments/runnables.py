@@ -24,7 +24,7 @@ State = dict[str, Any]
 """The buffers that a program changes, by their path in the model."""
 
 Visit = Callable[[Row, Any, Any], Any]
-"""Sees each node with its arguments and its value, and gives the value to go on with."""
+"""A callback that gets each node, its arguments and its value, and returns the value to use."""
 
 
 _TORCHS_NAMESPACES = ("aten", "prims", "quantized_decomposed", "dim_order_ops", "higher_order")
@@ -191,7 +191,7 @@ def inside(lowered: Any) -> Runnable:
 
 
 def cloned(value: Any) -> Any:
-    """A copy of a tensor, in the same layout. Anything else as it is."""
+    """Copies a tensor in the same layout. Any other value is returned unchanged."""
     return value.detach().clone() if isinstance(value, torch.Tensor) else value
 
 

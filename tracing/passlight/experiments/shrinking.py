@@ -41,7 +41,7 @@ class Shrunk:
 
 
 class Shrinker:
-    """The search in one method for one symptom."""
+    """Searches one method for the fewest ops that show one symptom."""
 
     def __init__(
         self, replayer: Replayer, method: str, graph: ModelGraph, symptom: Symptom
@@ -60,7 +60,7 @@ class Shrinker:
         return self._graph.piece([self._graph.ops[position] for position in positions])
 
     def outcome(self, ops: Sequence[Row]) -> Outcome:
-        """What comes of these ops as a piece. Each piece is tried only once."""
+        """Compiles and runs these ops as a piece. The outcome of each piece is cached."""
         return self._outcome(self._positions_of(ops))
 
     def _outcome(self, positions: Positions) -> Outcome:
@@ -85,7 +85,7 @@ class Shrinker:
         return [*before, *ops, *after]
 
     def one_of_each(self, ops: Sequence[Row]) -> list[Row]:
-        """The first of each kind of op. A model that repeats a block has few kinds."""
+        """Picks the first op of each kind. A model that repeats a block has few kinds."""
         firsts = {self._graph.likeness(row): row for row in reversed(ops)}
         return list(reversed(firsts.values()))
 
@@ -141,7 +141,7 @@ class Shrinker:
 
     @property
     def obstacle(self) -> str | None:
-        """Why the largest piece that was tried could not tell anything, if it could not."""
+        """Says why the largest piece that was tried could not be judged, if that is so."""
         largest = max(self._outcomes, key=len, default=None)
         return self._outcomes[largest].obstacle if largest else None
 

@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"-?\d+")
 
 @dataclass(frozen=True)
 class Symptom:
-    """One way of going wrong."""
+    """How a program goes wrong, in a form that can be compared between two attempts."""
 
     kind: Literal["error", "crash", "wrong"]
     stage: str
@@ -29,7 +29,7 @@ class Symptom:
     words: str
     """What follows the ops in a sentence, such as `fails (…)` or `is wrong`."""
     signature: Hashable = None
-    """What stays the same while the cause does."""
+    """A key that is equal for two attempts that go wrong for the same cause."""
     logged: str | None = None
     """The runtime's own reason without its numbers, if that is known."""
     exception_type: str | None = None

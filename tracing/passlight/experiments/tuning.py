@@ -1,7 +1,7 @@
 """Measures what the remedies for speed and size gain on a right program.
 
 Each changed program is timed against the script's own in calls that take turns, so that the
-machine's moods affect both alike. Its outputs are checked first.
+machine's load affects both alike. Its outputs are checked first.
 """
 
 import statistics
@@ -29,7 +29,7 @@ from passlight.explain.compile_errors import summary_of
 from passlight.graphs.places import node_place
 
 _LEAST_GAIN = 0.05
-"""A smaller share than this is not reported, however steady."""
+"""The smallest gain that is reported, as a share of the unchanged program's figure."""
 _LEAST_ROUNDS = 12
 _MOST_ROUNDS = 400
 _TIMING_SECONDS = 2.0
@@ -65,7 +65,7 @@ def _interleaved(binaries: Sequence[Binary], calls: Sequence[MethodCall]) -> lis
 
 
 def _speed_verdict(measured: _Measured) -> TrialOutcome:
-    """A change counts only if it goes the same way in three rounds of four."""
+    """Judges a change's speed. A difference counts only if three rounds of four show it."""
     pairs = zip(measured.after_ns, measured.before_ns, strict=True)
     low, middle, high = statistics.quantiles([after / before for after, before in pairs], n=4)
     if high < 1 and middle <= 1 - _LEAST_GAIN:
@@ -74,7 +74,7 @@ def _speed_verdict(measured: _Measured) -> TrialOutcome:
 
 
 class Tuner:
-    """The trials for the speed and the size of one program."""
+    """Tries the remedies for speed and size on one program, and measures each."""
 
     def __init__(self, replayer: Replayer, binary: Binary, built: Outcome) -> None:
         """`binary` is the script's own program, and `built` describes it."""

@@ -44,7 +44,7 @@ _STALLED = "stalled"
 
 
 class WorkerError(Exception):
-    """The work did not come to its end."""
+    """The worker did not finish its work."""
 
     place: Place | None = None
     """The custom op that the worker was in, if any."""
@@ -63,7 +63,7 @@ class Crashed(WorkerError):
 
 
 class Raised(WorkerError):
-    """The work raised an exception, whose text this has."""
+    """The work raised an exception. The message is that exception's text."""
 
 
 @dataclass(frozen=True)
@@ -179,7 +179,7 @@ def _supervise(work: Callable[[], None], results: Connection, lifeline: Connecti
 
 
 def _stop(lifeline: Connection) -> str:
-    """Has the supervisor end the worker, and gives its word on how the worker ended."""
+    """Has the supervisor end the worker, and returns its report of how the worker ended."""
     with contextlib.suppress(OSError):
         lifeline.send(None)
     with contextlib.suppress(EOFError, OSError):
@@ -208,7 +208,10 @@ def _messages(results: Connection, lifeline: Connection, seconds: float) -> Iter
 
 
 def in_fork(work: Callable[[], Iterable[T]], seconds: float) -> Iterator[T]:
-    """Gives the items of `work()`, as a worker finds them. Raises a WorkerError."""
+    """Runs `work()` in a forked worker, and yields each of its items as it arrives.
+
+    Raises a WorkerError if the worker does not finish.
+    """
     results, workers_end = Pipe(duplex=False)
     lifeline, supervisors_end = Pipe()
     note = mmap.mmap(-1, _NOTE_BYTES)

@@ -175,7 +175,7 @@ class DeviceCheck:
         return places, known
 
     def _without_instructions(self, gap: Gap) -> Cause:
-        """What can be said of wrong outputs alone."""
+        """Describes wrong outputs where the device gave no values from inside the method."""
         method = self._method
         if method.causes_on_host:
             cause = method.causes_on_host[0]
@@ -201,7 +201,7 @@ class DeviceCheck:
         return Cause("device", reason, hint)
 
     def _at_value(self, number: int) -> Cause:
-        """The cause, given the first wrong value."""
+        """Describes the cause of the wrong outputs, given the first wrong value."""
         value = self._values[number]
         gap = self._gaps[number]
         if self._is_input(number):

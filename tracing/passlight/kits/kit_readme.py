@@ -1,4 +1,4 @@
-"""Words the few lines that tell a kit's reader how to use it."""
+"""Writes the text of a device kit's `README.txt`, which says how to use the kit."""
 
 import shlex
 from collections.abc import Mapping, Sequence

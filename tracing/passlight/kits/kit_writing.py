@@ -91,7 +91,7 @@ def _store(tensor: Any, dim_order: Sequence[int] | None, file: BinaryIO) -> Stor
 
 
 def _in_other_layout(tensor: Any) -> Any:
-    """What a method reads if an image's bytes come in the other of the two usual layouts."""
+    """Returns what a method reads if an image's bytes mix up channels-last and contiguous."""
     if tensor.is_contiguous():
         return tensor.permute(_CHANNELS_LAST).reshape(tensor.shape)
     pixels = tensor.contiguous().view(tensor.permute(_CHANNELS_LAST).shape)
@@ -226,7 +226,7 @@ class _MethodWriter:
         return Expectation(values, calls)
 
     def _between_delegates(self, graph: Runnable, taps: Sequence[Tap]) -> Expectation:
-        """The outputs of the second program: the method's own, and then those that were added."""
+        """The outputs of `tapped.pte`: the method's own, and then those that were added."""
         nodes = {row.node.name: row.node for row in graph.rows}
         orders = {nodes[tap.node]: tap.dim_order for tap in taps}
         trace, judge = self._trace(graph, list(orders))

@@ -113,7 +113,10 @@ class KitCall:
 
 @dataclass(frozen=True)
 class Expectation:
-    """The values of some calls in a row. The inputs come first, and each value after its reads."""
+    """PyTorch's values for a series of calls.
+
+    The inputs come first, and each value comes after the values that it is computed from.
+    """
 
     values: Sequence[Value]
     calls: Sequence[KitCall]
@@ -133,7 +136,7 @@ class Cause:
 
 @dataclass(frozen=True)
 class Mistake:
-    """A usual mistake, and what each call would return after it."""
+    """A common mistake in calling a method, and what each call would then return."""
 
     cause: Cause
     outputs: Sequence[Sequence[Value]]
@@ -147,7 +150,7 @@ class KitMethod:
     inputs: Sequence[Stored]
     plain: Expectation
     tapped: Expectation | None
-    """For the second program, which also returns the values between delegates."""
+    """The values of `tapped.pte`, which also returns the values between delegates."""
     places: Sequence[Place]
     mistakes: Sequence[Mistake]
     kernel_calls: int

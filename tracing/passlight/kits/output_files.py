@@ -1,4 +1,4 @@
-"""Reads a device's plain outputs, and sees through the usual mistakes in saving them."""
+"""Reads a device's raw output files, and detects the usual mistakes in saving them."""
 
 import math
 import re
@@ -23,7 +23,7 @@ class _Reading:
 
     array: Array
     how: str = ""
-    """In words, unless this is the way that the program writes it."""
+    """Describes this way of reading the file, unless it is how the program writes the output."""
     dtype: str = ""
     """Set if the elements are taken to be of another dtype."""
 

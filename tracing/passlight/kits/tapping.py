@@ -20,7 +20,7 @@ from passlight.graphs.tensors import is_tensor
 
 @dataclass(frozen=True)
 class Tap:
-    """An added output."""
+    """An output that was added to a method, to return a value that enters or leaves a delegate."""
 
     node: str
     """The node's name in the lowered graph."""

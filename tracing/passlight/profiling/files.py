@@ -35,11 +35,11 @@ def parse_tick(unit: str) -> float:
 
 @dataclass(frozen=True)
 class Capture:
-    """What a device's file holds. Either of its two methods can be called, once."""
+    """The profile in a device's file. Call either `timings` or `record`, and only once."""
 
     profiles: Sequence[MethodProfile]
     record_details: Callable[[Recorder], None]
-    """Records its spans and its failed checks."""
+    """Records the file's spans and failed checks."""
     warnings: Sequence[RunWarning] = ()
 
     def timings(self) -> list[OpTiming]:

@@ -25,7 +25,7 @@ MAX_LINE = 1 << 20
 _DECORATION = re.compile(r"\x1b\[[0-9;]*m|\0")
 
 OnProgress = Callable[[int, int], None]
-"""Told how much is done, and how much there is."""
+"""A progress callback, which gets the amount that is done and the total."""
 
 _GETS_A_SPAN = 0
 
@@ -94,7 +94,7 @@ def _read_as(form: LogFormat, path: Path, progress: OnProgress) -> Log:
 
 
 def read_log(path: Path, formats: Sequence[LogFormat], progress: OnProgress) -> Log:
-    """Reads the file in the format whose mark comes first in it."""
+    """Reads a log, in the format of the first line that one of `formats` recognizes."""
     for line in _lines(path, progress):
         for form in formats:
             if form.is_mark(line):

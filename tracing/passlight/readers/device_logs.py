@@ -20,7 +20,7 @@ MAX_BYTES = 2 << 30
 MAX_FAILURES = 200
 """The most distinct failures that are kept."""
 PASTE_BYTES = 64 << 10
-"""In a text up to this size, the runtime's messages are also known without their prefix."""
+"""In a text up to this size, the runtime's messages are also recognized without their prefix."""
 _FEW_LINES = 8
 """A text of so few lines is taken to be about ExecuTorch, whether or not it says so."""
 _BLOCK = 1 << 20
@@ -91,7 +91,7 @@ class LoggedFailure:
 
 @dataclass(frozen=True)
 class DeviceLog:
-    """The failures in a log, each with how often it happened, in the order of their last time."""
+    """The failures in a log with their counts, ordered by when each last happened."""
 
     failures: dict[LoggedFailure, int]
     left_out: int

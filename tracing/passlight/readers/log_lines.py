@@ -137,7 +137,7 @@ def parse_line(raw: str) -> LogLine:
 
 
 def sure_code(text: str) -> LoggedCode | None:
-    """Finds a code in words that only ExecuTorch and its bindings write."""
+    """Finds an error code in a phrase that only ExecuTorch and its bindings write."""
     for pattern, platform in _SURE_CODES:
         if match := pattern.search(text):
             return LoggedCode(match["code"], platform)
@@ -145,13 +145,13 @@ def sure_code(text: str) -> LoggedCode | None:
 
 
 def status_code(text: str) -> LoggedCode | None:
-    """Finds a code in the words in which apps usually report a call of the runtime."""
+    """Finds an error code in the phrases with which apps usually report a call of the runtime."""
     match = _STATUS.search(text) or _QUALIFIED_NAME.search(text)
     return LoggedCode(match["code"]) if match else None
 
 
 def likely_code(text: str) -> LoggedCode | None:
-    """Finds a code in any words, for a line that is known to be about ExecuTorch."""
+    """Finds an error code in any phrase, for a line that is known to be about ExecuTorch."""
     for pattern in _LIKELY_CODES:
         # The end of a line is where an app puts the code.
         if match := pattern.search(text[-400:]):

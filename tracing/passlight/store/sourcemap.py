@@ -61,11 +61,11 @@ class SourceMap:
     dynamic_sizes: Mapping[str, Sequence[DynamicSize]] = field(default_factory=dict)
     """Each method's dynamic input sizes, as exported. The `.pte` has only their upper bounds."""
     demands: Mapping[str, Demands] = field(default_factory=dict)
-    """Each method's demands. Older maps have none, and no dynamic sizes either."""
+    """What each method needs in order to load and run. Older maps lack this and `dynamic_sizes`."""
     weights: Mapping[str, WeightName] = field(default_factory=dict)
     """Each weight's name in the model, by its key in the file."""
     parts: Sequence[FilePart] = ()
-    """What fills the file, if the run recorded `ops`."""
+    """The parts of the `.pte` with their sizes, if the verbosity included `ops`."""
 
     def link(self) -> CompileLink:
         """Returns the fields by which a span points to the trace that compiled the program."""

@@ -60,7 +60,10 @@ class FallbackGroup:
         return FallbackGroup(member for member in self._members if wanted(member.fallback))
 
     def by_subject(self) -> list["FallbackGroup"]:
-        """Splits the group by torch function. All constant work is one part, as it has one cure."""
+        """Splits the group by torch function.
+
+        All ops that depend on no input make one part, since constant folding removes them all.
+        """
         return self.split(lambda fallback: True if fallback.constant else fallback.origin)
 
     def by_reason(self) -> list["FallbackGroup"]:

@@ -125,7 +125,7 @@ def _code_notes(code: LoggedCode) -> list[str]:
 def _fitting(
     logged: LoggedFailure, program: Program, keys: Set[str], name: str | None
 ) -> tuple[list[Method], str | None]:
-    """Returns the methods that can have logged this, and why the log does not fit, if not."""
+    """Returns the methods that can have logged a failure, and the reason if none can have."""
     if misfit := log_fit.program_misfit(logged.log, program, keys):
         return [], misfit
     methods = list(program.methods.values())

@@ -1,1 +1,1 @@
-"""Observers that compare a program's numbers with PyTorch's, under the word `numerics`."""
+"""Observers that run the model: for `numerics`, for `diagnose`, and to save device kits."""

@@ -28,7 +28,7 @@ FIRST_CALLS = 3
 FIRST_STATEFUL_CALLS = 6
 NEW_SHAPES = 8
 _MOST_WAITING_CALLS = 256
-"""For one program. A script may load it again and again, and each load has its first calls."""
+"""The limit for one program, since a script may load that program again and again."""
 _CALLS = Progress(None, "input", "the script's calls", "call")
 
 
@@ -164,7 +164,10 @@ class CallChecks(Observer):
         return step.is_new_input and (load.new_shapes <= NEW_SHAPES or bool(_input_problems(step)))
 
     def _wants_stateful_call(self, step: ExecuteStep, load: _Load) -> bool:
-        """The reference can follow a program's state only through an unbroken series of calls."""
+        """Says whether a call of a program with state is compared.
+
+        The reference can follow the program's state only through an unbroken series of calls.
+        """
         is_unbroken = len(load.history) == load.calls.total() - 1
         if is_unbroken and len(load.history) < FIRST_STATEFUL_CALLS:
             return True

@@ -42,7 +42,7 @@ class DeviceKits(SessionState):
         self._tapped: Tapped | None = None
 
     def prepare(self, step: ToExecutorchStep) -> None:
-        """Builds the second program, before `to_executorch` changes the lowered graphs."""
+        """Builds `tapped.pte`, before `to_executorch` changes the lowered graphs."""
         self._tapped = None
         settings = self.recorder.settings
         if not settings.device_kit or not settings.device_taps:

@@ -114,7 +114,7 @@ class Diagnoses(SessionState):
             self.recorder.emit(Diagnosis(about="speed", extent="whole"))
 
     def _run(self, work: Callable[[], Iterable[object]]) -> Iterator[object]:
-        """Yields a worker's findings, and last, as text, why it did not finish if it did not."""
+        """Yields a worker's findings. If the worker did not finish, the last item says why."""
         began = shown_at = time.monotonic()
         span = self.recorder.start("diagnose", "trial")
         try:

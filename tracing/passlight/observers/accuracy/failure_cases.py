@@ -61,7 +61,7 @@ class FailureCases(Observer):
             diagnoses.diagnose(None, case)
             return
         if any(known.symptom.is_like(symptom) for known in program.cases):
-            # It has failed so on export's examples, and has been diagnosed then.
+            # The same failure on export's examples has been diagnosed already.
             return
         if inputs is not None and failure.method is not None:
             case = replace(case, calls=[MethodCall(failure.method, list(map(cloned, inputs)))])

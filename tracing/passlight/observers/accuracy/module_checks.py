@@ -14,7 +14,11 @@ from passlight.probes.core.tracing import Observer
 
 
 class ModuleChecks(Observer):
-    """Finds what export froze. Later on, the script may have changed its module on purpose."""
+    """Finds Python values that export froze into the graph as constants.
+
+    The check runs as soon as export returns, since the script may later change its module on
+    purpose.
+    """
 
     NAME = "module_checks"
 

@@ -34,7 +34,7 @@ class CheckedProgram:
     explained: set[str | None] = field(default_factory=set)
     """The methods for which a root cause in the program itself is known."""
     built: Outcome = field(default_factory=Outcome)
-    """Under `diagnose`: its ops, partitions and size."""
+    """The program's ops, partitions and size. They are known only under `diagnose`."""
     cases: list[Case] = field(default_factory=list)
     """The problems that have been found in it."""
 
@@ -73,7 +73,7 @@ class ProgramChecks(Observer):
         super().__init__(tracing)
         self._unchecked: dict[Lowering, Compiled] = {}
         self._kept: dict[str, CheckedProgram] = {}
-        """By fingerprint, the oldest first."""
+        """The programs that were checked, by fingerprint, the oldest first."""
         self._ever_compiled: set[str] = set()
         self._serialized: SerializeStep | None = None
         self._built = Outcome()
@@ -129,7 +129,10 @@ class ProgramChecks(Observer):
             self._check_unserialized(next(iter(self._unchecked)))
 
     def _keep_out_hint(self, backend: str, op: str) -> str | None:
-        """Under `diagnose`, keeping an op out is tried, and advised only if it works."""
+        """Returns the hint to keep an op out of its delegate.
+
+        Under `diagnose`, that remedy is tried, and is advised only if it works.
+        """
         return None if self.tracing.wants("diagnose") else keep_out_hint(backend, op)
 
     def _check_examples(self, compiled: Compiled, key: object) -> list[Event | Lead]:

@@ -9,7 +9,7 @@ from passlight.probes.core.tracing import Observer
 
 
 class Quantizings(Observer):
-    """Takes the model that is being quantized to be that of the last export."""
+    """Keeps the quantizer's arguments. It assumes that the last exported model is being quantized."""
 
     NAME = "diagnose"
     recipe: Recipe | None = None

@@ -53,7 +53,7 @@ def _arguments(call: Call) -> dict[str, Any]:
 
 
 class RecipeBook(Observer):
-    """Has the recipe of each step that the script calls.
+    """Keeps a `Recipe` for each step that the script calls, so that the step can be replayed.
 
     Under `numerics` alone a recipe has only copies. Under `diagnose` it also holds the script's
     model and exported programs, which then live as long as what was made of them.

@@ -36,7 +36,7 @@ class Searches(SessionState):
         self._causes: set[object] = set()
         """The root causes that have been recorded."""
         self._cannot_run: dict[object, str] = {}
-        """For each program on which a worker has stalled, why. It would only stall again."""
+        """Why a worker stalled, by program. Such a program is not run again."""
         self._shown_at = 0.0
         self._deferred: list[Callable[[], None]] = []
         self._exit_hook: weakref.finalize[Any, Any] | None = None
@@ -159,7 +159,7 @@ class Searches(SessionState):
         )
 
     def _is_new(self, finding: Event, program: object) -> bool:
-        """False for a mismatch whose root cause has been recorded before."""
+        """Whether a finding is new. A mismatch is not if its root cause has been recorded."""
         if not isinstance(finding, Mismatch):
             return True
         place = finding.place

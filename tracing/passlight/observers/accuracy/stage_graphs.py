@@ -72,7 +72,7 @@ class Trails(Observer):
         self._remember(program, trail)
 
     def _resume(self, program: ExportedProgram) -> Trail:
-        """The trail that a program continues. One that the script edited by hand begins anew."""
+        """Returns the trail that a program continues, or a new trail if the script edited it."""
         known = self._by_module.get(program.graph_module)
         if known is None:
             return self._begin(program)
@@ -116,7 +116,7 @@ class Trails(Observer):
         )
 
     def before(self, step: Step) -> None:
-        """Takes up the trails of the programs that a stage is given."""
+        """Resumes the trails of the programs that a stage is given."""
         if step.internal:
             return
         if isinstance(step, LoweringStep) and step.parent is None:

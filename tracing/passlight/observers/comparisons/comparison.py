@@ -1,4 +1,4 @@
-"""The one shape of a comparison: note what was asked of a step, and check what came out."""
+"""The base class of observers that note what a step was asked for, and check its result."""
 
 from collections.abc import Iterable
 from typing import Generic, TypeVar
@@ -23,7 +23,7 @@ class Comparison(Observer, Generic[Asked]):
         self._asked: dict[Step, Asked] = {}
 
     def note(self, step: Step) -> Asked | None:
-        """Returns what is asked of a step that is about to run, or None to sit the step out."""
+        """Returns what is asked of a step that is about to run, or None to skip the step."""
         raise NotImplementedError
 
     def compare(self, step: Step, asked: Asked) -> Iterable[RunWarning]:

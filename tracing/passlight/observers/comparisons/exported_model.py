@@ -30,7 +30,7 @@ Site = tuple[str | None, int | None, str | None]
 
 
 def _site(place: Place) -> Site:
-    """A line and a module, which stay the same through quantization and a second export."""
+    """Identifies an op by its line and module, which survive quantization and a second export."""
     return place.model_file, place.model_line, place.module
 
 

@@ -1,4 +1,7 @@
-"""Warns of a size that was meant to be dynamic and is fixed, and keeps the guards for the map."""
+"""Warns when a size that was meant to be dynamic becomes static ("fixed").
+
+It also keeps export's guards on the sizes, for the source map.
+"""
 
 import weakref
 from collections.abc import Iterator

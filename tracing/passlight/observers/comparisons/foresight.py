@@ -1,4 +1,4 @@
-"""Warns while compiling of what will go wrong later: a blow-up, or a program that cannot load."""
+"""Warns while compiling of later trouble: a huge graph or memory plan, or a failure to load."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Warns of quantization that was asked for and came to nothing."""
+"""Warns when a quantized model was never calibrated, or was never lowered."""
 
 import sys
 import traceback

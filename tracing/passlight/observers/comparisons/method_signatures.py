@@ -27,7 +27,7 @@ from passlight.readers.pte import Method
 
 @dataclass(frozen=True)
 class _Call:
-    """A method's names, and the line that changes each input that it changes."""
+    """A method's input and output names, and the model line that mutates each mutated input."""
 
     signature: Signature
     changed: dict[int, Place]

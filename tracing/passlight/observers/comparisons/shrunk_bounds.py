@@ -81,7 +81,7 @@ class ShrunkBounds(Comparison[dict[str, _Bounds]]):
         super().__init__(tracing)
         self._known = tracing.state(KnownSizes)
         self._shrunk = weakref.WeakKeyDictionary[Any, dict[tuple[str, int], ShrunkSize]]()
-        """For the symbols of each export, what has been said, by the size and its new bound."""
+        """The warnings given so far for each export's symbols, by the size and its new bound."""
 
     def note(self, step: Step) -> dict[str, _Bounds] | None:
         if isinstance(step, ExportStep) and step.marked:

@@ -14,7 +14,7 @@ from passlight.readers.pte import Program
 
 
 def _interface(program: Program) -> object:
-    """The methods, with the dtype and rank of each input: what two builds of a model share."""
+    """Returns what two builds of a model share: the methods, and each input's dtype and rank."""
     return frozenset(
         (name, *(tensor and (tensor.dtype, len(tensor.sizes)) for tensor in method.inputs))
         for name, method in program.methods.items()

@@ -42,7 +42,10 @@ class _ExportedBuffers:
             self._always_zero[name] = is_zero and self._always_zero.get(name, True)
 
     def was_zero(self, name: str, tensor: Any) -> bool:
-        """Whether a buffer was zero at export. For a copy, all of that name must have been."""
+        """Whether a buffer was zero at export.
+
+        A copy of a buffer counts as zero only if every exported buffer of that name was zero.
+        """
         known = self._by_storage.get(tensor.untyped_storage(), {})
         return known.get(name, self._always_zero.get(name, False))
 
