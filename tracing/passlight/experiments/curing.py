@@ -117,7 +117,7 @@ class Curer:
         return "worse", f"it then {outcome.symptom.words}"
 
     def _other_problem(self, symptom: Symptom | None) -> str | None:
-        """Describes the problem that remains in the whole program, if it is a different, lesser one."""
+        """Describes the whole program's remaining problem, if that is a different, lesser one."""
         if symptom is None:
             return None
         if symptom.kind != "wrong":

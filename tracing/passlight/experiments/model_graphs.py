@@ -153,7 +153,7 @@ class ModelGraph:
         return in_module or [row for row, _ in on_line]
 
     def likeness(self, row: Row) -> Hashable:
-        """Returns a key that is equal for the same op in each repeat of a block, such as a layer."""
+        """Returns a key that is equal for the same op in each repeat of a block."""
         at = line_of(row.node)
         arguments = argument_text([row.args, row.kwargs], lambda n: type_text(self._rows[n].value))
         return row.target, arguments, at.model_file, at.model_line

@@ -47,12 +47,12 @@ class SourceWriter:
     """Writes values, and collects the imports and the user's own objects that they need."""
 
     def __init__(self, recipe: Recipe, is_private: Callable[[str], bool] | None = None) -> None:
-        """With `is_private`, the user's names and any text that this test matches are not written."""
+        """With `is_private`, neither the user's names nor any text that it matches is written."""
         self._recipe = recipe
         self._is_private = is_private
         self.imports: set[str] = set()
         self.own: dict[str, Any] = {}
-        """The objects that have no source form, such as the user's own pass, by their given names."""
+        """The objects with no source form, such as the user's own pass, by their given names."""
         self._own_instances: dict[str, list[Any]] = {}
 
     def import_lines(self) -> list[str]:

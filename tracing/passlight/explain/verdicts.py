@@ -1,7 +1,7 @@
 """Makes the record of a fallback from each partitioner's verdict, and picks its hint.
 
-The partitioner that came closest decides. One whose options left the op out never looked at it, so
-its verdict says less than that of one which has the op and refused these arguments.
+The reason comes from the partitioner that came closest to taking the op. For example, a partitioner
+that supports the op but refused its arguments came closer than one whose options left the op out.
 """
 
 import functools
@@ -33,7 +33,8 @@ _CLOSENESS: Mapping[Cause, int] = {
 def closest(refusals: Sequence[tuple[str, Refusal]]) -> tuple[str, Refusal]:
     """Picks the backend and the refusal that came closest to taking the op.
 
-    Among equals, the first backend's last turn wins, because special partitioners go first.
+    In a tie, the first backend wins. If that backend had several partitioners, its last one wins,
+    because scripts list their specialized partitioners before the general one.
     """
     backends = [backend for backend, _ in refusals]
 
@@ -79,7 +80,7 @@ class LoweredMethod:
     def __init__(
         self, name: str, program: ExportedProgram, foldable: Set[str], ops: Set[str]
     ) -> None:
-        """`foldable` is from `constant_at_export`, and `ops` has those inside delegates too."""
+        """`foldable` is from `constant_at_export`. `ops` names all ops, even those in delegates."""
         self._name = name
         self._program = program
         self._foldable = foldable

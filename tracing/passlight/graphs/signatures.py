@@ -10,7 +10,7 @@ from passlight.graphs.dynamic_sizes import user_inputs
 
 @dataclass(frozen=True)
 class Signature:
-    """The names of a method's flat inputs and outputs. One that has no name has an empty one."""
+    """The names of a method's flattened inputs and outputs. An unknown name is an empty string."""
 
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
@@ -52,7 +52,10 @@ def input_names(program: ExportedProgram) -> list[str]:
 
 
 def changed_inputs(program: ExportedProgram) -> dict[int, int]:
-    """Maps each input that a decomposed program changes to the graph's output with its value."""
+    """Maps the index of each mutated input to the index of the output that has its new value.
+
+    The program must have been decomposed.
+    """
     positions = {node.target: index for index, node in enumerate(user_inputs(program))}
     positions |= {node.name: index for index, node in enumerate(user_inputs(program))}
     return {

@@ -152,7 +152,7 @@ class ValueTrace:
         return value
 
     def _note(self, row: Row, args: Any, results: Sequence[Any], origins: list[Origin]) -> None:
-        """Keeps a node's tensors. The origins of later values are traced back only as far as these."""
+        """Keeps a node's tensors. Later values are traced back only as far as these."""
         call = len(self.output_origins)
         if is_delegate_call(row.node):
             self.arguments[call, row.node] = [

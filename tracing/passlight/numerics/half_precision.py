@@ -25,7 +25,7 @@ from passlight.numerics.trails import Series
 _LARGEST = torch.finfo(torch.float16).max
 _HARMLESS_DB = 30.0
 _HARM_DB = 10.0
-"""An overflow is harmful if it takes the output under `_HARMLESS_DB`, and costs this much."""
+"""An overflow is harmful if it lowers the output's SQNR by this much, to under `_HARMLESS_DB`."""
 _MOST_SUSPECTS = 8
 
 
@@ -46,10 +46,10 @@ def _rounded_nodes(
 
 
 class _Rounding:
-    """One run with float16 values. It notes the ops whose values are too large for that."""
+    """Rounds each value of one run to float16, and notes the ops whose values overflow."""
 
     def __init__(self, nodes: Collection[Node], overflowing: Collection[Node]) -> None:
-        """Only the `overflowing` nodes turn too large a value into infinity."""
+        """Rounds the values of `nodes`. Only those in `overflowing` may overflow to infinity."""
         self._nodes = nodes
         self._overflowing = overflowing
         self.too_large: dict[Node, tuple[Row, float]] = {}
@@ -68,6 +68,8 @@ class _Rounding:
 
 
 class _Simulation:
+    """Runs the calls with float16 rounding, and compares their outputs with float32's."""
+
     def __init__(
         self, series: Series, graphs: Mapping[str, Runnable], nodes: Mapping[Node, str]
     ) -> None:

@@ -21,7 +21,7 @@ from passlight.numerics.findings import Progress
 from passlight.numerics.judging import Judge, random_op
 
 KeepOut = Callable[[str, str], str | None]
-"""From a backend's id and an op, how to keep that op out of its delegates."""
+"""Takes a backend's id and an op, and returns the hint to keep that op out of its delegates."""
 
 WRONG = Symptom("wrong", RUNTIME, "is wrong")
 """Stands for any wrong numbers from the runtime."""
@@ -29,7 +29,10 @@ _MOST_CAUSES = 3
 
 
 def referee(reference: Reference) -> Verdict | None:
-    """Runs a reference, and gives the function with which experiments judge their outputs."""
+    """Runs a program in PyTorch, and returns a function that compares other outputs with those.
+
+    Returns None if the program draws random numbers.
+    """
     judge = Judge(reference.run, reference.rows)
     if any(map(random_op, reference.graphs.values())) and judge.is_random():
         return None
@@ -72,7 +75,7 @@ def _mismatch(shrunk: Shrunk, blamed: Blame, keep_out: KeepOut) -> Mismatch:
 
 
 class OpSearch:
-    """The search in one call of one method."""
+    """Searches one call of one method for the ops that give wrong numbers or fail."""
 
     def __init__(self, recipe: Recipe, case: Case, hosts: Hosts, keep_out: KeepOut) -> None:
         self._case = case
@@ -101,7 +104,7 @@ class OpSearch:
         known = {row.node for place in explained for row in graph.ops_at(place)}
         ops = [row for row in graph.ops if row.node not in known]
         for number in range(_MOST_CAUSES if self._case.symptom.kind == "wrong" else 1):
-            # A further cause is worth only one attempt, with one op of each kind.
+            # After the first cause, look for another only if the remaining ops are wrong too.
             if number and not (ops and WRONG.is_like(shrinker.outcome(ops).symptom)):
                 return
             shrunk = shrinker.shrink(ops, graph.ops_at(self._case.place))

@@ -36,6 +36,7 @@ DTYPES = {
 }
 """Each `ScalarType`'s name in torch, and the bytes of one element."""
 IN_SEGMENT = EXTERNAL = 1
+"""The `location` of a delegate's data in a segment, and of a tensor's data in a `.ptd` file."""
 _SCALARS = {"Int": "int_val:long", "Bool": "bool_val:bool", "Double": "double_val:double"}
 
 PROGRAM = Schema(

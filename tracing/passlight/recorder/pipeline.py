@@ -158,7 +158,7 @@ class Pipeline:
         at: int,
         ids: Ids | None = None,
     ) -> Any:
-        """Begins an SDK span. `ids` are its own, if they were settled ahead of time."""
+        """Begins an SDK span. `ids` are the span's trace id and span id, if already chosen."""
         self._ids.reserved = ids
         return self._tracer.start_span(
             name,

@@ -1,4 +1,4 @@
-"""Finds the run that a path stands for."""
+"""Finds the run folder that the user means by a path."""
 
 from collections.abc import Container
 from pathlib import Path

@@ -129,9 +129,9 @@ class ProgramChecks(Observer):
             self._check_unserialized(next(iter(self._unchecked)))
 
     def _keep_out_hint(self, backend: str, op: str) -> str | None:
-        """Returns the hint to keep an op out of its delegate.
+        """Returns the hint to keep an op out of its delegate, or None under `diagnose`.
 
-        Under `diagnose`, that remedy is tried, and is advised only if it works.
+        `diagnose` tries that remedy, and advises it only if it works.
         """
         return None if self.tracing.wants("diagnose") else keep_out_hint(backend, op)
 

@@ -9,7 +9,7 @@ from passlight.probes.core.tracing import Observer
 
 
 class Quantizings(Observer):
-    """Keeps the quantizer's arguments. It assumes that the last exported model is being quantized."""
+    """Keeps the quantizer's arguments, and assumes that its model is the last one exported."""
 
     NAME = "diagnose"
     recipe: Recipe | None = None

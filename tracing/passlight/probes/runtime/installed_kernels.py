@@ -55,7 +55,10 @@ def _cache_folder() -> Path | None:
 
 
 class RegistryQuery:
-    """Asks a background process what the runtime has, unless that is known. It never waits."""
+    """Asks a background process for the runtime's kernels and backends, unless they are known.
+
+    The query never waits for the answer.
+    """
 
     def __init__(self, run_folder: Path) -> None:
         """The answer goes to the user's cache, or to the run's folder where there is none."""
