@@ -40,7 +40,7 @@ _GRPC = dict.fromkeys(
 
 
 @dataclass(frozen=True)
-class Attempt:
+class SendResult:
     """The outcome of exporting one batch once."""
 
     result: Result
@@ -95,23 +95,23 @@ def _explanation_in(response: requests.Response) -> str:
     return ""
 
 
-def of_success(response: Any) -> Attempt:
+def of_success(response: Any) -> SendResult:
     """Interprets a successful OTLP response, which may still say that it rejected some items."""
     fields = response.partial_success.ListFields()
     counts = [count for field, count in fields if "rejected" in field.name]
     if not counts:
-        return Attempt(Result.TAKEN)
+        return SendResult(Result.TAKEN)
     reason = _explained("it rejected part of a batch", response.partial_success.error_message)
-    return Attempt(Result.TAKEN, reason, sum(counts))
+    return SendResult(Result.TAKEN, reason, sum(counts))
 
 
-def of_http_error(error: OSError) -> Attempt:
+def of_http_error(error: OSError) -> SendResult:
     """Interprets an HTTP request that got no answer."""
     if isinstance(error, requests.Timeout):
-        return Attempt(Result.RETRY, "timed out")
+        return SendResult(Result.RETRY, "timed out")
     if isinstance(error, requests.exceptions.SSLError):
-        return Attempt(Result.RETRY, "TLS error")
-    return Attempt(Result.RETRY, "no connection")
+        return SendResult(Result.RETRY, "TLS error")
+    return SendResult(Result.RETRY, "no connection")
 
 
 def _retry_after(header: str) -> float:
@@ -124,20 +124,20 @@ def _retry_after(header: str) -> float:
     return 0
 
 
-def of_http(response: requests.Response, response_type: Any) -> Attempt:
+def of_http(response: requests.Response, response_type: Any) -> SendResult:
     """Interprets an HTTP answer. `response_type` is its protobuf class, if the protocol has one."""
     if response.status_code >= 300:
         result = _HTTP.get(response.status_code, Result.REFUSED)
         wait = _retry_after(response.headers.get("Retry-After", ""))
         reason = _explained(f"HTTP {response.status_code}", _explanation_in(response))
-        return Attempt(result, reason, retry_after=wait)
+        return SendResult(result, reason, retry_after=wait)
     media_type = _media_type(response)
     if response_type and "protobuf" in media_type:
         return of_success(response_type.FromString(response.content))
     if response.content.strip() and "json" not in media_type:
         reason = f"it answered with {media_type or 'text'}, so that port is no collector's"
-        return Attempt(Result.REFUSED, reason)
-    return Attempt(Result.TAKEN)
+        return SendResult(Result.REFUSED, reason)
+    return SendResult(Result.TAKEN)
 
 
 def _retry_info(error: GrpcError) -> float | None:
@@ -156,7 +156,7 @@ def _retry_info(error: GrpcError) -> float | None:
     return min(seconds, _LONGEST_WAIT)
 
 
-def of_grpc_error(error: GrpcError) -> Attempt:
+def of_grpc_error(error: GrpcError) -> SendResult:
     """Interprets a gRPC call that failed."""
     code = error.code().name
     wait = _retry_info(error)
@@ -165,4 +165,4 @@ def of_grpc_error(error: GrpcError) -> Attempt:
         result = Result.RETRY
     elif code == "RESOURCE_EXHAUSTED" and "larger than" in (error.details() or ""):
         result = Result.TOO_LARGE
-    return Attempt(result, _explained(f"gRPC {code}", error.details()), retry_after=wait or 0)
+    return SendResult(result, _explained(f"gRPC {code}", error.details()), retry_after=wait or 0)

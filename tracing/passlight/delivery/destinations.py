@@ -14,7 +14,7 @@ import requests
 from passlight import text
 from passlight.compat import otel
 from passlight.delivery import answers
-from passlight.delivery.answers import Attempt, Result
+from passlight.delivery.answers import Result, SendResult
 from passlight.store import run_folder
 
 SIGNALS = ("traces", "logs", "metrics")
@@ -43,9 +43,9 @@ class Route:
         """Whether attributes must be scalars."""
         self.on_request: Callable[[], None] = lambda: None
         """Called once a batch has been encoded, as it goes to the collector."""
-        self._attempt: Attempt | None = None
+        self._attempt: SendResult | None = None
 
-    def export(self, batch: object) -> Attempt:
+    def export(self, batch: object) -> SendResult:
         """Sends the batch once. Retrying is the caller's job."""
         self._attempt = None
         try:
@@ -53,9 +53,9 @@ class Route:
         except _Declined:
             succeeded = False
         result = Result.TAKEN if succeeded else Result.REFUSED
-        return self._attempt or Attempt(result, "export failed")
+        return self._attempt or SendResult(result, "export failed")
 
-    def _answered(self, attempt: Attempt) -> None:
+    def _answered(self, attempt: SendResult) -> None:
         self._attempt = attempt
         if attempt.result is not Result.TAKEN:
             raise _Declined

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from passlight.delivery.answers import Attempt, Result
+from passlight.delivery.answers import Result, SendResult
 from passlight.delivery.destinations import Route
 from passlight.delivery.metrics import MetricEncoder
 from passlight.delivery.replay import Encoder, LogEncoder, RunHeader, SpanEncoder, saved_spans
@@ -84,14 +84,14 @@ class _Lane(threading.Thread):
         else:
             self.complete = not self.refused
 
-    def _pause(self, attempt: Attempt, backoff: float) -> None:
+    def _pause(self, attempt: SendResult, backoff: float) -> None:
         """Waits before a retry: as long as the collector asked, or else for the backoff."""
         if attempt.retry_after or self._closing.is_set():
             time.sleep(retry_wait(attempt.retry_after, min(backoff, _CLOSING_BACKOFF)))
         else:
             self._closing.wait(retry_wait(0, backoff))
 
-    def _export(self, batch: Sequence[Any]) -> Attempt:
+    def _export(self, batch: Sequence[Any]) -> SendResult:
         """Exports the batch again and again, until the collector takes or refuses it."""
         payload = batch[0] if self.route.signal == "metrics" else batch
         backoff = _FIRST_BACKOFF

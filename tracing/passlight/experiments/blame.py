@@ -8,9 +8,10 @@ from passlight import text
 from passlight.events import Place
 from passlight.experiments.op_words import call_text, on_inputs, place_of, short_name
 from passlight.experiments.outcomes import LoweredOp
-from passlight.experiments.particulars import needed_traits
+from passlight.experiments.particulars import Trait, needed_traits
 from passlight.experiments.replays import Replayer
 from passlight.experiments.shrinking import Shrinker, Shrunk
+from passlight.experiments.symptoms import Symptom
 from passlight.graphs.ops import is_quantize_op
 from passlight.graphs.snapshot import Row
 
@@ -70,6 +71,14 @@ def _together_reason(shrinker: Shrinker, shrunk: Shrunk, what: str) -> str:
     )
 
 
+def _trait_words(symptom: Symptom, traits: Sequence[Trait]) -> str:
+    """Words the traits that a piece needs in order to go wrong, as the end of a reason."""
+    if not traits:
+        return ""
+    lead = ", and right " if symptom.kind == "wrong" else "; there is no failure "
+    return lead + ", or ".join(trait.words for trait in traits)
+
+
 def blame(replayer: Replayer, shrinker: Shrinker, shrunk: Shrunk) -> Blame:
     """Describes a shrunk piece's fault, after testing which of its traits the fault needs."""
     symptom = shrunk.outcome.symptom
@@ -89,9 +98,7 @@ def blame(replayer: Replayer, shrinker: Shrinker, shrunk: Shrunk) -> Blame:
     else:
         reason = f"{what} {symptom.words}, even alone"
     traits = [] if overlap else list(needed_traits(replayer, shrunk))
-    if traits:
-        reason += ", and right " if symptom.kind == "wrong" else "; there is no failure "
-        reason += ", or ".join(trait.words for trait in traits)
+    reason += _trait_words(symptom, traits)
     place = place_of(row)
     if lowered is not None:
         place = replace(place, op=lowered.op)

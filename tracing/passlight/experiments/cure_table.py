@@ -17,7 +17,6 @@ from passlight.events import WarningCode
 from passlight.experiments.changes import Change, stage_change
 from passlight.experiments.kept_out import code_of, keep_out
 from passlight.experiments.op_words import short_name
-from passlight.experiments.options import options_of
 from passlight.experiments.python_source import op_source
 from passlight.experiments.recipes import (
     EXPORT,
@@ -30,6 +29,7 @@ from passlight.experiments.recipes import (
 )
 from passlight.experiments.remedies import Remedy, Situation
 from passlight.experiments.runnables import flat
+from passlight.experiments.script_options import options_of
 from passlight.experiments.symptoms import RUNTIME
 from passlight.explain.reason_codes import ReasonCode
 from passlight.graphs.ops import is_quantize_op, node_op

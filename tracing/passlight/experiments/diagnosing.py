@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from passlight.events import Diagnosis, Mismatch, Place, RunWarning
 from passlight.events.common import NOWHERE
 from passlight.events.diagnoses import About
-from passlight.experiments.blame import blame
+from passlight.experiments.blame import Blame, blame
 from passlight.experiments.curing import Curer, Tried
 from passlight.experiments.model_graphs import ModelGraph
 from passlight.experiments.outcomes import Outcome
@@ -89,6 +89,14 @@ def _is_curable(replayer: Replayer, case: Case) -> bool:
     return not case.is_the_callers and Reference(graphs, case.calls).refusal() is None
 
 
+def _with_blame(diagnosis: Diagnosis, case: Case, blamed: Blame) -> Diagnosis:
+    """Adds to a diagnosis what its piece shows."""
+    # A failure's hint speaks of the failure's own line.
+    keeps_place = case.about == "failure" and case.hint and case.place.model_file
+    place = case.place if keeps_place else blamed.place
+    return replace(diagnosis, reason=blamed.reason, place=place, hint=blamed.advice)
+
+
 def diagnose(
     replayer: Replayer,
     case: Case,
@@ -109,11 +117,7 @@ def diagnose(
     reproduction = None
     if shrinker is not None and shrunk is not None:
         if not case.is_explained and (case.about == "failure" or len(shrunk.piece.ops) > 1):
-            blamed = blame(searcher, shrinker, shrunk)
-            # A failure's hint speaks of the failure's own line.
-            keeps_place = case.about == "failure" and case.hint and case.place.model_file
-            place = case.place if keeps_place else blamed.place
-            diagnosis = replace(diagnosis, reason=blamed.reason, place=place, hint=blamed.advice)
+            diagnosis = _with_blame(diagnosis, case, blame(searcher, shrinker, shrunk))
         yield diagnosis
         reproduction = Reproduction(searcher, case.about, shrunk, allows_real_values)
     else:

@@ -49,6 +49,12 @@ def _values_in(graph: Runnable, inputs: Sequence[Any], state: State) -> dict[Nod
     return values
 
 
+def _read_from_outside(rows: Sequence[Row]) -> list[Node]:
+    """Returns the nodes that these rows read, and that are not among them."""
+    own = {row.node for row in rows}
+    return list(dict.fromkeys(node for row in rows for node in row.inputs() if node not in own))
+
+
 class ModelGraph:
     """An exported graph, with the value of each node on export's examples and in one call."""
 
@@ -245,11 +251,11 @@ class ModelGraph:
         """Cuts these ops out of the graph, and returns them as a piece."""
         kept = self._with_glue(ops)
         rows = [row for node, row in self._rows.items() if node in kept]
-        read = dict.fromkeys(node for row in rows for node in row.inputs() if node not in kept)
+
         inputs = []
         weights = []
         others = {}
-        for node in read:
+        for node in _read_from_outside(rows):
             row = self._rows[node]
             if not is_tensor(self._values[node]):
                 others[node] = self._values[node]

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from passlight.experiments.recipes import Method, Recipe
+from passlight.experiments.recipes import GivenMethod, Recipe
 from passlight.experiments.references import Reference
 from passlight.experiments.runnables import MethodCall
 
 
-def _resized(method: Method, step: int) -> list[Any] | None:
+def _resized(method: GivenMethod, step: int) -> list[Any] | None:
     """Returns the example inputs with `step` added to each dynamic size that has room for it.
 
     Returns None if the step would take every dynamic size out of its bounds.

@@ -17,7 +17,7 @@ import torch
 
 from passlight.compat.pytorch import schema_of
 from passlight.compat.torch_types import ExportedProgram, Node
-from passlight.experiments.python_source import Code, SourceWriter, op_source
+from passlight.experiments.python_source import SourceText, SourceWriter, op_source
 from passlight.experiments.recipes import Recipe
 from passlight.experiments.runnables import Runnable, cloned
 from passlight.graphs.ops import target_name
@@ -226,7 +226,7 @@ class PieceSource:
         self.lines.append(f"        return {self._arguments(tuple(piece.outputs))}")
 
     def _arguments(self, value: Any) -> str:
-        named = torch.fx.node.map_arg(value, lambda node: Code(self._names[node]))
+        named = torch.fx.node.map_arg(value, lambda node: SourceText(self._names[node]))
         return self._writer.write(named)
 
     def _statement(self, row: Row) -> str:

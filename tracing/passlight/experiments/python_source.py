@@ -18,7 +18,7 @@ _SHORT_HOMES = ("passlight", "executorch.exir", "executorch.exir.passes")
 _TORCH_CONSTANTS = ("dtype", "memory_format", "layout", "qscheme")
 
 
-class Code(str):
+class SourceText(str):
     """Text that is source already, and is written as it is."""
 
 
@@ -86,7 +86,7 @@ class SourceWriter:
         return f"{type(value).__name__}([{items}])"
 
     def _literal(self, value: Any) -> str | None:
-        if isinstance(value, Code):
+        if isinstance(value, SourceText):
             return str(value)
         if isinstance(value, float) and not math.isfinite(value):
             return f'float("{value}")'

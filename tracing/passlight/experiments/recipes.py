@@ -56,7 +56,7 @@ class Quantizing:
 
 
 @dataclass(frozen=True)
-class Method:
+class GivenMethod:
     """One method as it went into lowering. If export failed, only `export` is known."""
 
     graph: "Runnable | None" = None
@@ -81,7 +81,7 @@ class Construction:
 class Recipe:
     """The arguments that a script gave to each stage, with which to compile its program again."""
 
-    methods: Mapping[str, Method]
+    methods: Mapping[str, GivenMethod]
     stages: tuple[StageCall, ...] = ()
     quantizing: Quantizing | None = None
     constructions: Mapping[int, Construction] = field(default_factory=dict)

@@ -65,8 +65,8 @@ class Reference:
         return outputs
 
 
-Verdict = Callable[[Sequence[Any]], Symptom | None]
-Referee = Callable[[Reference], Verdict | None]
+OutputCheck = Callable[[Sequence[Any]], Symptom | None]
+Referee = Callable[[Reference], OutputCheck | None]
 """Runs a reference, and gives a function that says whether other outputs are wrong beside it.
 
 It gives None for a reference that draws random numbers.

@@ -24,11 +24,11 @@ from passlight.experiments.recipes import (
     EXPORT,
     TO_EXECUTORCH,
     ExportCall,
-    Method,
+    GivenMethod,
     Quantizing,
     Recipe,
 )
-from passlight.experiments.references import Referee, Reference
+from passlight.experiments.references import OutputCheck, Referee, Reference
 from passlight.experiments.runnables import MethodCall, flat
 from passlight.experiments.symptoms import (
     RUNTIME,
@@ -243,6 +243,12 @@ class Replayer:
             return
         yield built.outcome
         yield RUNTIME
+        yield from self._judged(built, reference, judge)
+
+    def _judged(
+        self, built: Built, reference: Reference, judge: OutputCheck | None
+    ) -> Iterator[Outcome | Symptom]:
+        """Runs a program that has built, and yields what keeps it from being right, if anything."""
         outputs = self._outputs(built, reference)
         if isinstance(outputs, Outcome | Symptom):
             yield outputs
@@ -289,7 +295,7 @@ def _calls_for(programs: Mapping[str, Any], calls: Sequence[MethodCall]) -> list
     if not calls:
         graphs = Reference.of(programs, ()).graphs
         methods = {
-            name: Method(graphs[name], examples[name], dynamic_sizes(program, {}))
+            name: GivenMethod(graphs[name], examples[name], dynamic_sizes(program, {}))
             for name, program in programs.items()
         }
         return [*example_calls(Recipe(methods)), *calls_at_another_size(Recipe(methods))]

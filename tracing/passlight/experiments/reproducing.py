@@ -13,7 +13,6 @@ from passlight.events import Reproducer
 from passlight.events.diagnoses import About
 from passlight.experiments import worker
 from passlight.experiments.changes import stage_change
-from passlight.experiments.options import Option, options_of
 from passlight.experiments.recipes import LOWER, PARTITIONER, Recipe, partitioners_in
 from passlight.experiments.replays import Replayer
 from passlight.experiments.reproducer_source import (
@@ -24,6 +23,7 @@ from passlight.experiments.reproducer_source import (
     real_values,
     script_of,
 )
+from passlight.experiments.script_options import Option, options_of
 from passlight.experiments.shrinking import Shrunk
 from passlight.experiments.symptoms import (
     RUNTIME,

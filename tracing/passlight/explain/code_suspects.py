@@ -14,7 +14,7 @@ from passlight.readers.pte import Method
 
 
 @dataclass(frozen=True)
-class Suspect:
+class LikelyCause:
     """One possible cause, with the problem by which its hint is chosen."""
 
     reason: str
@@ -40,17 +40,17 @@ class ProgramFacts:
         return sorted({name for method in self.methods for name in method.delegates()})
 
 
-def _backend_missing(facts: ProgramFacts) -> Iterator[Suspect]:
+def _backend_missing(facts: ProgramFacts) -> Iterator[LikelyCause]:
     if facts.backends is None:
-        yield Suspect("a backend that the program uses is not linked, or cannot start")
+        yield LikelyCause("a backend that the program uses is not linked, or cannot start")
     for backend in facts.backends or ():
         problem = Problem(WarningCode.MISSING_BACKEND, backend=backend)
-        yield Suspect(f"the backend {backend} is not linked, or cannot start", problem)
+        yield LikelyCause(f"the backend {backend} is not linked, or cannot start", problem)
 
 
-def _kernel_missing(facts: ProgramFacts) -> Iterator[Suspect]:
+def _kernel_missing(facts: ProgramFacts) -> Iterator[LikelyCause]:
     if facts.methods is None:
-        yield Suspect("a kernel that the program calls is not linked")
+        yield LikelyCause("a kernel that the program calls is not linked")
     by_library: dict[Library, list[str]] = {}
     for operator in sorted({name for method in facts.methods or () for name in method.operators}):
         name, _, overload = operator.partition(".")
@@ -60,7 +60,7 @@ def _kernel_missing(facts: ProgramFacts) -> Iterator[Suspect]:
         if library in by_library and library != Library.BUILT_IN:
             kernels = by_library[library]
             problem = Problem(WarningCode.MISSING_KERNEL, op=kernels[0])
-            yield Suspect(f"no kernel is linked for {text.some(kernels, 4)}", problem)
+            yield LikelyCause(f"no kernel is linked for {text.some(kernels, 4)}", problem)
 
 
 def _inputs(facts: ProgramFacts) -> str:
@@ -76,82 +76,82 @@ def _inputs(facts: ProgramFacts) -> str:
     return f": {text.some(described, 3)}" if described else ""
 
 
-def _input_kind(facts: ProgramFacts) -> Iterator[Suspect]:
-    yield Suspect(f"an input is unset, extra or of another dtype{_inputs(facts)}")
+def _input_kind(facts: ProgramFacts) -> Iterator[LikelyCause]:
+    yield LikelyCause(f"an input is unset, extra or of another dtype{_inputs(facts)}")
 
 
-def _input_shape(facts: ProgramFacts) -> Iterator[Suspect]:
-    yield Suspect(f"an input has another shape or rank, or is over its bound{_inputs(facts)}")
+def _input_shape(facts: ProgramFacts) -> Iterator[LikelyCause]:
+    yield LikelyCause(f"an input has another shape or rank, or is over its bound{_inputs(facts)}")
 
 
-def _kernel_check(facts: ProgramFacts) -> Iterator[Suspect]:
+def _kernel_check(facts: ProgramFacts) -> Iterator[LikelyCause]:
     if facts.methods is None or any(method.ops() for method in facts.methods):
-        yield Suspect("a kernel's check failed, as for an index out of range")
+        yield LikelyCause("a kernel's check failed, as for an index out of range")
 
 
-def _method_name(facts: ProgramFacts) -> Iterator[Suspect]:
+def _method_name(facts: ProgramFacts) -> Iterator[LikelyCause]:
     names = text.some((method.name for method in facts.methods or ()), 8)
-    yield Suspect(f"the app calls a method other than {names or 'those in the file'}")
+    yield LikelyCause(f"the app calls a method other than {names or 'those in the file'}")
 
 
-def _delegate(facts: ProgramFacts) -> Iterator[Suspect]:
+def _delegate(facts: ProgramFacts) -> Iterator[LikelyCause]:
     if facts.backends != []:
         backends = " or ".join(facts.backends or ["a backend"])
-        yield Suspect(f"a delegate of {backends} cannot load, or fails on the inputs' sizes")
+        yield LikelyCause(f"a delegate of {backends} cannot load, or fails on the inputs' sizes")
 
 
-def _delegate_version(facts: ProgramFacts) -> Iterator[Suspect]:
+def _delegate_version(facts: ProgramFacts) -> Iterator[LikelyCause]:
     if facts.backends != []:
         backends = " or ".join(facts.backends or ["a backend"])
-        yield Suspect(f"a delegate of {backends} was compiled for another version or chip")
+        yield LikelyCause(f"a delegate of {backends} was compiled for another version or chip")
 
 
-def _no_data(facts: ProgramFacts) -> Iterator[Suspect]:
+def _no_data(facts: ProgramFacts) -> Iterator[LikelyCause]:
     if facts.data_files:
         reason = f"the program was loaded without its weights, in {facts.data_files}"
-        yield Suspect(reason, Problem(ReasonCode.MISSING_DATA))
+        yield LikelyCause(reason, Problem(ReasonCode.MISSING_DATA))
 
 
-def _other_data(facts: ProgramFacts) -> Iterator[Suspect]:
+def _other_data(facts: ProgramFacts) -> Iterator[LikelyCause]:
     if facts.data_files:
         reason = f"the loaded .ptd is not the program's own, which is {facts.data_files}"
         if facts.data_files == ProgramFacts.data_files:
             reason = "the loaded .ptd is another program's"
-        yield Suspect(reason, Problem(ReasonCode.MISSING_DATA))
+        yield LikelyCause(reason, Problem(ReasonCode.MISSING_DATA))
 
 
-def _memory(facts: ProgramFacts) -> Iterator[Suspect]:
+def _memory(facts: ProgramFacts) -> Iterator[LikelyCause]:
     reason = "an allocator or a planned buffer is too small, or the device is out of memory"
     if facts.methods:
         planned = max(sum(method.arenas) for method in facts.methods)
         reason += f": the program plans {planned:,} bytes"
-    yield Suspect(reason)
+    yield LikelyCause(reason)
 
 
-def _damaged(facts: ProgramFacts) -> Iterator[Suspect]:
+def _damaged(facts: ProgramFacts) -> Iterator[LikelyCause]:
     size = f": it must have {facts.size:,} bytes" if facts.size else ""
-    yield Suspect(f"the device's copy of the file is cut, or is no .pte{size}")
-    yield Suspect("the runtime is older than the ExecuTorch that wrote the file")
+    yield LikelyCause(f"the device's copy of the file is cut, or is no .pte{size}")
+    yield LikelyCause("the runtime is older than the ExecuTorch that wrote the file")
 
 
-def _unreadable(facts: ProgramFacts) -> Iterator[Suspect]:
-    yield Suspect("the file's path is wrong, or the app may not read it")
+def _unreadable(facts: ProgramFacts) -> Iterator[LikelyCause]:
+    yield LikelyCause("the file's path is wrong, or the app may not read it")
 
 
-def _after_failure(facts: ProgramFacts) -> Iterator[Suspect]:
-    yield Suspect("the method is used though loading it failed, or by two threads at once")
+def _after_failure(facts: ProgramFacts) -> Iterator[LikelyCause]:
+    yield LikelyCause("the method is used though loading it failed, or by two threads at once")
 
 
-def _input_memory(facts: ProgramFacts) -> Iterator[Suspect]:
-    yield Suspect(f"an input's memory is freed, or smaller than its shape says{_inputs(facts)}")
+def _input_memory(facts: ProgramFacts) -> Iterator[LikelyCause]:
+    yield LikelyCause(f"an input's memory is freed, or smaller than its shape says{_inputs(facts)}")
 
 
-def _registry_full(facts: ProgramFacts) -> Iterator[Suspect]:
-    yield Suspect("the linked libraries have more kernels than MAX_KERNEL_NUM allows")
+def _registry_full(facts: ProgramFacts) -> Iterator[LikelyCause]:
+    yield LikelyCause("the linked libraries have more kernels than MAX_KERNEL_NUM allows")
 
 
-def _registered_twice(facts: ProgramFacts) -> Iterator[Suspect]:
-    yield Suspect("two linked libraries register the same kernel, as portable and optimized do")
+def _registered_twice(facts: ProgramFacts) -> Iterator[LikelyCause]:
+    yield LikelyCause("two linked libraries register the same kernel, as portable and optimized do")
 
 
 _CAUSES = {
@@ -181,7 +181,7 @@ _CAUSES = {
 """The causes of each error code and signal, the likeliest first."""
 
 
-def suspects_of(name: str, phase: str | None, facts: ProgramFacts) -> list[Suspect]:
+def suspects_of(name: str, phase: str | None, facts: ProgramFacts) -> list[LikelyCause]:
     """Lists the possible causes of an error code or a signal, in `load` or `execute` if known."""
     causes = _CAUSES.get(f"{name} in {phase}") or _CAUSES.get(name, ())
     return [suspect for cause in causes for suspect in cause(facts)]

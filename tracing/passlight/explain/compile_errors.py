@@ -266,6 +266,17 @@ def own_frame(error: BaseException) -> Frame | None:
     return next((frame for frame in own if not frame.file.endswith("passlight/checker.py")), None)
 
 
+def _blamed_node(error: BaseException, reason: str, graph: Snapshot | None) -> Node | None:
+    """Picks the likeliest culprit, and prefers one that has a model line."""
+    in_hand = _nodes_in_hand(error)
+    named: list[Node] = _named_nodes(reason, graph) if graph else []
+    # A loop's variable outlives the loop, so a message that names another op overrules it.
+    named_ops = {node_op(node) for node in named}
+    candidates = [node for node in in_hand if node_op(node) in named_ops] or named or in_hand
+    with_lines = [candidate for candidate in candidates if line_of(candidate).model_file]
+    return next(iter(with_lines or candidates), None)
+
+
 def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation:
     """Blames the node that the raising code held, or one of `graph` that its message names."""
     real = real_exception(error)
@@ -273,16 +284,9 @@ def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation
     problem = _problem(real)
     if (mutation := _mutation(real, reason)) is not None:
         return mutation
-    in_hand = list(_nodes_in_hand(real))
-    named = _named_nodes(reason, graph) if graph else []
-    # A loop's variable outlives the loop, so a message that names another op overrules it.
-    named_ops = {node_op(node) for node in named}
-    candidates = [node for node in in_hand if node_op(node) in named_ops] or named or in_hand
-    if not candidates:
+    node = _blamed_node(real, reason, graph)
+    if node is None:
         return Explanation(reason, problem=problem)
-    node = next(
-        (candidate for candidate in candidates if line_of(candidate).model_file), candidates[0]
-    )
     if problem and (explanation := _with_size_source(reason, problem, node)):
         return explanation
     if problem and problem.code in _NEEDS_A_KERNEL and _lacks_a_kernel(node.target):

@@ -200,6 +200,14 @@ class DeviceCheck:
             )
         return Cause("device", reason, hint)
 
+    def _found_on_host(self, source: Source, places: Sequence[Place]) -> Cause | None:
+        """Returns the cause that `numerics` found on one of these lines while compiling, if any."""
+        for cause in self._method.causes_on_host:
+            is_here = text.model_line(cause.place) in map(text.model_line, places)
+            if cause.source == source and cause.place.model_file and is_here:
+                return cause
+        return None
+
     def _at_value(self, number: int) -> Cause:
         """Describes the cause of the wrong outputs, given the first wrong value."""
         value = self._values[number]
@@ -221,11 +229,10 @@ class DeviceCheck:
         place = _last_with_line(places)
         if len(places) > 1:
             reason += f". It runs {text.some(lines, _MOST_LINES)}"
-        for cause in self._method.causes_on_host:
-            is_here = text.model_line(cause.place) in map(text.model_line, places)
-            if cause.source == source and cause.place.model_file and is_here:
-                reason += f". On the machine that compiled it, {cause.reason}"
-                return replace(cause, reason=reason)
+        if cause := self._found_on_host(source, places):
+            return replace(
+                cause, reason=f"{reason}. On the machine that compiled it, {cause.reason}"
+            )
         if len(lines) > 1:
             reason += ". Any of those may be at fault, and the last is shown"
         hint = None

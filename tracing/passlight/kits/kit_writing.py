@@ -329,18 +329,7 @@ class _MethodWriter:
             delegate_calls=delegate_calls,
             why_no_instructions=why_no_instructions,
             is_right_on_host={check.verdict for check in checks if check.name == PTE} == {"same"},
-            causes_on_host=[
-                Cause(
-                    found.source,
-                    found.reason,
-                    found.hint,
-                    found.place,
-                    found.backend,
-                    found.pass_name,
-                )
-                for found in on_host
-                if isinstance(found, Mismatch) and found.source != "quantization"
-            ],
+            causes_on_host=_causes_among(on_host),
         )
 
 
@@ -426,3 +415,12 @@ def write_kit(order: KitOrder) -> Iterator[Finding]:
         yield from _write_kit(order)
     except OSError as error:
         yield Progress(None, "device", KIT).skipped(f"it cannot be saved: {error}")
+
+
+def _causes_among(findings: Sequence[object]) -> list[Cause]:
+    """Returns the mismatches that a device would show too, in the form that a kit keeps."""
+    return [
+        Cause(found.source, found.reason, found.hint, found.place, found.backend, found.pass_name)
+        for found in findings
+        if isinstance(found, Mismatch) and found.source != "quantization"
+    ]

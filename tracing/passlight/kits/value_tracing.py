@@ -66,16 +66,22 @@ def _own_ops(row: Row) -> tuple[Place, ...]:
     return (place_of(row),)
 
 
+def _leading_to(graph: Runnable, output: Node) -> set[Node]:
+    """Returns an output with all the nodes that it is computed from."""
+    needed = {output}
+    for row in reversed(graph.rows):
+        if row.node in needed:
+            needed.update(row.inputs())
+    return needed
+
+
 def _delegate_origins(lowered: Any, given: Sequence[Origin]) -> list[Origin]:
     """The origin of each of a delegate's outputs, with only the ops inside that lead to it."""
     graph = inside(lowered)
     inputs = [row.node for row in graph.rows if graph.is_input(row)]
     results = []
     for output in flat(graph.rows[-1].args):
-        needed = {output}
-        for row in reversed(graph.rows):
-            if row.node in needed:
-                needed.update(row.inputs())
+        needed = _leading_to(graph, output)
         ops = [op for row in graph.rows if row.node in needed for op in _own_ops(row)]
         # Quantizing is part of the op beside it.
         computing = [op for op in ops if "quantize_" not in (op.op or "")]

@@ -10,12 +10,14 @@ from passlight.experiments import worker
 from passlight.experiments.blame import Blame, blame
 from passlight.experiments.diagnosing import Case, graph_of
 from passlight.experiments.hosts import Hosts
+from passlight.experiments.model_graphs import ModelGraph
 from passlight.experiments.recipes import Recipe
-from passlight.experiments.references import Reference, Verdict
+from passlight.experiments.references import OutputCheck, Reference
 from passlight.experiments.replays import Replayer
 from passlight.experiments.runnables import flat
 from passlight.experiments.shrinking import Shrinker, Shrunk
 from passlight.experiments.symptoms import RUNTIME, Symptom
+from passlight.graphs.snapshot import Row
 from passlight.graphs.tensors import tensors_in
 from passlight.numerics.findings import Progress
 from passlight.numerics.judging import Judge, random_op
@@ -28,7 +30,7 @@ WRONG = Symptom("wrong", RUNTIME, "is wrong")
 _MOST_CAUSES = 3
 
 
-def referee(reference: Reference) -> Verdict | None:
+def referee(reference: Reference) -> OutputCheck | None:
     """Runs a program in PyTorch, and returns a function that compares other outputs with those.
 
     Returns None if the program draws random numbers.
@@ -74,6 +76,11 @@ def _mismatch(shrunk: Shrunk, blamed: Blame, keep_out: KeepOut) -> Mismatch:
     )
 
 
+def _ops_apart_from(graph: ModelGraph, places: Sequence[Place]) -> list[Row]:
+    left_out = {row.node for place in places for row in graph.ops_at(place)}
+    return [row for row in graph.ops if row.node not in left_out]
+
+
 class OpSearch:
     """Searches one call of one method for the ops that give wrong numbers or fail."""
 
@@ -101,8 +108,7 @@ class OpSearch:
             self.obstacle = "the exported program has no example inputs"
             return
         shrinker = Shrinker(self._replayer, self._method, graph, self._case.symptom)
-        known = {row.node for place in explained for row in graph.ops_at(place)}
-        ops = [row for row in graph.ops if row.node not in known]
+        ops = _ops_apart_from(graph, explained)
         for number in range(_MOST_CAUSES if self._case.symptom.kind == "wrong" else 1):
             # After the first cause, look for another only if the remaining ops are wrong too.
             if number and not (ops and WRONG.is_like(shrinker.outcome(ops).symptom)):

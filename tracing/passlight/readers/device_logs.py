@@ -198,15 +198,18 @@ class _Collector:
         method = named[1] if named else None
         self._keep_open(line.process, replace(failure, code=code, method=method, platform=platform))
 
+    def _take_signal(self, line: LogLine, signal: str) -> None:
+        # Android names the signal twice: as it arrives, and at the head of the tombstone.
+        is_same = self._crash is not None and self._crash.phase is None
+        if "Fatal signal" in line.text or not is_same:
+            self._end_crash()
+            self._crash = LoggedFailure(signal=signal, platform=Platform.ANDROID)
+            self._is_our_crash = self._is_short and not line.tag
+
     def _take_crash(self, line: LogLine) -> None:
         may_be_ours = not line.tag and (self._is_short or self._has_seen_runtime)
         if signal := _SIGNAL.search(line.text):
-            # Android names the signal twice: as it arrives, and at the head of the tombstone.
-            is_same = self._crash is not None and self._crash.phase is None
-            if "Fatal signal" in line.text or not is_same:
-                self._end_crash()
-                self._crash = LoggedFailure(signal=signal[1], platform=Platform.ANDROID)
-                self._is_our_crash = self._is_short and not line.tag
+            self._take_signal(line, signal[1])
         elif self._crash is not None and _FRAME.search(line.text):
             self._is_our_crash = True
             if (frame := _PHASE.search(line.text)) and self._crash.phase is None:

@@ -81,6 +81,18 @@ def _current(compared: list[NumericsCompared]) -> list[NumericsCompared]:
     return current[::-1]
 
 
+def _gaps_of_one_program(checks: list[NumericsCompared], called: set[str | None]) -> list[str]:
+    """Says which of one program's methods never ran. Those that were `called` did run."""
+    programs = [check for check in checks if check.subject == "program"]
+    skipped = [check for check in programs if check.verdict == "skipped"]
+    # A program's record follows those of its stages, unless the comparison was cut short.
+    if not skipped and checks[-1].verdict == "skipped":
+        skipped = checks[-1:]
+    if not any([programs, skipped, called]):
+        return ["not checked, .pte: the run ended before it was compared"]
+    return [_skipped_line(check) for check in skipped if check.method not in called]
+
+
 def _program_gaps(compared: list[NumericsCompared]) -> list[str]:
     """Says which programs or methods never ran as a `.pte`, on any input."""
     by_program = defaultdict(list)
@@ -91,14 +103,7 @@ def _program_gaps(compared: list[NumericsCompared]) -> list[str]:
     gaps = []
     for (_, number), checks in by_program.items():
         called = {call.method for call in calls if len(by_program) == 1 or call.program == number}
-        programs = [check for check in checks if check.subject == "program"]
-        skipped = [check for check in programs if check.verdict == "skipped"]
-        # A program's record follows those of its stages, unless the comparison was cut short.
-        if not skipped and checks[-1].verdict == "skipped":
-            skipped = checks[-1:]
-        gaps += [_skipped_line(check) for check in skipped if check.method not in called]
-        if not programs and not skipped and not called:
-            gaps.append("not checked, .pte: the run ended before it was compared")
+        gaps += _gaps_of_one_program(checks, called)
     return gaps
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from passlight import text
 from passlight.errors import InputError, nearest
-from passlight.events import Event, MemoryPlanned, RunWarning, WarningCode
-from passlight.store.runs import method_key
+from passlight.events import Event, MemoryPlanned, OpsCounted, RunWarning, WarningCode
+from passlight.store.runs import MethodKey, Run, method_key
 from passlight.views import coverage, op_totals
 from passlight.views.closeness import decibels
+from passlight.views.fallback_answer import FallbackAnswer
 from passlight.views.gates import parse_amount, units_of
 from passlight.views.program_size import Size, shipped_sizes
 from passlight.views.run_findings import Findings
@@ -62,6 +63,11 @@ def _partitions(findings: Findings) -> Measured:
     return Measured(_largest_program(calls))
 
 
+def _unpartitioned_methods(run: Run) -> set[MethodKey]:
+    warnings = run.events(RunWarning)
+    return {method_key(one) for one in warnings if one.code == WarningCode.NO_PARTITIONER}
+
+
 def _fallbacks(findings: Findings) -> Measured:
     """Counts the fallbacks. Every op of a method that had no partitioner is one."""
     run = findings.compiled
@@ -69,11 +75,7 @@ def _fallbacks(findings: Findings) -> Measured:
         kernels = op_totals.total(method.counts for method in final)
         return Measured(kernels.total(), text.counted(dict(kernels.most_common()), 3))
     answer = findings.answer
-    unpartitioned = {
-        method_key(warning)
-        for warning in run.events(RunWarning)
-        if warning.code == WarningCode.NO_PARTITIONER
-    }
+    unpartitioned = _unpartitioned_methods(run)
     portable = [
         method
         for method in op_totals.counted(run, "lowered")
@@ -83,6 +85,11 @@ def _fallbacks(findings: Findings) -> Measured:
         return Measured(gap=str(coverage.not_recorded("op counts", "ops")))
     if answer.missing and not (portable and run.recorded("check")):
         return Measured(gap=str(answer.missing))
+    return _counted_fallbacks(answer, portable)
+
+
+def _counted_fallbacks(answer: FallbackAnswer, portable: list[OpsCounted]) -> Measured:
+    """Adds up the fallbacks, and the ops of the methods that are wholly `portable`."""
     amounts: list[tuple[Event, int]] = [(fallback, 1) for fallback in answer.fallbacks.fallbacks]
     amounts += [(method, sum(method.counts.values())) for method in portable]
     sources = [group.subject for group in answer.fallbacks.by_subject()]

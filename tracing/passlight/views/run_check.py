@@ -42,7 +42,7 @@ _FROM_ANY_RUN = (
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     """The result of one check. `value` and `limit` are in bytes, ns or dB, or are counts."""
 
     status: Status
@@ -68,33 +68,37 @@ def _lost_records(run: Run) -> str | None:
     return None
 
 
-def _failures(findings: Findings, is_open: bool) -> list[Outcome]:
+def _failures(findings: Findings, is_open: bool) -> list[CheckResult]:
     """Checks that nothing raised, died or is still running."""
     stops = findings.stops
     if is_open:
         stops = [stop for stop in stops if stop.has_died or stop.event == "error"]
-    outcomes = [Outcome("failed", "failure", stop.reason) for stop in stops]
+    outcomes = [CheckResult("failed", "failure", stop.reason) for stop in stops]
     for repeated in findings.failures:
         failure = repeated.first
         reason = f"in {failure.failed_in}: {failure.reason}{repeated.tally}"
         outcomes.append(
-            Outcome("failed", "failure", reason, hint=failure.hint, place=failure.place)
+            CheckResult("failed", "failure", reason, hint=failure.hint, place=failure.place)
         )
     if outcomes:
         return outcomes
     if lost := _lost_records(findings.run):
-        return [Outcome("unchecked", "failure", lost)]
+        return [CheckResult("unchecked", "failure", lost)]
     if coverage.is_ingested(findings.run):
-        return [Outcome("skipped", "failure", str(coverage.cannot_tell("no script was traced")))]
-    return [Outcome("passed", "failure", "none")]
+        return [
+            CheckResult("skipped", "failure", str(coverage.cannot_tell("no script was traced")))
+        ]
+    return [CheckResult("passed", "failure", "none")]
 
 
-def _mismatches(findings: Findings) -> list[Outcome]:
+def _mismatches(findings: Findings) -> list[CheckResult]:
     """Checks that no output is wrong, whether or not the cause was found."""
     accuracy = findings.accuracy
     if accuracy.mismatches:
         return [
-            Outcome("failed", "mismatch", mismatch.reason, hint=mismatch.hint, place=mismatch.place)
+            CheckResult(
+                "failed", "mismatch", mismatch.reason, hint=mismatch.hint, place=mismatch.place
+            )
             for mismatch in accuracy.mismatches
         ]
     status: Status = "passed"
@@ -104,26 +108,26 @@ def _mismatches(findings: Findings) -> list[Outcome]:
         status = "failed"
     elif accuracy.gaps:
         status = "skipped"
-    return [Outcome(status, "mismatch", accuracy.status()[0])]
+    return [CheckResult(status, "mismatch", accuracy.status()[0])]
 
 
-def _limit(findings: Findings, name: str, limit: float) -> Outcome:
+def _limit(findings: Findings, name: str, limit: float) -> CheckResult:
     """Checks one limit. A figure that is past it fails, even if the figure is incomplete."""
     kind = KINDS[name]
     check = name.replace("_", "-")
     measured = kind.measure(findings)
     value = measured.value
     if value is None:
-        return Outcome("unchecked", check, measured.gap or "the run has no figure", None, limit)
+        return CheckResult("unchecked", check, measured.gap or "the run has no figure", None, limit)
     reason = f"{kind.show(value)}, and the limit is {kind.show(limit)}"
     if measured.about:
         reason += f" ({measured.about})"
     is_within = value >= limit if kind.is_minimum else value <= limit
     if not is_within:
-        return Outcome("failed", check, reason, value, limit)
+        return CheckResult("failed", check, reason, value, limit)
     if measured.gap:
-        return Outcome("unchecked", check, measured.gap, value, limit)
-    return Outcome("passed", check, reason, value, limit)
+        return CheckResult("unchecked", check, measured.gap, value, limit)
+    return CheckResult("passed", check, reason, value, limit)
 
 
 def _why_unseen(findings: Findings, code: WarningCode) -> Missing | str | None:
@@ -143,25 +147,25 @@ def _why_unseen(findings: Findings, code: WarningCode) -> Missing | str | None:
     return coverage.from_compiling(compiled, what, "ops", "serializing a program")
 
 
-def _warnings(findings: Findings, code: WarningCode) -> Iterator[Outcome]:
+def _warnings(findings: Findings, code: WarningCode) -> Iterator[CheckResult]:
     """Checks that neither the run, nor the run that compiled its program, has this warning."""
     warnings = [*findings.run.events(RunWarning), *findings.compiled.events(RunWarning)]
     by_reason = {warning.reason: warning for warning in warnings if warning.code == code}
     for reason, warning in by_reason.items():
-        yield Outcome("failed", str(code), reason, hint=warning.hint, place=warning.place)
+        yield CheckResult("failed", str(code), reason, hint=warning.hint, place=warning.place)
     if by_reason:
         return
     if unseen := _why_unseen(findings, code):
-        yield Outcome("unchecked", str(code), str(unseen))
+        yield CheckResult("unchecked", str(code), str(unseen))
     else:
-        yield Outcome("passed", str(code), "no such warning")
+        yield CheckResult("passed", str(code), "no such warning")
 
 
 @dataclass(frozen=True)
 class RunCheck:
     """The answer of `passlight check` and `TracedRun.check`: each outcome, the worst first."""
 
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[CheckResult]
 
     @classmethod
     def of(cls, run: Run, limits: Limits, is_open: bool = False) -> "RunCheck":

@@ -6,7 +6,7 @@ from typing import Any
 
 from passlight.backends.xnnpack.xnnpack_wording import configs_without
 from passlight.experiments.changes import Change
-from passlight.experiments.python_source import Code
+from passlight.experiments.python_source import SourceText
 from passlight.experiments.remedies import Remedy, Situation
 from passlight.graphs.ops import node_op
 
@@ -37,7 +37,7 @@ def _without_config(situation: Situation) -> Iterator[Change | None]:
         is_quantized = any("quantize" in (op or "") for op in ops)
         if ops and ops[-1] and not is_quantized:
             words = f"Keep every {ops[-1].split('.')[1]} out of the delegate."
-            configs = Code(configs_without(ops[-1]))
+            configs = SourceText(configs_without(ops[-1]))
             yield _with_keyword(situation, words, "configs", configs, [_CONFIGS])
 
 

@@ -16,7 +16,7 @@ from passlight.explain.hints import Problem
 from passlight.explain.input_mismatches import InputProblem, refused_problem, unnoticed_problems
 from passlight.numerics.call_checking import ScriptCall, check_calls
 from passlight.numerics.findings import Progress
-from passlight.observers.accuracy.diagnoses import Diagnoses
+from passlight.observers.accuracy.diagnosis_runs import Diagnoses
 from passlight.observers.accuracy.program_checks import KEPT_PROGRAMS, CheckedProgram, ProgramChecks
 from passlight.observers.accuracy.searches import Searches
 from passlight.probes.core.steps import Step

@@ -9,7 +9,7 @@ from passlight.experiments.diagnosing import Case
 from passlight.experiments.runnables import MethodCall, cloned
 from passlight.experiments.symptoms import Symptom, abort_symptom, compile_symptom, runtime_symptom
 from passlight.explain.input_mismatches import refused_problem, unnoticed_problems
-from passlight.observers.accuracy.diagnoses import Diagnoses
+from passlight.observers.accuracy.diagnosis_runs import Diagnoses
 from passlight.observers.accuracy.program_checks import ProgramChecks
 from passlight.observers.accuracy.recipe_book import RecipeBook
 from passlight.observers.errors.exceptions import Failures

@@ -12,7 +12,7 @@ from passlight.experiments.pte_runner import Binary
 from passlight.numerics.checking import PTE, Compiled, check_examples
 from passlight.numerics.findings import Lead, Progress
 from passlight.observers.accuracy.device_kits import DeviceKits
-from passlight.observers.accuracy.diagnoses import Diagnoses
+from passlight.observers.accuracy.diagnosis_runs import Diagnoses
 from passlight.observers.accuracy.recipe_book import RecipeBook
 from passlight.observers.accuracy.searches import Searches
 from passlight.observers.accuracy.stage_graphs import Trails

@@ -12,7 +12,7 @@ from passlight.numerics.findings import QuantizerAdvice
 from passlight.numerics.float_models import FloatModel
 from passlight.numerics.sites import Observed
 from passlight.numerics.weight_errors import WEIGHTS, check_weights
-from passlight.observers.accuracy.diagnoses import Diagnoses
+from passlight.observers.accuracy.diagnosis_runs import Diagnoses
 from passlight.observers.accuracy.quantizings import Quantizings
 from passlight.observers.accuracy.searches import Searches
 from passlight.probes.compile.compile_steps import ExportStep, QuantizeStep, RewriteStep

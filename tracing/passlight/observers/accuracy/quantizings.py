@@ -1,7 +1,7 @@
 """Keeps what the script gives to the quantizer, for `diagnose` to replay."""
 
 from passlight.compat.torch_types import ExportedProgram
-from passlight.experiments.recipes import Method, Quantizing, Recipe
+from passlight.experiments.recipes import GivenMethod, Quantizing, Recipe
 from passlight.experiments.runnables import Runnable, flat
 from passlight.probes.compile.compile_steps import ExportStep, RewriteStep
 from passlight.probes.core.steps import Step
@@ -21,7 +21,7 @@ class Quantizings(Observer):
         is_preparing = isinstance(step, RewriteStep) and step.name.startswith("prepare")
         if is_preparing and program is not None:
             graph = Runnable.of("export", program.graph_module, program)
-            method = Method(graph, flat(program.example_inputs), (), program)
+            method = GivenMethod(graph, flat(program.example_inputs), (), program)
             quantizing = Quantizing(step.name, step.call.argument(1, "quantizer"))
             self.recipe = Recipe({"forward": method}, quantizing=quantizing)
 

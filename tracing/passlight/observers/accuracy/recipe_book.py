@@ -15,7 +15,7 @@ from passlight.experiments.recipes import (
     TO_EXECUTORCH,
     Construction,
     ExportCall,
-    Method,
+    GivenMethod,
     Recipe,
     StageCall,
 )
@@ -97,12 +97,12 @@ class RecipeBook(Observer):
         if "mod" in keywords and "args" in keywords:
             model = keywords.pop("mod")
             call = export_call(model, keywords.pop("args"), keywords)
-            self._by_step[step] = Recipe({"forward": Method(export=call)})
+            self._by_step[step] = Recipe({"forward": GivenMethod(export=call)})
 
-    def _method(self, name: str, program: ExportedProgram) -> Method:
+    def _method(self, name: str, program: ExportedProgram) -> GivenMethod:
         trail = self.tracing.state(Trails).trail_of(name)
         graph = with_blocks_inlined(trail.checkpoints[-1].graph)
-        method = Method(graph, trail.examples, dynamic_sizes(program, {}))
+        method = GivenMethod(graph, trail.examples, dynamic_sizes(program, {}))
         if self._keeps_originals:
             return replace(method, program=program, export=self._exports.get(program))
         return method

@@ -139,6 +139,13 @@ class Failures(Observer):
             with self.recorder.inside(step.span, culprit.context):
                 self._record(culprit, error)
 
+    def _hint(self, step: Step, explanation: Explanation) -> str | None:
+        hint = explanation.hint or hint_for(explanation.problem)
+        if self.tracing.wants("diagnose"):
+            # Under `diagnose`, keeping the op out is tried, and advised only if it works.
+            return hint
+        return hint or _keep_out(step, explanation)
+
     def _record(self, culprit: _Raised, error: BaseException) -> None:
         """Writes the `failure`. `error` is what the script gets, and may wrap the culprit's."""
         step = culprit.step
@@ -151,14 +158,11 @@ class Failures(Observer):
             explanation = self.tracing.state(Suspects).explain(step, explanation)
         dumps = self.tracing.state(DumpFiles)
         users_frame = own_frame(real_exception(culprit.error)) if step.kind in _EXTENSIBLE else None
-        hint = explanation.hint or hint_for(explanation.problem)
-        if not self.tracing.wants("diagnose"):
-            # Under `diagnose`, keeping the op out is tried, and advised only if it works.
-            hint = hint or _keep_out(step, explanation)
+
         failure = Failure(
             failed_in=failed_in,
             reason=explanation.reason,
-            hint=hint,
+            hint=self._hint(step, explanation),
             exception_type=type(error).__name__,
             exception_message=message_of(error),
             stacktrace=_stacktrace(real_exception(culprit.error), error),

@@ -12,7 +12,7 @@ from passlight.reports.generation_lines import generation_rows
 from passlight.reports.html import charts, failure_context, links, table_cells
 from passlight.reports.html.graph import box_layout, drawings
 from passlight.reports.html.hot_spot import hot_spot
-from passlight.reports.html.pass_diffs import MAX_CHANGES, Change, changes_of
+from passlight.reports.html.pass_diffs import MAX_CHANGES, PassDiff, changes_of
 from passlight.reports.html.source_listing import AnnotatedSource
 from passlight.reports.html.timeline import Timeline
 from passlight.reports.memory_tables import memory_table
@@ -108,7 +108,7 @@ def _numbers_status(findings: Findings) -> list[str]:
     return findings.accuracy.status()
 
 
-def _pass_ids(run: Run, changes: Sequence[Change], bars: Mapping[str, str]) -> dict[str, str]:
+def _pass_ids(run: Run, changes: Sequence[PassDiff], bars: Mapping[str, str]) -> dict[str, str]:
     """Returns the id that each pass's name links to: its first diff, or else its longest bar."""
     longest_last = sorted(model_passes(run), key=lambda span: span.duration_ns)
     ids = {span.name: bars[span.span_id] for span in longest_last if span.span_id in bars}

@@ -23,7 +23,7 @@ _SAME_TEXT = (
 
 
 @dataclass(frozen=True)
-class Change:
+class PassDiff:
     """One run of a pass, or a stage that rewrites the graph itself."""
 
     id: str
@@ -48,7 +48,7 @@ def _diff(run: Run, dump: GraphDumped | None, has_room: bool) -> Excerpt:
     return Excerpt.of(lines, _DIFF_LINES, command)
 
 
-def changes_of(run: Run) -> list[Change]:
+def changes_of(run: Run) -> list[PassDiff]:
     """Returns the first `MAX_CHANGES` steps that changed a graph, in running order."""
     by_span = {dump.span_id: dump for dump in usable_dumps.at_hand(run) if dump.before}
     spans = [
@@ -61,5 +61,5 @@ def changes_of(run: Run) -> list[Change]:
     for number, span in enumerate(spans[:MAX_CHANGES]):
         diff = _diff(run, by_span.get(span.span_id), budget > 0)
         budget -= sum(len(line) + 40 for line in diff.lines)
-        changes.append(Change(f"change-{number}", span, pass_row(run, [span]), diff))
+        changes.append(PassDiff(f"change-{number}", span, pass_row(run, [span]), diff))
     return changes
