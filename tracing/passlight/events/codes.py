@@ -99,6 +99,10 @@ class WarningCode(Code):
         "A dynamic size has a narrower range than its `Dim` asked for",
     )
 
+    WEIGHT_LEFT_FLOAT = (
+        "weight_left_float",
+        "One weight that the PT2E quantizer left in float is over half of the converted model",
+    )
     FLOAT16_OVERFLOW = (
         "float16_overflow",
         "By the simulation of `numerics`, a value overflows in a delegate that computes in "

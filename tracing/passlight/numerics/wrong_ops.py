@@ -56,7 +56,7 @@ def referee(reference: Reference) -> OutputCheck | None:
 
 def _mismatch(shrunk: Shrunk, blamed: Blame, keep_out: KeepOut) -> Mismatch:
     source: Source = "kernel"
-    hint: str | None = "Write this op another way, or delegate it."
+    hint: str | None = "Write this op with other ops, since its portable kernel cannot do this."
     if blamed.backend is not None:
         source = "delegate"
         hint = keep_out(blamed.backend, blamed.place.op or "")

@@ -4,6 +4,7 @@ from passlight.observers.comparisons.call_inputs import InputChecks
 from passlight.observers.comparisons.changed_dtypes import OutputDtypes, QuantizerDtypes
 from passlight.observers.comparisons.exported_model import ExportedModel
 from passlight.observers.comparisons.fixed_sizes import DynamicSizes
+from passlight.observers.comparisons.float_weights import FloatWeights
 from passlight.observers.comparisons.foresight import Foresight
 from passlight.observers.comparisons.lost_quantization import MissingCalibration, UnusedQuantization
 from passlight.observers.comparisons.method_signatures import KeywordOrder, Signatures
@@ -40,6 +41,7 @@ OBSERVERS: tuple[type[Observer], ...] = (
     QuantizerDtypes,
     OutputDtypes,
     MissingCalibration,
+    FloatWeights,
     UnusedQuantization,
     WidenedWeights,
     Foresight,
