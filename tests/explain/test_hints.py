@@ -255,7 +255,7 @@ def test_folding_keeps_quantized_weights_as_integers():
     ],
 )
 def test_the_import_gives_the_runtime_its_kernels(key, kernel, monkeypatch):
-    module = re.search(r"import ([\w.]+\w)", TEXTS[key].partition(": ")[2])[1]
+    module = re.search(r"import ([\w.]+\w)", TEXTS[key])[1]
     source = f"""
         from executorch.extension.pybindings.portable_lib import _get_operator_names as names
         print("{kernel}.out" in names())

@@ -74,8 +74,8 @@ HINTS = (
     _rewrite(
         "layer_norm",
         ReasonCode.UNSUPPORTED_OP,
-        "XNNPACK can run layer_norm as separate ops. Write it out: reshape to (-1, 1, 1, n), and "
-        "take each mean with mean((2, 3), True).",
+        "layer_norm is not supported whole, but XNNPACK can run it as separate ops. Write it out: "
+        "reshape to (-1, 1, 1, n), and take each mean with mean((2, 3), True).",
         "layer_norm",
     ),
     _rewrite(
