@@ -1,4 +1,4 @@
-"""The forms in which users paste an error. They are written by hand, after public reports."""
+"""The forms in which users paste an error. A model wrote them after public reports."""
 
 import json
 import subprocess
