@@ -28,7 +28,7 @@ from passlight.experiments.recipes import (
     partitioners_in,
 )
 from passlight.experiments.remedies import Remedy, Situation
-from passlight.experiments.runnables import flat
+from passlight.experiments.runnables import flat, has_other_strides
 from passlight.experiments.script_options import options_of
 from passlight.experiments.symptoms import RUNTIME
 from passlight.explain.reason_codes import ReasonCode
@@ -137,7 +137,7 @@ def _contiguous(situation: Situation) -> Iterator[Change]:
         for value in [*flat(call.args), *call.model.parameters()]
         if is_tensor(value) and value.dim() == 4
     ]
-    if any(value.stride() != torch.empty(value.shape, device="meta").stride() for value in tensors):
+    if any(map(has_other_strides, tensors)):
         yield Change(
             "Export with contiguous weights and examples, and pass contiguous inputs.",
             "import torch\n"

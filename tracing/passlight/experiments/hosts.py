@@ -54,7 +54,7 @@ class Hosts:
         return " and ".join(dict.fromkeys(model.title for model in usable))
 
     def on_reference_models(self, row: Row, args: Any, value: Any) -> Any:
-        """Returns a callback for `Runnable.run` that runs each delegate on its reference model."""
+        """Replaces a delegate's value by its reference model's. This is a `Visit` for a run."""
         if not is_delegate_call(row.node):
             return value
         lowered, *inputs = args

@@ -38,6 +38,7 @@ def _is_channels_last(value: Any) -> bool:
 def _values_in(graph: Runnable, inputs: Sequence[Any], state: State) -> dict[Node, Any]:
     """The value of each node in one call, as far as PyTorch gets with that call."""
     overwritten = {row.args[0] for row in graph.rows if is_in_place(row) and row.inputs()}
+    buffers = {path: cloned(graph.constants[name]) for name, path in graph.buffers.items()}
     values = {}
 
     def note(row: Row, _: object, value: object) -> object:
@@ -45,7 +46,7 @@ def _values_in(graph: Runnable, inputs: Sequence[Any], state: State) -> dict[Nod
         return value
 
     with contextlib.suppress(Exception):
-        graph.run(inputs, state, note)
+        graph.run(inputs, buffers | state, note)
     return values
 
 
@@ -72,12 +73,10 @@ class ModelGraph:
         for row in graph.rows:
             for source in row.inputs():
                 self._users[source].append(row)
-        buffers = {path: cloned(graph.constants[name]) for name, path in graph.buffers.items()}
-        self._examples = _values_in(graph, examples, buffers)
+        self._examples = _values_in(graph, examples, {})
         self._values = self._examples
         if inputs is not examples:
-            buffers = {path: cloned(graph.constants[name]) for name, path in graph.buffers.items()}
-            self._values = self._examples | _values_in(graph, inputs, buffers | state)
+            self._values = self._examples | _values_in(graph, inputs, state)
         self._constant = self._constant_nodes()
         self._keeps_layouts = self._asks_for_channels_last()
         self.ops = [row for row in graph.rows if self._is_op(row)]

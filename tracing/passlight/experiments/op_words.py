@@ -25,12 +25,16 @@ def place_of(row: Row) -> Place:
     return replace(node_place(row.node), op=op_name(row.target))
 
 
+def named_arguments(row: Row) -> dict[str, Any]:
+    """Returns the arguments that an op was given, by the names of its parameters."""
+    names = [parameter.name for parameter in getattr(schema_of(row.target), "arguments", ())]
+    return dict(zip(names, row.args, strict=False)) | dict(row.kwargs)
+
+
 def call_text(row: Row) -> str:
     """The op with the arguments that are neither tensors nor their defaults."""
     parameters = getattr(schema_of(row.target), "arguments", ())
-    given = (
-        dict(zip((parameter.name for parameter in parameters), row.args, strict=False)) | row.kwargs
-    )
+    given = named_arguments(row)
     shown = []
     for parameter in parameters:
         value = given.get(parameter.name)

@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 
-from passlight.compat.pytorch import schema_of
 from passlight.compat.torch_types import Node
+from passlight.experiments.op_words import named_arguments
 from passlight.experiments.pieces import Piece
 from passlight.experiments.replays import Replayer
+from passlight.experiments.runnables import has_other_strides
 from passlight.experiments.shrinking import Shrunk
 from passlight.explain.hints import HINTS, Problem, first_hint
 from passlight.explain.reason_codes import ReasonCode
@@ -51,13 +52,11 @@ def _converted(piece: Piece, has_trait: Callable[[Any], bool], convert: Any) -> 
 
 
 def _contiguous(piece: Piece) -> Piece | None:
-    def is_laid_out_otherwise(tensor: Any) -> bool:
-        return bool(tensor.stride() != torch.empty(tensor.shape, device="meta").stride())
 
     def convert(tensor: Any) -> Any:
         return tensor.clone(memory_format=torch.contiguous_format)
 
-    return _converted(piece, is_laid_out_otherwise, convert)
+    return _converted(piece, has_other_strides, convert)
 
 
 def _real(piece: Piece) -> Piece | None:
@@ -82,8 +81,7 @@ def _zero_points(piece: Piece) -> set[Node]:
     nodes = set()
     for row in piece.rows:
         if row.node.op == "call_function" and is_quantize_op(op_name(row.target)):
-            names = [argument.name for argument in schema_of(row.target).arguments]
-            given = dict(zip(names, row.args, strict=False)) | dict(row.kwargs)
+            given = named_arguments(row)
             nodes |= {given.get("zero_point"), given.get("zero_points")}
     return nodes  # type: ignore[return-value]
 

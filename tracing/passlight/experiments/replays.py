@@ -43,8 +43,7 @@ from passlight.graphs.tensors import is_tensor
 
 Programs = dict[str, ExportedProgram]
 
-_MOST_SECONDS = 3600.0
-"""An attempt is cut short sooner than this, by the time budget of the worker that started it."""
+
 _IN_PYTORCH = "PyTorch"
 
 
@@ -200,7 +199,9 @@ class Replayer:
         stage = EXPORT
         outcome = Outcome()
         try:
-            for item in worker.in_fork(lambda: self._work(programs, calls, changes), _MOST_SECONDS):
+            for item in worker.in_fork(
+                lambda: self._work(programs, calls, changes), worker.INNER_SECONDS
+            ):
                 if isinstance(item, str):
                     stage = item
                 elif isinstance(item, Outcome):

@@ -19,6 +19,7 @@ from passlight.compat.executorch import BINDINGS, QUANTIZED_KERNELS
 from passlight.experiments.pieces import Piece, PieceSource, TensorSource
 from passlight.experiments.python_source import SourceWriter
 from passlight.experiments.recipes import TO_EXECUTORCH, Recipe
+from passlight.experiments.runnables import has_other_strides
 from passlight.experiments.symptoms import RUNTIME, Symptom
 from passlight.graphs.ops import is_quantize_op, op_name
 from passlight.graphs.tensors import is_tensor
@@ -70,7 +71,7 @@ class Script:
 
 def _laid_out(source: str, tensor: Any) -> str:
     """The source of a new tensor, followed by what gives it the strides of `tensor`."""
-    if tensor.stride() == torch.empty(tensor.shape, device="meta").stride():
+    if not has_other_strides(tensor):
         return source
     layout = f"{list(tensor.shape)}, {list(tensor.stride())}"
     return f"torch.empty_strided({layout}, dtype={tensor.dtype}).copy_({source})"

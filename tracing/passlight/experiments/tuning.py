@@ -35,7 +35,6 @@ _MOST_ROUNDS = 400
 _TIMING_SECONDS = 2.0
 _LEAST_QUANTIZED_DB = 20.0
 """A change for size may move the outputs, as long as they stay this close."""
-_MOST_SECONDS = 3600.0
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ class Tuner:
         self._replayer.announce(code)
         began = time.time_ns()
         try:
-            *_, measured = worker.in_fork(lambda: self._measure(change), _MOST_SECONDS)
+            *_, measured = worker.in_fork(lambda: self._measure(change), worker.INNER_SECONDS)
         except (worker.Crashed, worker.Stalled) as error:
             measured = _Measured(Outcome(obstacle=f"it crashes or hangs ({error})"))
         worker.send(Attempt(code, began, time.time_ns()))

@@ -38,6 +38,8 @@ T = TypeVar("T")
 
 STALL_SECONDS = 4.0
 """A worker that does nothing for this long waits for something that a fork lacks, like a thread."""
+INNER_SECONDS = 3600.0
+"""The limit of a worker inside a worker. The outer worker's time budget usually ends it sooner."""
 _LOOK_EVERY = 0.5
 _NOTE_BYTES = 1 << 16
 _STALLED = "stalled"

@@ -19,10 +19,6 @@ class Signature:
         """Returns what a message calls an input, such as `input 1 (attention_mask)`."""
         return _label("input", index, self.inputs)
 
-    def output_label(self, index: int) -> str:
-        """Returns what a message calls an output of the `.pte`, such as `output 0 (logits)`."""
-        return _label("output", index, self.outputs)
-
 
 def _label(kind: str, index: int, names: Sequence[str]) -> str:
     if index < len(names) and names[index]:

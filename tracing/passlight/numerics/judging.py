@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from passlight.compat.pytorch import schema_of
+from passlight.experiments.op_words import named_arguments
 from passlight.experiments.runnables import Runnable, Visit, flat
 from passlight.graphs.ops import op_name
 from passlight.graphs.snapshot import Row
@@ -33,7 +34,7 @@ def random_op(graph: Runnable) -> Row | None:
     for row in graph.all_rows():
         if any(tag.name == "nondeterministic_seeded" for tag in getattr(row.target, "tags", ())):
             names = [argument.name for argument in schema_of(row.target).arguments]
-            given = dict(zip(names, row.args, strict=False)) | dict(row.kwargs)
+            given = named_arguments(row)
             rate = given.get("dropout_p", given.get("dropout", 0))
             has_rate = "dropout_p" in names or "dropout" in names
             if given.get("train", given.get("training", True)) and (rate or not has_rate):

@@ -17,7 +17,6 @@ from passlight.numerics.gaps import Gap, gap_between, worst
 from passlight.numerics.site_ranking import lost_channels
 
 _USEFUL_GAIN_DB = 5.0
-_MOST_SECONDS = 3600.0
 _WORDS = "Have the quantizer leave these nodes in float, before prepare_pt2e."
 
 
@@ -48,7 +47,7 @@ def try_advice(
         measure = functools.partial(_sqnr_db, recipe, batches, snippet)
         worker.send(name)
         began = time.time_ns()
-        figures += worker.in_fork(measure, _MOST_SECONDS)
+        figures += worker.in_fork(measure, worker.INNER_SECONDS)
         worker.send(Attempt(name, began, time.time_ns()))
     before, after = figures
     yield Trial(
