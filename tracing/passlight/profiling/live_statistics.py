@@ -4,7 +4,7 @@ An ETDump holds a batch of executions, of any of a program's methods and in any 
 do not name their method, so the caller says whose each one is. A batch whose blocks all fit their
 methods' templates is read through them; any other is decoded, and teaches the templates. Either
 way each block counts once. Durations wait in lists, and are folded into the statistics in bulk.
-Nothing here takes a lock: the caller holds one around every call.
+Nothing here takes a lock: the caller holds one, except to append to `Calls.durations`.
 """
 
 from collections import defaultdict
@@ -23,7 +23,7 @@ from passlight.recorder.core import Recorder
 from passlight.recorder.open_spans import OpenSpan
 
 _FOLD_EXECUTIONS = 256
-"""Waiting durations are folded into the statistics after this many executions."""
+"""The waiting durations of ops are folded into the statistics after this many executions."""
 _FOLD_EVENTS = 1 << 17
 """They are folded sooner once they hold this many events, which bounds memory."""
 _MAX_LAYOUTS = 64
@@ -83,6 +83,14 @@ class Calls:
         self.durations: list[int] = []
         """The durations that are not yet in the statistics."""
 
+    def fold(self) -> None:
+        """Moves the waiting durations into the statistics, while another thread may append more."""
+        durations = self.durations.copy()
+        del self.durations[: len(durations)]
+        if durations:
+            self.method.profile.add_whole(durations)
+            self.method.profile.add_shape(self.shape, durations)
+
 
 class LiveProfile:
     """One method's statistics and sampler, while the method runs."""
@@ -104,12 +112,14 @@ class LiveProfile:
             shape = OTHER_SHAPES
         return self._calls.setdefault(shape, Calls(self, shape))
 
-    def add_duration(self, calls: Calls, duration: int) -> None:
-        """Counts one execution in the method's own timing."""
-        calls.durations.append(duration)
-        count = self._unfolded = self._unfolded + 1
-        if count >= _FOLD_EXECUTIONS or count * self.events_per_execution >= _FOLD_EVENTS:
-            self._fold()
+    def _add_ops(self, tally: _Tally, shape: str, starts: Ints, ends: Ints) -> OpTimes:
+        """Counts the ops of executions, one to a line of the arrays. Returns the last's times."""
+        last = tally.add(shape, starts, ends)
+        self._unfolded += len(starts)
+        events = self._unfolded * self.events_per_execution
+        if self._unfolded >= _FOLD_EXECUTIONS or events >= _FOLD_EVENTS:
+            self._fold_ops()
+        return last
 
     def add_block(
         self, shape: str, events: etdump.Events, block: int, blocks: Blocks | None = None
@@ -121,7 +131,7 @@ class LiveProfile:
         if key not in self._tallies:
             if len(self._tallies) >= _MAX_LAYOUTS:
                 # Loops of varying length make new layouts without end.
-                self._fold()
+                self._fold_ops()
                 self._tallies = {}
                 self._templates = {}
             self._tallies[key] = _Tally(self.profile.layout(entries_of(events, block)))
@@ -131,7 +141,7 @@ class LiveProfile:
             known = self._templates.setdefault(blocks.sizes[block], [])
             if not any(owner is tally and earlier.absorb(template) for earlier, owner in known):
                 known.append((template, tally))
-        return tally.add(shape, events.start[None, part], events.end[None, part])
+        return self._add_ops(tally, shape, events.start[None, part], events.end[None, part])
 
     def _match(self, blocks: Blocks, numbers: list[int]) -> list[_Match] | None:
         """Reads these blocks, which are of one size. None if any of them fits no template."""
@@ -148,14 +158,9 @@ class LiveProfile:
                 numbers = np.compress(~fits, numbers).tolist()
         return None
 
-    def _fold(self) -> None:
-        """Moves the waiting durations into the statistics."""
+    def _fold_ops(self) -> None:
+        """Moves the waiting durations of ops into the statistics."""
         self._unfolded = 0
-        for calls in list(self._calls.values()):
-            if durations := calls.durations:
-                calls.durations = []
-                self.profile.add_whole(durations)
-                self.profile.add_shape(calls.shape, durations)
         for tally in self._tallies.values():
             while tally.durations:
                 shape, parts = tally.durations.popitem()
@@ -165,7 +170,9 @@ class LiveProfile:
 
     def changed(self) -> Iterator[Timing]:
         """Returns the timing events that are due."""
-        self._fold()
+        for calls in list(self._calls.values()):
+            calls.fold()
+        self._fold_ops()
         return self.profile.changed()
 
 
@@ -191,10 +198,10 @@ def _count_by_templates(blocks: Blocks, executions: Sequence[Calls]) -> OpTimes 
         group_matches = calls.method._match(blocks, numbers)
         if group_matches is None:
             return None
-        matches += [(calls.shape, match) for match in group_matches]
+        matches += [(calls, match) for match in group_matches]
     last = None
-    for shape, match in sorted(matches, key=lambda pair: pair[1].last_block):
-        last = match.tally.add(shape, match.starts, match.ends)
+    for calls, match in sorted(matches, key=lambda pair: pair[1].last_block):
+        last = calls.method._add_ops(match.tally, calls.shape, match.starts, match.ends)
     return last
 
 

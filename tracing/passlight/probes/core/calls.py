@@ -11,7 +11,7 @@ class Call:
     `error` is the exception that the target raised, which the watcher can see but not change.
     """
 
-    __slots__ = ("args", "error", "function", "kwargs", "name", "result")
+    __slots__ = ("args", "error", "function", "is_made", "kwargs", "name", "result")
 
     def __init__(
         self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -22,6 +22,18 @@ class Call:
         self.kwargs = kwargs
         self.result: Any = None
         self.error: BaseException | None = None
+        self.is_made = False
+        """Whether a shortcut has already made the call."""
+
+    def make(self) -> None:
+        """Calls the target for a shortcut, and keeps its result or its exception."""
+        self.is_made = True
+        try:
+            self.result = self.function(*self.args, **self.kwargs)
+        except BaseException as error:
+            # Without this frame, the traceback is the one that the user would have had.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            self.error = error
 
     def argument(self, position: int, *names: str) -> Any:
         """The argument at `position`, or else under one of `names`, or else the first keyword."""

@@ -137,9 +137,7 @@ class Tracing:
         try:
             return work(argument)
         except Exception as error:
-            for state in list(self._states.values()):
-                state.on_fault()
-            self._turn_off(probe, error)
+            self.stop_probe(probe, error)
             return None
         finally:
             if is_outermost:
@@ -147,6 +145,12 @@ class Tracing:
                 clock.entered = None
                 clock.spent += spent
                 self.own_ns += spent
+
+    def stop_probe(self, probe: str, error: Exception) -> None:
+        """Turns a probe off after a fault in its code, and reports that."""
+        for state in list(self._states.values()):
+            state.on_fault()
+        self._turn_off(probe, error)
 
     def _turn_off(self, name: str, error: Exception) -> None:
         self.recorder.fault(name, error)

@@ -12,6 +12,7 @@ which the copy lacks.
 import functools
 import inspect
 from collections.abc import Callable
+from time import perf_counter_ns
 from types import FrameType
 from typing import Any
 
@@ -48,11 +49,23 @@ class _Hook:
     def before(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Call, Tracing | None, Watch | None]:
-        """Runs the watcher up to its `yield`. The last two are None if it sits the call out."""
+        """Offers the call to the shortcut, and then runs the watcher up to its `yield`.
+
+        The last two results are None if there is no watcher to resume after the call.
+        """
         tracing = active
         patch = self._patch
         if tracing is not None and patch.probe not in tracing.off:
             call = Call(self._name, self._function, args, kwargs)
+            if patch.shortcut is not None:
+                try:
+                    began = perf_counter_ns()
+                    in_target = patch.shortcut(tracing, call)
+                    tracing.own_ns += perf_counter_ns() - began - in_target
+                except Exception as error:
+                    tracing.stop_probe(patch.probe, error)
+                if call.is_made or patch.probe in tracing.off:
+                    return call, None, None
             watch = patch.watcher(tracing, call)
             if tracing.guarded(patch.probe, _advance, watch):
                 return call, tracing, watch
@@ -75,7 +88,10 @@ def wrap(patch: Patch, function: Callable[..., Any], name: str, replaces: object
             return function(*args, **kwargs)
         call, tracing, watch = hook.before(args, kwargs)
         try:
-            call.result = call.function(*call.args, **call.kwargs)
+            if not call.is_made:
+                call.result = call.function(*call.args, **call.kwargs)
+            elif call.error is not None:
+                raise call.error
         except BaseException as error:
             # Without this frame, the traceback is the one that the user would have had.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next

@@ -92,13 +92,15 @@ def unpatched(target: Any, name: str) -> Any:
 class EtdumpBuffer:
     """Tracks which executions are in one program's ETDump buffer, and drains the buffer.
 
-    Other classes read its attributes, but never write them.
+    Whoever executes a method sets `running`. Other classes only read the other attributes.
     """
 
     def __init__(self, handle: Any, enabled_by: EnabledBy) -> None:
         """`handle` is the bindings' program or module, which this does not keep alive."""
         self.lock = threading.RLock()
         self.enabled_by = enabled_by
+        self.is_recording = enabled_by is not EnabledBy.NOBODY
+        """Whether executions leave blocks. Every call reads this, and an enum is slow to read."""
         self.drains = 0
         self.running: LiveProfile | None = None
         """The method that is executing. Only a signal handler can find one under the lock."""
@@ -116,10 +118,6 @@ class EtdumpBuffer:
         """Whether any execution is listed, which makes it safe to drain."""
         return bool(self._executions)
 
-    def switch_to(self, profile: "LiveProfile | None") -> None:
-        """Says which method is executing from now on, if any."""
-        self.running = profile
-
     def add(self, calls: "Calls", parent: OpSpanParent | None, drains: int) -> bool:
         """Lists an execution that has just ended. False if a drain came in the midst of it.
 
@@ -127,7 +125,7 @@ class EtdumpBuffer:
         """
         if self.drains != drains:
             return False
-        if self.enabled_by is not EnabledBy.NOBODY:
+        if self.is_recording:
             self._executions.append(calls)
             self._events += calls.method.events_per_execution
             self.saved = None
@@ -186,6 +184,7 @@ class EtdumpBuffer:
     def disable(self) -> None:
         """Says that the runtime has no event tracer, so that nothing is listed or drained."""
         self.enabled_by = EnabledBy.NOBODY
+        self.is_recording = False
 
     def after_fork(self) -> None:
         """Leaves the listed executions for the parent to count."""

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 _SECONDS_TO_WAIT_AT_CLOSE = 0.5
 """How long a final write waits for another thread's execution to end."""
+_WAITING_DURATIONS = 1024
+"""The durations of whole calls wait in a list until there are this many, or until a write."""
 
 
 class Timings(SessionState):
@@ -90,23 +92,33 @@ class Timings(SessionState):
         parent: OpSpanParent | None,
         drains: int,
     ) -> None:
-        """Counts an execution that succeeded. `drains` is `buffer.drains` as it began."""
-        with self._lock:
-            if not buffer.add(calls, parent, drains):
-                self.drain_before_strays(buffer)
-                reason = "a signal handler used the runtime during a call, which has no op timings"
-                name = calls.method.profile.name.method
-                self.recorder.warn(
-                    RunWarning(method=name, code=WarningCode.INTERRUPTED_CALL, reason=reason)
-                )
-            elif buffer.enabled_by is not EnabledBy.NOBODY:
-                if buffer not in self._undrained:
+        """Counts an execution that succeeded. `drains` is `buffer.drains` as it began.
+
+        Most executions are only added to two lists, which needs no lock but the buffer's.
+        """
+        calls.durations.append(duration)
+        if not buffer.add(calls, parent, drains):
+            self._count_interruption(buffer, calls)
+        elif buffer.is_recording:
+            if buffer not in self._undrained:
+                with self._lock:
                     self._undrained[buffer] = buffer.handle()
-                if buffer.is_due():
-                    self._drain(buffer)
-            calls.method.add_duration(calls, duration)
-            if self._closed or not self._pacer.is_set:
+            if buffer.is_due():
+                self._drain(buffer)
+        # The duration is listed by now, so a write that begins after this check includes it.
+        if not self._pacer.is_set or len(calls.durations) >= _WAITING_DURATIONS:
+            with self._lock:
+                calls.fold()
                 self._schedule_write()
+
+    def _count_interruption(self, buffer: EtdumpBuffer, calls: "Calls") -> None:
+        """Warns of an execution whose block may be gone, and keeps that block out of the ops."""
+        self.drain_before_strays(buffer)
+        reason = "a signal handler used the runtime during a call, which has no op timings"
+        name = calls.method.profile.name.method
+        self.recorder.warn(
+            RunWarning(method=name, code=WarningCode.INTERRUPTED_CALL, reason=reason)
+        )
 
     def count_failure(self, buffer: EtdumpBuffer, left_a_block: bool) -> None:
         """Keeps a failed execution's partial block, if it left one, out of the statistics."""
