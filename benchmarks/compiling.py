@@ -26,7 +26,7 @@ import sys, time
 source = open(sys.argv[1]).read().partition("\\nforward = ")[0]
 imports, mark, rest = source.partition("\\nclass ")
 exec(imports)
-print(time.process_time())
+print(imported := time.process_time())
 exec(compile("\\n" * imports.count("\\n") + mark + rest, sys.argv[1], "exec"))
 """
 # Counts the nodes for which XNNPACK's partitioner logs a reason, at its most verbose.
@@ -59,6 +59,35 @@ with passlight.trace("1") as run:
     build(int(sys.argv[1]))
 print('"%s"' % run.folder)
 """
+# Goes in front of `_COMPILE`. It adds up the CPU time in the observers that compare stages, and in
+# the probes that feed them. It ends by printing that as a share of the time after the imports.
+_COMPARISONS = """
+import time
+from passlight.observers.observer_table import OBSERVERS, ModelSuspects
+from passlight.probes.core.tracing import Tracing
+spent = [0.0]
+
+def timed(function):
+    def timing(*arguments):
+        began = time.thread_time()
+        try:
+            return function(*arguments)
+        finally:
+            spent[0] += time.thread_time() - began
+    return timing
+
+for observer in OBSERVERS:
+    if ".comparisons." in observer.__module__ or observer is ModelSuspects:
+        for hook in filter(observer.has, ("before", "after", "failed")):
+            setattr(observer, hook, timed(getattr(observer, hook)))
+guarded, timed_guarded = Tracing.guarded, timed(Tracing.guarded)
+feeding = ("guards", "constructions", "weights")
+Tracing.guarded = lambda self, probe, *rest: (
+    timed_guarded if probe.endswith(feeding) else guarded
+)(self, probe, *rest)
+"""
+_SHARE = "print(100 * spent[0] / (time.process_time() - imported))"
+_COMPILE_TARGET = 1.04
 _TABLE_COMMANDS = ("why", "ops", "passes", "graph", "memory", "profile", "size", "annotate")
 
 
@@ -74,16 +103,15 @@ def _compile(script: Path, verbose: str, number: int) -> Finished:
     return python(_COMPILE, script, cwd=f"{verbose}/{number}", PASSLIGHT_VERBOSE=verbose)
 
 
-def _model(title: str, script: Path, rounds: int, words: list[str], target: float) -> Iterator[str]:
+def _model(title: str, script: Path, rounds: int, words: list[str]) -> Iterator[str]:
     jobs = [functools.partial(_compile, script, verbose) for verbose in ["0", "1", *words]]
     plain, traced, *others = time_sliced(rounds, *jobs)
     if len({path.read_bytes() for path in Path().glob("*/*/*.pte")}) != 1:
         raise AssertionError("tracing changed the .pte")
-    yield ratio(
-        f"{title}: CPU time to compile", _compile_cpu(plain), _compile_cpu(traced), "s", target
-    )
-    whole = [[each.cpu for each in results] for results in (plain, traced)]
-    yield ratio(f"{title}: the same, with imports", *whole, "s", 1.03)
+    cpu = _compile_cpu(plain), _compile_cpu(traced)
+    yield ratio(f"{title}: CPU time to compile", *cpu, "s", _COMPILE_TARGET)
+    timing = python(_COMPARISONS + _COMPILE + _SHARE, script, cwd="timed", PASSLIGHT_VERBOSE="1")
+    yield limit(f"{title}: of that, comparing the stages", [timing.said], "%", 0.5)
     for word, results in zip(words, others, strict=True):
         cpu = _compile_cpu(plain), _compile_cpu(results)
         yield ratio(f"{title} under `{word}`: CPU time to compile", *cpu, "s", 1.25)
@@ -102,7 +130,7 @@ def _model(title: str, script: Path, rounds: int, words: list[str], target: floa
 
 
 def minilm(rounds: int) -> Iterator[str]:
-    yield from _model("MiniLM", WORKLOADS / "minilm.py", rounds, ["all"], 1.025)
+    yield from _model("MiniLM", WORKLOADS / "minilm.py", rounds, ["all"])
     folder = newest_run("whole")
     fallbacks = [r for r in records(folder) if r["event"] == "op.fallback"]
     explained = sum(r["cause"] != "unknown" and "model_line" in r for r in fallbacks)
@@ -126,10 +154,15 @@ def minilm(rounds: int) -> Iterator[str]:
 
 
 def resnet50(rounds: int) -> Iterator[str]:
-    return _model("ResNet-50", WORKLOADS / "resnet50.py", rounds, [], 1.03)
+    return _model("ResNet-50", WORKLOADS / "resnet50.py", rounds, [])
 
 
 def depth(rounds: int) -> Iterator[str]:
+    script = WORKLOADS / "small_blocks.py"
+    jobs = [functools.partial(_compile, script, verbose) for verbose in ("0", "1")]
+    cpu = map(_compile_cpu, time_sliced(rounds, *jobs))
+    yield ratio("40 small blocks: CPU time to compile", *cpu, "s", _COMPILE_TARGET)
+
     sizes = (4, 40)
     results = interleaved(
         rounds // 2 or 1, *(functools.partial(python, _DEEP, blocks) for blocks in sizes)

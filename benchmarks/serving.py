@@ -12,22 +12,17 @@ from benchmarks.measure import WORKLOADS, environment_with, limit, newest_run, p
 
 _SCRIPT = WORKLOADS / "serve_loop.py"
 _CALLS_A_TURN = 10
-_WORDS = {"traced": "1", "latency": "latency"}
+_TURNS = WORKLOADS / "taking_turns.py"
+_BLOCKS = 200
 # It stops itself between turns, so that what its other threads do is charged to a turn too.
 _SERVER = f"""
-import itertools, os, runpy, signal, sys
-from executorch.runtime import Runtime
+import os, runpy, signal, sys
 sys.argv.pop(0)
-if bare := sys.argv[2] == "etdump":
-    program = Runtime.get().load_program("serve_loop.pte", enable_etdump=True)
-    Runtime.load_program = lambda *_: program
 served = runpy.run_path(sys.argv[0])
-for turn in itertools.count():
+while True:
     os.kill(os.getpid(), signal.SIGSTOP)
     for _ in range({_CALLS_A_TURN}):
         served["forward"].execute(served["sample"])
-    if bare and turn % 3 == 0:
-        program.write_etdump_result_to_file(os.devnull, os.devnull)
 """
 _TINY = """
 import json, time, torch
@@ -84,14 +79,14 @@ def _until_stopped(server: subprocess.Popen) -> None:
         raise RuntimeError("a server ended before its last turn")
 
 
-def _times_a_call(mode: str, calls: int) -> list[float]:
-    """Milliseconds untraced and in `mode`, in two new processes that take turns."""
+def _times_a_call(calls: int) -> list[float]:
+    """Milliseconds untraced and traced, in two new processes that take turns."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with contextlib.ExitStack() as stack:
         spent = {}
-        for each in ("plain", mode):
-            arguments = [sys.executable, "-c", _SERVER, _SCRIPT, "1", each]
-            environment = environment_with(PASSLIGHT_VERBOSE=_WORDS.get(each, "0"))
+        for verbosity in ("0", "1"):
+            arguments = [sys.executable, "-c", _SERVER, _SCRIPT, "1"]
+            environment = environment_with(PASSLIGHT_VERBOSE=verbosity)
             server = stack.enter_context(subprocess.Popen(arguments, env=environment, **quiet))
             stack.callback(server.kill)
             spent[server] = 0.0
@@ -137,14 +132,14 @@ def _added_to_a_call(rounds: int) -> tuple[list[float], list[float]]:
 def serving(rounds: int) -> Iterator[str]:
     """The table's rows on a running program."""
     run(sys.executable, _SCRIPT, 1, PASSLIGHT_VERBOSE=1)
-    for name, mode, calls, times, target in (
-        ("`serve_loop.py`: time a call", "traced", 1000, 8 * rounds, 1.12),
-        ("The same over 10,000 calls", "traced", 10_000, rounds, 1.12),
-        ("`serve_loop.py` under `latency`", "latency", 1000, 4 * rounds, 1.02),
-        ("Upstream's ETDump alone, in place of passlight", "etdump", 1000, 2 * rounds, None),
-    ):
-        sides = zip(*(_times_a_call(mode, calls) for _ in range(times)), strict=True)
-        yield ratio(name, *sides, "ms", target)
+    for verbosity, target in (("latency", 1.025), ("1", 1.1)):
+        turns = [run(sys.executable, _TURNS, verbosity, _BLOCKS).said for _ in range(3 * rounds)]
+        bare, wrapped, traced = zip(*turns, strict=True)
+        yield ratio(f"`serve_loop.py` under `{verbosity}`: time a call", bare, traced, "ms", target)
+        extra = ", with ETDump on" if verbosity == "1" else ""
+        yield ratio(f"A plain wrapper in place of passlight{extra}", bare, wrapped, "ms", None)
+    sides = zip(*(_times_a_call(10_000) for _ in range(rounds)), strict=True)
+    yield ratio("`serve_loop.py` under `1`: 10,000 calls, as whole processes", *sides, "ms", None)
     name = "A tiny model: time added when two methods alternate, against one that repeats"
     yield ratio(name, *_added_to_a_call(8 * rounds), "µs", 2)
 

@@ -63,7 +63,8 @@ def test_failures_are_on_the_ops_line_and_right_ops_get_no_alarm():
         verdicts[verdict] += 1
         faults += [(name, probe["reason"]) for probe in run.events("probe.unavailable")]
         failure = next(iter(run.events("failure")), {})
-        print(name, verdict, failure.get("model_line"), failure.get("reason"), sep=" | ")
+        shown = (failure.get(field) for field in ("model_line", "reason", "hint"))
+        print(name, verdict, *shown, sep=" | ")
         if verdict == "right":
             faults += [(name, alarm) for alarm in alarms_in(run)]
         elif verdict == "failed":
