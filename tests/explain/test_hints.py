@@ -49,6 +49,10 @@ def emit(function):
     return lambda: lower(function)().to_executorch()
 
 
+def run_rows(function):
+    return lambda: models.execute(emit(function)().buffer, ROWS)
+
+
 def feed(inputs, most=None):
     shapes = most and ({0: torch.export.Dim("rows", max=most)},)
     return lambda: models.execute(
@@ -121,6 +125,7 @@ REMEDIES = {
     "missing_out_variant": (emit(lambda m, x: torch.ops.hinted.twice(x)), emit(lambda m, x: torch.ops.hinted.double(x))),
     "not_core_aten": (lower(lambda m, x: torch.var_mean(x)), lambda: models.execute(lower(lambda m, x: torch.var_mean(x), compile_config=EXEMPT)().to_executorch().buffer, ROWS)),
     "no_kernel": (lower(lambda m, x: x.cummax(0).values), lower(lambda m, x: torch.stack([x[: row + 1].amax(0) for row in range(4)]))),
+    "kernel_in_no_library": (run_rows(lambda m, x: x.sort().values), run_rows(lambda m, x: x.topk(8, largest=False).values)),
     "data_dependent": (lower(lambda m, x: x if x.sum() > 0 else -x), lower(lambda m, x: torch.where(x.sum() > 0, x, -x))),
     "static_shape": (feed(NINE), feed(NINE, most=9)),
     "upper_bound": (feed(NINE, most=6), feed(NINE, most=9)),
@@ -140,7 +145,7 @@ FOLLOWED_ELSEWHERE = {
     "nowhere, since it needs a GPU": "other_device",
     "in this file": "unfused_weight unfused_without_kernels torchao_activation quantized_out_variants missing_quantized_out_variant fold_lowered fold_weight quantized_kernels llm_kernels",
     "backends/test_arm.py": "not_quantized",
-    "end_to_end/test_cases.py": "missing_kernel",
+    "nowhere, since it needs another build of the bindings": "missing_kernel",
     "end_to_end/test_hard_failures.py": "unbounded_size while_loop large_bound missing_data too_many_dimensions kernel_dim_order size_fixed plain_number in_a_delegate",
     "numerics/test_cases.py": "kernel_layout unshared_state",
     "the controls of end_to_end/test_mistakes.py": "convolution_bound small_buffer not_calibrated float_lowered weight_only",

@@ -3,7 +3,7 @@
 from passlight.backends.base import Backend
 from passlight.events import WarningCode
 from passlight.explain.hints import Problem
-from passlight.explain.kernel_libraries import Library, library_of
+from passlight.explain.kernel_libraries import Library, library_of_kernel
 from passlight.explain.reason_codes import ReasonCode
 from passlight.readers.log_lines import Platform
 
@@ -40,7 +40,7 @@ def _backend_advice(backend: Backend, platform: Platform) -> str:
 
 
 def _kernel_advice(kernel: str, platform: Platform) -> str:
-    library = library_of(kernel.replace(".", "::", 1).removesuffix(".default"))
+    library = library_of_kernel(kernel)
     if library == Library.OWN:
         return "ExecuTorch has no such kernel. Delegate or rewrite the op, or link your own kernel."
     if library in (Library.UNKNOWN, Library.BUILT_IN):

@@ -9,7 +9,12 @@ from dataclasses import dataclass, field
 
 from passlight.events import WarningCode
 from passlight.events.codes import Code
-from passlight.explain.kernel_libraries import LLM_FLAGS, QUANTIZED_FLAGS, kernel_overloads
+from passlight.explain.kernel_libraries import (
+    LLM_FLAGS,
+    QUANTIZED_FLAGS,
+    is_in_no_library,
+    kernel_overloads,
+)
 from passlight.explain.reason_codes import ReasonCode
 
 
@@ -78,6 +83,10 @@ _FUSE = (
     "Pass ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True) to to_executorch. An "
     "embedding then stays quantized, and any other weight is stored as float."
 )
+_NO_KERNEL = (
+    "ExecuTorch has no kernel for this op, so no setting will make it run. Write it with "
+    "other ops, unless a backend or a kernel of your own takes it."
+)
 _LLM_KERNELS = "executorch.extension.llm.custom_ops.custom_ops"
 
 
@@ -133,11 +142,7 @@ HINTS = (
     hint_for_code(
         ReasonCode.STALE_FILE, "Write or copy the new program there before it is loaded."
     ),
-    hint_for_code(
-        ReasonCode.NO_KERNEL,
-        "ExecuTorch has no kernel for this op, so no setting will make it run. Write it with "
-        "other ops, unless a backend or a kernel of your own takes it.",
-    ),
+    hint_for_code(ReasonCode.NO_KERNEL, _NO_KERNEL),
     Hint(
         "unfused_without_kernels",
         f"{_FUSE} Import {_QUANTIZED_KERNELS} first.",
@@ -347,6 +352,12 @@ HINTS = (
         f"a device, build with {LLM_FLAGS}.",
         WarningCode.MISSING_KERNEL,
         when=lambda problem: problem.op.startswith("llama.") and _LLM_KERNELS not in sys.modules,
+    ),
+    Hint(
+        "kernel_in_no_library",
+        _NO_KERNEL,
+        WarningCode.MISSING_KERNEL,
+        when=lambda problem: is_in_no_library(problem.op),
     ),
     hint_for_code(
         WarningCode.MISSING_KERNEL,

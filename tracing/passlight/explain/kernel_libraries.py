@@ -79,6 +79,16 @@ def library_of(operator: str) -> Library:
     return library if operator in kernels else Library.OWN
 
 
+def library_of_kernel(kernel: str) -> Library:
+    """Returns the library that has a kernel which is named as in records: `aten.add.out`."""
+    return library_of(kernel.replace(".", "::", 1).removesuffix(".default"))
+
+
+def is_in_no_library(kernel: str) -> bool:
+    """Says whether a kernel is for an op of torch's own, and no build of ExecuTorch has it."""
+    return kernel.startswith("aten.") and library_of_kernel(kernel) == Library.OWN
+
+
 def kernel_overloads(name: str) -> list[str] | None:
     """Lists the overloads of an op such as `aten::round` that have a kernel in ExecuTorch.
 

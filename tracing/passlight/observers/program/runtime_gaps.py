@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from passlight.backends.registry import hint_for
 from passlight.events import Context, RunWarning
+from passlight.explain.kernel_libraries import is_in_no_library
 from passlight.explain.runtime_errors import Registry, missing_from
 from passlight.observers.program.source_maps import source_of
 from passlight.probes.compile.compile_steps import LoweringStep, SerializeStep
@@ -62,11 +63,13 @@ class RuntimeGaps(Observer):
         self, registry: Registry, method: Method, sources: Sequence[InstructionSource]
     ) -> None:
         for gap in missing_from(registry, method, sources):
-            what = f"{gap.reason('the installed runtime')}, so {method.name} will not load here"
+            reason = f"{gap.reason('the installed runtime')}, so {method.name} will not load here"
+            if not is_in_no_library(gap.name):
+                reason += "; a device's runtime may have it"
             warning = RunWarning(
                 method=method.name,
                 code=gap.code,
-                reason=f"{what}; a device's runtime may have it",
+                reason=reason,
                 hint=hint_for(gap.problem),
                 place=gap.place,
             )
