@@ -12,7 +12,7 @@ from passlight import session, settings, text
 from passlight.events import EVENTS, SpanDetails
 from passlight.recorder import active
 from passlight.recorder.open_spans import OpenSpan, Visit
-from passlight.session import TracedRun
+from passlight.traced_run import TracedRun, handle_of
 
 __all__ = ["TracedRun", "event", "instrument", "span", "trace", "uninstrument"]
 
@@ -35,7 +35,7 @@ def instrument(verbose: str | None = None, *, tracer_provider: Any = None) -> Tr
     wanted = settings.parse_verbosity(verbose or "", text.say).topics
     if missing := sorted(wanted - running.settings.verbose.topics):
         text.say(f"tracing is already on, and goes on without {', '.join(missing)}")
-    return running.handle
+    return handle_of(running)
 
 
 def _start(verbose: str | None, tracer_provider: object) -> TracedRun:
@@ -48,7 +48,7 @@ def _start(verbose: str | None, tracer_provider: object) -> TracedRun:
         text.say_block(settings.help_text())
     if not chosen.verbose:
         return TracedRun(None, None)
-    return session.start(chosen, tracer_provider, explicit=True).handle
+    return handle_of(session.start(chosen, tracer_provider, explicit=True))
 
 
 def uninstrument() -> None:

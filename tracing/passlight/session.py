@@ -8,8 +8,6 @@ import os
 import random
 import shutil
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +15,6 @@ from passlight import detached
 from passlight.compat import otel
 from passlight.delivery import courier
 from passlight.delivery.outcome import failed, report_outcome
-from passlight.errors import InputError
 from passlight.events import SpanDetails, SpanStart, codec
 from passlight.observers.observer_table import OBSERVERS, numerics_observers
 from passlight.probes import patch_table
@@ -35,78 +32,6 @@ if TYPE_CHECKING:
     from passlight.delivery.host import HostForwarder
     from passlight.recorder.pipeline import Pipeline
     from passlight.store.writing import RunWriter
-
-
-@dataclass(frozen=True)
-class TracedRun:
-    """A run's folder and trace id. Both are None if tracing is off."""
-
-    folder: Path | None
-    trace_id: str | None
-
-    def __fspath__(self) -> str:
-        return str(self.folder)
-
-    def check(
-        self,
-        *,
-        max_size: int | str | None = None,
-        max_memory: int | str | None = None,
-        max_fallbacks: int | None = None,
-        max_partitions: int | None = None,
-        max_latency: str | None = None,
-        min_sqnr: float | str | None = None,
-        fail_on: str | Sequence[str] = (),
-    ) -> None:
-        """Raises AssertionError, with the answer, where `passlight check` would exit 1.
-
-        A size is bytes or text such as `"25MB"`, and a latency is text such as `"20ms"`. A limit
-        that is written wrongly raises ValueError.
-        """
-        from passlight.store.runs import OP_KINDS, Run
-        from passlight.views.limits import Limits
-        from passlight.views.run_check import RunCheck
-
-        __tracebackhide__ = True  # pytest then points at the test's own line.
-        written = {
-            "max_size": max_size,
-            "max_memory": max_memory,
-            "max_fallbacks": max_fallbacks,
-            "max_partitions": max_partitions,
-            "max_latency": max_latency,
-            "min_sqnr": min_sqnr,
-        }
-        limits = Limits.parse(written, [fail_on] if isinstance(fail_on, str) else fail_on)
-        try:
-            run = Run(self._readable_folder(), OP_KINDS)
-        except InputError as error:
-            raise AssertionError(f"Failed for lack of data: {error}.") from None
-        answer = RunCheck.of(run, limits, is_open=self._open_session() is not None)
-        if answer.has_failed:
-            raise AssertionError(f"{answer}\nThe run is in {self.folder}")
-
-    def records(self, event: str) -> list[dict[str, Any]]:
-        """Returns the run's records of one event, such as `"op.fallback"`, as dictionaries.
-
-        Records that later ones replace are left out. Raises ValueError if there is no run to read.
-        """
-        from passlight.store.named_records import records_named
-
-        return records_named(self._readable_folder(), event)
-
-    def _open_session(self) -> "Session | None":
-        if _session is not None and _session.recorder.identity.folder == self.folder:
-            return _session
-        return None
-
-    def _readable_folder(self) -> Path:
-        if self.folder is None:
-            raise InputError("tracing was off")
-        if (session := self._open_session()) is not None:
-            session.flush()
-        if not run_folder.event_files(self.folder):
-            raise InputError(f"{self.folder} was not kept; PASSLIGHT_EXPORT must include file")
-        return self.folder
 
 
 def _import_rich() -> None:
@@ -144,13 +69,6 @@ class Session:
         self._writer: RunWriter | None = None
         self._host: HostForwarder | None = None
         self._closed = self._delivered = False
-
-    @property
-    def handle(self) -> TracedRun:
-        """The run's folder and trace id, for the script. Reading this opens the run."""
-        with self.recorder.guard("recorder"):
-            return TracedRun(self.recorder.folder, f"{self.recorder.identity.trace_id:032x}")
-        return TracedRun(None, None)
 
     def adopt(self, tracer_provider: Any) -> None:
         """Takes the host's TracerProvider after tracing has begun, unless one was given before."""

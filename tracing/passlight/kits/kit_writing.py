@@ -1,336 +1,28 @@
 """Writes a program's device kit. Only a worker may do this, since it runs the model."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
 
-import torch
-
-from passlight import text
-from passlight.compat.torch_types import Node
-from passlight.events import KitSaved, Mismatch, NumericsCompared, Place
+from passlight.events import KitSaved
 from passlight.experiments.pte_runner import Binary
-from passlight.experiments.runnables import MethodCall, Runnable, Visit, flat
-from passlight.explain.compile_errors import summary_of
-from passlight.explain.hints import initialize_hint
-from passlight.graphs.tensors import is_tensor
+from passlight.experiments.runnables import MethodCall
 from passlight.kits import manifest
 from passlight.kits.kit_readme import readme
 from passlight.kits.manifest import (
-    Cause,
-    Expectation,
-    KitCall,
-    KitMethod,
-    Logged,
     Manifest,
-    Mistake,
-    Stored,
-    TensorType,
-    Value,
 )
-from passlight.kits.tapping import Tap, Tapped, planned_order
-from passlight.kits.value_tracing import Origin, ValueTrace
-from passlight.numerics.checking import PTE, Compiled, SeriesCheck
+from passlight.kits.method_writing import CALLS_WITH_STATE, VALUES_FILE, KitOrder, MethodWriter
+from passlight.numerics.checking import Compiled, SeriesCheck
 from passlight.numerics.examples import EXAMPLES, varied_call
 from passlight.numerics.findings import Finding, Progress
-from passlight.numerics.judging import Judge
-from passlight.numerics.tolerances import Tolerance
-from passlight.numerics.trails import NO_FAULTS, Series, StateFaults
+from passlight.numerics.trails import Series
 
 KIT = "the device kit"
-_CALLS_WITH_STATE = 3
-"""How often a method with state is called. A lost write shows only in a later call."""
-_VALUES = "values.bin"
 _OUR_FILES = (
-    *("*/input-*.bin", "*/expected-*.bin", f"*/{_VALUES}"),
+    *("*/input-*.bin", "*/expected-*.bin", f"*/{VALUES_FILE}"),
     *(manifest.PROGRAM, manifest.TAPPED_PROGRAM, "model-[0-9]*.ptd", "tapped-[0-9]*.ptd"),
 )
-_SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
-_CHANNELS_LAST = (0, 2, 3, 1)
-
-
-@dataclass(frozen=True)
-class KitOrder:
-    """All that a kit is made from."""
-
-    folder: Path
-    trace_id: str
-    compiled: Compiled
-    instructions: Mapping[str, Sequence[Node | None]]
-    """For each method, the node of each instruction. None for one that computes no tensor."""
-    on_host: Sequence[object]
-    """What `numerics` has found in the program."""
-    tapped: Tapped | None
-
-
-def _type_of(tensor: Any) -> TensorType:
-    return TensorType(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
-
-
-def _as_tensor(value: Any) -> Any:
-    """An input as the tensor whose bytes a runner reads. One that is no number has no bytes."""
-    if is_tensor(value):
-        return value
-    if type(value) in _SCALAR_DTYPES:
-        return torch.tensor(value, dtype=_SCALAR_DTYPES[type(value)])
-    return torch.empty(0)
-
-
-def _store(tensor: Any, dim_order: Sequence[int] | None, file: BinaryIO) -> Stored:
-    """Appends a tensor's bytes to a file, with its dimensions in the runtime's order."""
-    if dim_order is None or len(dim_order) != tensor.dim():
-        dim_order = range(tensor.dim())
-    order = tuple(dim_order)
-    stored = Stored(_type_of(tensor), order, Path(file.name).name, file.tell())
-    row = torch.empty(tensor.numel(), dtype=tensor.dtype)
-    row.copy_(tensor.detach().permute(order).reshape(-1))
-    file.write(row.view(torch.uint8).numpy().data)
-    return stored
-
-
-def _in_other_layout(tensor: Any) -> Any:
-    """Returns what a method reads if an image's bytes mix up channels-last and contiguous."""
-    if tensor.is_contiguous():
-        return tensor.permute(_CHANNELS_LAST).reshape(tensor.shape)
-    pixels = tensor.contiguous().view(tensor.permute(_CHANNELS_LAST).shape)
-    return pixels.permute(0, 3, 1, 2)
-
-
-class _MethodWriter:
-    """Writes the files of one method, and describes them."""
-
-    def __init__(self, order: KitOrder, series: Series, folder: Path, values: BinaryIO) -> None:
-        self._order = order
-        self._series = series
-        self._folder = folder
-        self._values = values
-        self._name = series.calls[0].method
-        self._given = series.calls[0].inputs
-        self._trail = series.trails[self._name]
-        self._final = self._trail.checkpoints[-1].graph
-        self._rows = self._trail.reference.all_rows()
-        self._in_float16 = self._has_float16_delegate()
-        self._places: dict[Place, int] = {}
-        self._inputs = self._write_inputs()
-        self._outputs = self._write_outputs(series, NO_FAULTS, is_expected=True)
-
-    def _has_float16_delegate(self) -> bool:
-        for lowered in self._final.constants.values():
-            backend = getattr(lowered, "backend_id", "")
-            precision = self._order.compiled.hosts.half_precisions.get(backend)
-            if precision and precision.is_used({s.key: s.value for s in lowered.compile_specs}):
-                return True
-        return False
-
-    def _in_own_file(self, name: str, tensor: Any, node: object) -> Stored:
-        with (self._folder / name).open("wb") as file:
-            return _store(tensor, planned_order(node), file)
-
-    def _write_inputs(self) -> list[Value]:
-        nodes = [row.node for row in self._final.rows if self._final.is_input(row)]
-        inputs = []
-        for index, (node, given) in enumerate(zip(nodes, self._given, strict=True)):
-            stored = self._in_own_file(f"input-{index}.bin", _as_tensor(given), node)
-            inputs.append(Value(f"input {index}", stored, Tolerance()))
-        return inputs
-
-    def _returned(self, kind: str) -> list[Any]:
-        """The final graph's output nodes of one kind."""
-        pairs = zip(self._final.outputs, flat(self._final.rows[-1].args), strict=True)
-        return [node for (its_kind, _), node in pairs if its_kind == kind]
-
-    def _changed_inputs(self) -> list[Value]:
-        """The inputs that the method changes, which the runtime returns ahead of its outputs."""
-        names = [row.target for row in self._final.rows if self._final.is_input(row)]
-        changed = [target for kind, target in self._final.outputs if kind == "USER_INPUT_MUTATION"]
-        return [replace(self._inputs[names.index(name)], tolerance=None) for name in changed]
-
-    def _write_outputs(
-        self, series: Series, faults: StateFaults, is_expected: bool = False
-    ) -> list[dict[int, Value]]:
-        """Runs the exported program. Gives each call's tensors, by their index as outputs."""
-        judge = Judge(lambda visit: series.run({}, visit, faults), self._rows, self._in_float16)
-        nodes = self._returned("USER_OUTPUT")
-        first = len(self._changed_inputs())
-        calls: list[dict[int, Value]] = [{} for _ in series.calls]
-        for position, (call, index) in enumerate(itertools.product(calls, range(len(nodes)))):
-            tensor = judge.expected[position]
-            if not is_tensor(tensor):
-                continue
-            if is_expected and call is calls[-1]:
-                stored = self._in_own_file(f"expected-{first + index}.bin", tensor, nodes[index])
-            else:
-                stored = _store(tensor, planned_order(nodes[index]), self._values)
-            call[index] = Value(f"output {first + index}", stored, judge.tolerance(position))
-        return calls
-
-    def _with_origin(self, value: Value, origin: Origin) -> Value:
-        ops = [self._places.setdefault(place, len(self._places)) for place in origin.ops]
-        return replace(value, reads=sorted(origin.reads), ops=ops, backend=origin.backend)
-
-    def _trace(self, graph: Runnable, wanted: Sequence[Node]) -> tuple[ValueTrace, Judge]:
-        """Runs a graph, and gives the values of some nodes with the judge of those values."""
-        traces = []
-
-        def run(disturb: Visit | None) -> list[Any]:
-            trace = ValueTrace(self._series, graph, wanted, disturb)
-            if disturb is None:
-                traces.append(trace)
-            return [noted.tensor for noted in trace.noted]
-
-        judge = Judge(run, self._rows, self._in_float16)
-        return traces[0], judge
-
-    def _add_outputs(self, values: list[Value], call: int, trace: ValueTrace | None) -> list[int]:
-        """Adds one call's outputs to the values, and gives their numbers."""
-        first = len(values)
-        values += self._changed_inputs()
-        for index, value in self._outputs[call].items():
-            origin = trace.output_origins[call][index] if trace else Origin()
-            values.append(self._with_origin(value, origin))
-        return list(range(first, len(values)))
-
-    def _only_outputs(self) -> Expectation:
-        values = list(self._inputs)
-        calls = [self._add_outputs(values, call, None) for call in range(len(self._outputs))]
-        return Expectation(values, list(map(KitCall, calls)))
-
-    def _every_instruction(self) -> Expectation:
-        """The value after each instruction, in the order in which the runtime logs them."""
-        nodes = self._order.instructions[self._name]
-        numbers = {node: number for number, node in enumerate(nodes) if node is not None}
-        trace, judge = self._trace(self._final, list(numbers))
-        values = list(self._inputs)
-        logs: list[list[Logged]] = [[] for _ in self._outputs]
-        for position, noted in enumerate(trace.noted):
-            number = numbers[noted.node]
-            log = logs[noted.call]
-            for argument in trace.arguments.pop((noted.call, noted.node), ()):
-                log.append(Logged(number, _type_of(argument.tensor), argument.input_index))
-            stored = _store(noted.tensor, planned_order(noted.node, noted.position), self._values)
-            # The runtime gives up on a list after a tensor that it cannot describe.
-            if not noted.is_later_in_list or stored.type.dtype in manifest.ETDUMP_DTYPES:
-                log.append(Logged(number, stored.type, len(values)))
-            value = Value(f"instruction {number}", stored, judge.tolerance(position))
-            values.append(self._with_origin(value, noted.origin))
-        calls = []
-        for call, log in enumerate(logs):
-            outputs = self._add_outputs(values, call, trace)
-            for number in outputs:
-                value = values[number]
-                source = value.reads[0] if len(value.reads) == 1 and not value.ops else None
-                log.append(Logged(None, value.stored.type, number, source))
-            calls.append(KitCall(outputs, log))
-        return Expectation(values, calls)
-
-    def _between_delegates(self, graph: Runnable, taps: Sequence[Tap]) -> Expectation:
-        """The outputs of `tapped.pte`: the method's own, and then those that were added."""
-        nodes = {row.node.name: row.node for row in graph.rows}
-        orders = {nodes[tap.node]: tap.dim_order for tap in taps}
-        trace, judge = self._trace(graph, list(orders))
-        values = list(self._inputs)
-        added: list[list[int]] = [[] for _ in self._outputs]
-        own_count = len(self._changed_inputs()) + self._final.output_count
-        for position, noted in enumerate(trace.noted):
-            stored = _store(noted.tensor, orders[noted.node], self._values)
-            name = f"tap {own_count + len(added[noted.call])}"
-            added[noted.call].append(len(values))
-            value = Value(name, stored, judge.tolerance(position))
-            values.append(self._with_origin(value, noted.origin))
-        calls = [
-            KitCall([*self._add_outputs(values, call, trace), *numbers])
-            for call, numbers in enumerate(added)
-        ]
-        return Expectation(values, calls)
-
-    def _wrong_inputs(self) -> Iterator[tuple[Cause, list[Any]]]:
-        """The usual ways to get the inputs wrong, each with what the method then reads."""
-        for word, fill in (("ones", torch.ones_like), ("zeros", torch.zeros_like)):
-            reason = f"these are the outputs for inputs of all {word}, and not for the kit's inputs"
-            hint = "Give the method the kit's input files. A runner takes them with --inputs."
-            inputs = [fill(given) if is_tensor(given) else given for given in self._given]
-            yield Cause("input", reason, hint), inputs
-        for index, given in enumerate(self._given):
-            if is_tensor(given) and given.dim() == 4:
-                layouts = ["channels-last (NHWC)", "contiguous (NCHW)"]
-                got, wanted = layouts if given.is_contiguous() else layouts[::-1]
-                reason = f"these are the outputs if input {index} comes in {got} order"
-                hint = f"Pass the bytes of input-{index}.bin as they are, in {wanted} order."
-                inputs = list(self._given)
-                inputs[index] = _in_other_layout(given)
-                yield Cause("input", reason, hint), inputs
-
-    def _wrong_state(self) -> Iterator[tuple[Cause, StateFaults]]:
-        """The usual ways in which state goes wrong."""
-        buffers = self._series.buffers[self._name]
-        unsaved = [path for path in buffers if path not in self._trail.saved]
-        if lost := [path for path in unsaved if buffers[path].initial.bool().any()]:
-            reason = (
-                f"the buffer {text.some(lost, 3)} starts at zero: the .pte lacks the initial "
-                "value of a buffer that changes"
-            )
-            cause = Cause("state", reason, initialize_hint(lost), buffers[lost[0]].place)
-            yield cause, StateFaults(zeroed=frozenset(lost))
-        if buffers:
-            reason = "these are the outputs of a first call, so no state was kept from earlier ones"
-            hint = f"Load the method once, and call it {_CALLS_WITH_STATE} times."
-            cause = Cause("state", reason, hint, next(iter(buffers.values())).place)
-            yield cause, StateFaults(not_written=frozenset(buffers))
-
-    def _mistakes(self) -> Iterator[Mistake]:
-        series = self._series
-        trials = [(cause, series, faults) for cause, faults in self._wrong_state()]
-        for cause, inputs in self._wrong_inputs():
-            calls = [MethodCall(self._name, inputs)] * len(series.calls)
-            trials.append((cause, Series(series.trails, calls), NO_FAULTS))
-        for cause, mistaken, faults in trials:
-            try:
-                outputs = self._write_outputs(mistaken, faults)
-            except (IndexError, RuntimeError, AssertionError):
-                # The model refuses these inputs, so they cannot be what a device was given.
-                continue
-            yield Mistake(cause, [list(call.values()) for call in outputs])
-
-    def _plain(self) -> tuple[Expectation, str | None]:
-        """The values of the real program, and why those of its instructions are missing, if so."""
-        in_main_graph = {None, *(row.node for row in self._final.rows)}
-        if not in_main_graph.issuperset(self._order.instructions[self._name]):
-            return self._only_outputs(), "the method has branches or loops"
-        try:
-            return self._every_instruction(), None
-        except OSError:
-            raise
-        except Exception as error:
-            return self._only_outputs(), f"PyTorch cannot run its final graph: {summary_of(error)}"
-
-    def write(self) -> KitMethod:
-        """Writes all the values, and returns the method's entry in the manifest."""
-        order = self._order
-        plain, why_no_instructions = self._plain()
-        tapped = None
-        taps = order.tapped.taps.get(self._name) if order.tapped else None
-        if taps and self._trail.lowered:
-            tapped = self._between_delegates(self._trail.lowered, taps)
-        assert order.compiled.program is not None
-        instructions = order.compiled.program.methods[self._name].instructions
-        delegate_calls = sum(call.delegate_index is not None for call in instructions)
-        on_host = [found for found in order.on_host if getattr(found, "method", "") == self._name]
-        checks = [found for found in on_host if isinstance(found, NumericsCompared)]
-        return KitMethod(
-            name=self._name,
-            inputs=[value.stored for value in self._inputs],
-            plain=plain,
-            tapped=tapped,
-            places=list(self._places),
-            mistakes=list(self._mistakes()),
-            kernel_calls=sum(bool(call.name) for call in instructions) - delegate_calls,
-            delegate_calls=delegate_calls,
-            why_no_instructions=why_no_instructions,
-            is_right_on_host={check.verdict for check in checks if check.name == PTE} == {"same"},
-            causes_on_host=_causes_among(on_host),
-        )
 
 
 def _series(compiled: Compiled, method: str) -> Series | str:
@@ -340,7 +32,7 @@ def _series(compiled: Compiled, method: str) -> Series | str:
         return "the exported program has no example inputs"
     everything = Series(compiled.trails, [])
     call = varied_call(everything, MethodCall(method, examples))
-    count = _CALLS_WITH_STATE if everything.buffers[method] else 1
+    count = CALLS_WITH_STATE if everything.buffers[method] else 1
     series = Series(compiled.trails, [call] * count)
     reference = SeriesCheck(compiled, series, EXAMPLES).reference()
     return reference if isinstance(reference, str) else series
@@ -395,8 +87,8 @@ def _write_kit(order: KitOrder) -> Iterator[Finding]:
             continue
         inner = folder / manifest.folder_name(name)
         inner.mkdir(exist_ok=True)
-        with (inner / _VALUES).open("wb") as values:
-            methods.append(_MethodWriter(order, series, inner, values).write())
+        with (inner / VALUES_FILE).open("wb") as values:
+            methods.append(MethodWriter(order, series, inner, values).write())
     if not methods:
         return
     data_files = {manifest.PROGRAM: _write_binary(compiled.binary, folder / manifest.PROGRAM)}
@@ -415,12 +107,3 @@ def write_kit(order: KitOrder) -> Iterator[Finding]:
         yield from _write_kit(order)
     except OSError as error:
         yield Progress(None, "device", KIT).skipped(f"it cannot be saved: {error}")
-
-
-def _causes_among(findings: Sequence[object]) -> list[Cause]:
-    """Returns the mismatches that a device would show too, in the form that a kit keeps."""
-    return [
-        Cause(found.source, found.reason, found.hint, found.place, found.backend, found.pass_name)
-        for found in findings
-        if isinstance(found, Mismatch) and found.source != "quantization"
-    ]

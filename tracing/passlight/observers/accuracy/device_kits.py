@@ -6,8 +6,9 @@ from pathlib import Path
 from passlight import text
 from passlight.compat.torch_types import Node
 from passlight.events import KitSaved, NumericsCompared
-from passlight.kits.kit_writing import KIT, KitOrder, write_kit
+from passlight.kits.kit_writing import KIT, write_kit
 from passlight.kits.manifest import README, TAPPED_PROGRAM
+from passlight.kits.method_writing import KitOrder
 from passlight.kits.tapping import Tapped, tapped_program
 from passlight.numerics.checking import Compiled
 from passlight.numerics.findings import Progress
