@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from passlight.experiments.runnables import Runnable
+from passlight.numerics.gaps import gap_between
 from passlight.numerics.judging import Judge
 from tests.support import models
 
@@ -56,3 +57,9 @@ def test_another_shape_is_a_fault():
 def test_a_reference_that_draws_random_numbers_is_told_from_one_that_does_not():
     assert judge_of(lambda x: x + torch.rand_like(x), torch.ones(8)).is_random()
     assert not judge_of(torch.sin, torch.ones(8)).is_random()
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.to_sparse, torch.Tensor.chalf])
+def test_tensors_that_numpy_lacks_are_compared_by_their_values(convert):
+    ones = torch.ones(4)
+    assert gap_between(convert(ones), convert(ones * 2)).max_error == 1

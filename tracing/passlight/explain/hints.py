@@ -196,7 +196,8 @@ HINTS = (
     ),
     hint_for_code(
         ReasonCode.MISSING_OUT_VARIANT,
-        "Define an `.out` overload of the op with torch.library, or delegate the op.",
+        "Define an `.out` overload of the op with torch.library, and register a kernel for it in "
+        "the runtime. Or else delegate the op, or write it with other ops.",
     ),
     hint_for_code(
         ReasonCode.NOT_CORE_ATEN,
@@ -305,6 +306,13 @@ HINTS = (
         ReasonCode.KERNEL_DIM_ORDER,
         "Portable kernels take contiguous and channels-last tensors only. Keep the weights "
         "contiguous, and call .contiguous() on this op's input.",
+    ),
+    Hint(
+        "fft_dimension",
+        "Transform along the last dimension: call .movedim(dim, -1).contiguous() on the input, "
+        "and move the result's dimension back. Only rfft and irfft have kernels, and fft has none.",
+        ReasonCode.RESULT_DIM_ORDER,
+        when=lambda problem: problem.op.startswith("aten._fft_"),
     ),
     hint_for_code(
         ReasonCode.STATIC_SHAPE,

@@ -24,7 +24,7 @@ from passlight.graphs.mutated_buffers import buffer_values
 from passlight.graphs.places import node_place
 from passlight.graphs.signatures import path_text
 from passlight.graphs.tensors import is_symbolic, is_tensor
-from passlight.graphs.training_ops import named_arguments
+from passlight.graphs.training_ops import acts_as_in_training, named_arguments
 from passlight.recorder.open_spans import message_of
 
 _ABOUT_DEVICES = re.compile(r"\bdevices?\b|\bmeta tensor", re.I)
@@ -143,12 +143,15 @@ def _writers(program: ExportedProgram) -> dict[str, Node]:
     writers: dict[str, Node] = {}
     for node in program.graph.nodes:
         schema = schema_of(node.target)
-        if schema is None or not schema.is_mutable:
+        if schema is None:
             continue
         given = named_arguments(node)
         for argument in schema.arguments:
             written: Any = given.get(argument.name)
-            if argument.alias_info and argument.alias_info.is_write and hasattr(written, "users"):
+            is_written = argument.alias_info and argument.alias_info.is_write
+            # The schemas of the norms do not admit that training updates their statistics.
+            is_updated = argument.name.startswith("running_") and acts_as_in_training(node)
+            if (is_written or is_updated) and hasattr(written, "users"):
                 writers.setdefault(_viewed(written).name, node)
     return writers
 

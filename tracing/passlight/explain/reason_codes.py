@@ -108,6 +108,10 @@ class ReasonCode(Code):
     # Executing
     IN_A_DELEGATE = "in_a_delegate", "A delegate failed to load or to execute"
     KERNEL_DIM_ORDER = "kernel_dim_order", "A portable kernel refused a tensor's dim order"
+    RESULT_DIM_ORDER = (
+        "result_dim_order",
+        "A kernel's inputs are contiguous, and it refused the dim order of its own result",
+    )
     KERNEL_LAYOUT = "kernel_layout", "A portable kernel gives wrong values for a tensor's layout"
 
 

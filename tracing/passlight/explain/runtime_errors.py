@@ -29,6 +29,7 @@ from passlight.explain.runtime_log import (
     logged_reason,
 )
 from passlight.graphs.ops import kernel_name
+from passlight.graphs.tensors import names_a_layout
 from passlight.readers.error_codes import CODES
 from passlight.readers.pte import Method, Program
 from passlight.store.demands import Demands
@@ -344,9 +345,14 @@ def _in_a_kernel(call: FailedCall, error: BaseException) -> Explanation:
     """Explains a failure by the logged check. This is the last resort, so it always answers."""
     reason = logged_reason(call.log) or summary_of(error)
     kernel = failed_kernel(call.log)
-    if kernel is not None and kernel[0] < len(call.sources) and call.sources[kernel[0]].inputs:
-        reason = f"{reason.rstrip('.')}, on {call.sources[kernel[0]].inputs}"
-    problem = Problem(ReasonCode.KERNEL_DIM_ORDER) if "dim order" in reason else None
+    inputs = call.sources[kernel[0]].inputs if kernel and kernel[0] < len(call.sources) else ""
+    problem = None
+    if "dim order" in reason:
+        is_in_result = inputs and not names_a_layout(inputs)
+        code = ReasonCode.RESULT_DIM_ORDER if is_in_result else ReasonCode.KERNEL_DIM_ORDER
+        problem = Problem(code, op=kernel[1] if kernel else "")
+    if inputs:
+        reason = f"{reason.rstrip('.')}, on {inputs}"
     return Explanation(reason, failed_place(call.log, call.sources), problem)
 
 

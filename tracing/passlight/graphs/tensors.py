@@ -149,3 +149,8 @@ def typed_layout(value: Any) -> str:
     """Writes a value's type, and then a tensor's layout unless that is contiguous."""
     layouts = [layout_name(tensor_info(value).dim_order)] if tensors_in([value]) else []
     return " ".join([type_text(value), *(layout for layout in layouts if layout != "contiguous")])
+
+
+def names_a_layout(types: str) -> bool:
+    """Says whether any value that `typed_layout` wrote into this text is not contiguous."""
+    return "] " in types

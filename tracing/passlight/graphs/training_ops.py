@@ -24,7 +24,8 @@ def named_arguments(node: Node) -> dict[str, Any]:
     return dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
 
 
-def _acts_as_in_training(node: Node) -> bool:
+def acts_as_in_training(node: Node) -> bool:
+    """Says whether an op's node would compute something else after `eval()`."""
     switch = _switch_of(node.target)
     if switch is None:
         return False
@@ -46,7 +47,7 @@ def training_nodes(program: ExportedProgram) -> list[Node]:
         if hasattr(module, "graph")
     ]
     calls = (node for graph in graphs for node in graph.nodes if node.op == "call_function")
-    return list(filter(_acts_as_in_training, calls))
+    return list(filter(acts_as_in_training, calls))
 
 
 def is_for_training(program: ExportedProgram) -> bool:

@@ -58,9 +58,12 @@ def _as_array(value: Any) -> Array | None:
         return None
     if value.is_quantized:
         value = value.dequantize()
+    # numpy has no sparse tensors, and lacks some of torch's float and complex types.
+    value = value.to_dense()
     if value.is_floating_point():
-        # numpy lacks some of torch's float types.
         value = value.double()
+    elif value.is_complex():
+        value = value.cdouble()
     return np.asarray(value.numpy(force=True))
 
 
