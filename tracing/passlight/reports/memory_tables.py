@@ -6,6 +6,7 @@ from passlight.reports.tables import ReportTable
 from passlight.store.runs import Run
 from passlight.views import coverage
 from passlight.views.caller_lines import caller_notes
+from passlight.views.memory_use import batch_size
 from passlight.views.rows import Row
 
 _COLUMNS = ["kind", "method", "program", "arena", "nbytes", "op", "node", "dtype", "sizes"]
@@ -19,6 +20,17 @@ def headline(plan: MemoryPlanned) -> str:
         f"{plan.method}: {text.size(sum(plan.arenas))} planned "
         f"({text.plural(len(plan.arenas), 'arena')}: {arenas} bytes); "
         f"at the peak {text.size(plan.peak_bytes)} is live"
+    )
+
+
+def _batch_note(plan: MemoryPlanned) -> str | None:
+    """Says how to plan less memory, where the plan grows with one size."""
+    size = batch_size(plan)
+    if size is None:
+        return None
+    return (
+        f"In {plan.method}, each of them has {size} as its first size. If that is the example's "
+        "batch or its Dim's `max`, export with no more than the app will pass."
     )
 
 
@@ -41,5 +53,9 @@ def memory_table(run: Run) -> ReportTable:
     if not plans:
         missing = coverage.from_compiling(run, "memory plans", "ops", "serializing a program")
         return ReportTable(_COLUMNS, rows, shown, missing=missing)
-    notes = [note, *caller_notes(tensor.place for plan in plans for tensor in plan.tensors)]
+    notes = [
+        note,
+        *filter(None, map(_batch_note, plans)),
+        *caller_notes(tensor.place for plan in plans for tensor in plan.tensors),
+    ]
     return ReportTable(_COLUMNS, rows, shown, list(map(headline, plans)), notes)

@@ -16,6 +16,7 @@ from passlight.store.runs import Run
 from passlight.views import coverage
 from passlight.views.experiment_results import offered_reproducers
 from passlight.views.fallback_answer import FallbackAnswer
+from passlight.views.memory_use import notable_plan
 from passlight.views.run_findings import Findings
 from passlight.views.run_time import RunTime
 from passlight.views.stage_times import time_by_stage
@@ -87,6 +88,8 @@ def _size_rows(run: Run) -> list[str]:
     row = f".pte of {text.some(map(text.size, sizes), 4)}"
     if apart := [span.data_bytes for span in run.serialized if span.data_bytes]:
         row += f", with .ptd of {text.some(map(text.size, apart), 4)}"
+    if (plan := notable_plan(run)) is not None:
+        row += f"; {plan.method} plans {text.size(sum(plan.arenas))} of memory"
     return [row]
 
 
@@ -193,6 +196,8 @@ def _next_commands(findings: Findings, has_passes: bool) -> list[str]:
         for warning in findings.warnings
     ):
         commands.append("size")
+    if notable_plan(findings.run) is not None:
+        commands.append("memory")
     if findings.accuracy.compared:
         commands.append("numerics")
     if any(op.timing.place.model_line for op in findings.time.ops):
