@@ -26,14 +26,19 @@ def tosa_integer():
     return tosa("TOSA-1.0+INT+FP")
 
 
-def quantized(model, inputs):
+def quantizer():
     from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
+
+    made = EthosUQuantizer(_u55())
+    made.set_global(get_symmetric_quantization_config())
+    return made
+
+
+def quantized(model, inputs):
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    quantizer = EthosUQuantizer(_u55())
-    quantizer.set_global(get_symmetric_quantization_config())
     module = torch.export.export(model.eval(), inputs).module(check_guards=False)
-    observed = prepare_pt2e(module, quantizer)
+    observed = prepare_pt2e(module, quantizer())
     observed(*inputs)
     converted = convert_pt2e(observed)
     converted.eval = lambda: converted

@@ -41,5 +41,9 @@ def pasted(source, snippet):
     position, entry = _find(script, _ENTRIES)
     naming = ast.parse(f"exported = {ast.unparse(entry.args[0])}").body
     entry.args[0] = ast.Name("exported")
-    script.body[position:position] = naming + statements
+    # Statements that do not read the exported program may be meant for export itself.
+    reads_the_program = "exported" in snippet
+    script.body[position:position] = (
+        naming + statements if reads_the_program else statements + naming
+    )
     return ast.unparse(script)

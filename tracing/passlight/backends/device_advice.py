@@ -11,7 +11,7 @@ _ANDROID_PACKAGE = "org.pytorch:executorch-android"
 _LOAD_ALL = "link with -Wl,-all_load or -force_load"
 _WHOLE = (
     "link it whole: $<LINK_LIBRARY:WHOLE_ARCHIVE,…> or -Wl,--whole-archive, "
-    "and -Wl,--no-as-needed for a shared library"
+    "and -Wl,--no-as-needed for a shared library. Apple's linker takes -force_load"
 )
 _IN_ANDROID_PACKAGE = (Library.PORTABLE, Library.OPTIMIZED, Library.QUANTIZED)
 _SWIFT_PRODUCTS = {

@@ -174,6 +174,18 @@ def has_unsolved_constraints(manager: object) -> bool:
     return bool(getattr(manager, "constraints", None)) and not getattr(manager, "_validated", True)
 
 
+def calls_its_guards(model: Any) -> bool:
+    """Whether a model from `ExportedProgram.module()` has the node that checks its inputs."""
+    return hasattr(model, "_guards_fn")
+
+
+def _finds_the_guards() -> bool:
+    torch = importlib.import_module("torch")
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(2),))
+    unguarded = program.module(check_guards=False)
+    return calls_its_guards(program.module()) and not calls_its_guards(unguarded)
+
+
 def hide_from_dynamo(code: CodeType, with_callees: bool) -> bool:
     """Has `torch.compile` run this code as plain Python, and says whether it could.
 
@@ -282,6 +294,7 @@ def _finds_the_batch_check() -> bool:
 PRIVATE_NAMES = (
     PrivateName("TreeSpec.context", "the names of inputs and outputs", _reads_paths),
     PrivateName("the local `out_spec` of export", "the output that is refused", _finds_the_output),
+    PrivateName("_guards_fn", "replaying a quantizer", _finds_the_guards),
     PrivateName("_verify_batch_size", "blaming training mode in export", _finds_the_batch_check),
     PrivateName(
         "OpOverload._schema", "op names", lambda: schema_of(_relu().default).name == "aten::relu"

@@ -16,9 +16,9 @@ from typing import Any
 from passlight.compat.torch_types import Node
 from passlight.events.codes import Code
 from passlight.experiments.python_source import SourceWriter
-from passlight.experiments.recipes import EXPORT, LOWER, TO_EDGE, TO_EXECUTORCH, Recipe
+from passlight.experiments.recipes import EXPORT, LOWER, MODULE, TO_EDGE, TO_EXECUTORCH, Recipe
 
-_STAGES = (EXPORT, LOWER, TO_EDGE, "transform", "to_backend", TO_EXECUTORCH)
+_STAGES = (EXPORT, MODULE, LOWER, TO_EDGE, "transform", "to_backend", TO_EXECUTORCH)
 
 Keywords = dict[str, dict[str, Any]]
 """The keywords that a snippet sets, by the name of the stage."""

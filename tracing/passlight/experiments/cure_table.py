@@ -21,6 +21,7 @@ from passlight.experiments.python_source import op_source
 from passlight.experiments.recipes import (
     EXPORT,
     LOWER,
+    MODULE,
     PARTITIONER,
     TO_EXECUTORCH,
     Construction,
@@ -118,6 +119,17 @@ def _eval_mode(situation: Situation) -> Iterator[Change]:
         yield Change("Leave training mode before export.", "model.eval()", exports_again=True)
 
 
+def _no_guards(situation: Situation) -> Iterator[Change]:
+    """Gives the quantizer a model without the node that checks its inputs"""
+    quantizing = situation.recipe.quantizing
+    if quantizing is not None and quantizing.has_guards:
+        words = (
+            "exported.module() adds a node that checks the inputs, which some passes refuse. "
+            "Leave it out of the model that goes to the quantizer."
+        )
+        yield stage_change(situation.recipe, words, MODULE, {"check_guards": False})
+
+
 def _other_tracer(situation: Situation) -> Iterator[Change]:
     """Exports with `strict=True`, or without it"""
     if situation.ops and _is_wrong(situation):
@@ -160,6 +172,48 @@ def _initial_state(situation: Situation) -> Iterator[Change | None]:
         passes.append(Construction(InitializedMutableBufferPass, (names,)))
         words = "Save the buffers' first values in the .pte."
         yield _configured(situation.recipe, words, TO_EXECUTORCH, passes=passes)
+
+
+def _shared_state(situation: Situation) -> Iterator[Change | None]:
+    """Has the methods share the buffers that they change"""
+    graphs = [method.graph for method in situation.recipe.methods.values() if method.graph]
+    if not _is_wrong(situation) or sum(bool(graph.buffers) for graph in graphs) < 2:
+        return
+    planner = situation.recipe.memory_planner
+    made = situation.recipe.construction_of(planner or MemoryPlanningPass())
+    if made is None or situation.recipe.shares_buffers:
+        return
+    # The planner makes its default algorithm anew, so that one need not be written out.
+    keywords = {**made.keywords, "share_mutable_buffers": True}
+    if _is_default_algorithm(keywords.get("memory_planning_algo")):
+        del keywords["memory_planning_algo"]
+    change = _configured(
+        situation.recipe,
+        "Have the methods share the buffers that they change.",
+        TO_EXECUTORCH,
+        memory_planning_pass=replace(made, keywords=keywords),
+        emit_mutable_buffer_names=True,
+    )
+    yield change and replace(change, replaces_hints=(ReasonCode.UNSHARED_STATE,))
+
+
+def _is_default_algorithm(algorithm: object) -> bool:
+    default = memory_planning.MemoryPlanningAlgorithmSuite()
+    return type(algorithm) is type(default) and vars(algorithm) == vars(default)
+
+
+def _both_branches(situation: Situation) -> Iterator[Change]:
+    """Replaces `torch.cond` with `torch.where`, which runs both branches"""
+    rows = situation.ops or situation.rows
+    if _exports(situation) and any(row.target is torch.ops.higher_order.cond for row in rows):
+        yield Change(
+            "Before export, replace torch.cond with torch.where. Both branches then always run.",
+            "import torch\n"
+            "from torch.utils._pytree import tree_map\n"
+            "torch.cond = lambda test, if_true, if_false, operands=(): tree_map(\n"
+            "    lambda a, b: torch.where(test, a, b), if_true(*operands), if_false(*operands))",
+            exports_again=True,
+        )
 
 
 def _kept_out(situation: Situation, row: Row) -> Change | None:
@@ -314,7 +368,9 @@ _MILDEST = (
     *FOLLOW_UPS,
     Remedy("option_off", _option_off),
     Remedy("eval_mode", _eval_mode),
+    Remedy("no_guards", _no_guards),
     Remedy("initial_state", _initial_state),
+    Remedy("shared_state", _shared_state),
     Remedy("keep_out", _keep_out),
 )
 _OTHERS = (
@@ -323,6 +379,7 @@ _OTHERS = (
     Remedy("decompose", _decompose),
     Remedy("no_dim_order", _no_dim_order),
     Remedy("keep_view_copies", _keep_view_copies),
+    Remedy("both_branches", _both_branches),
     Remedy("keep_several_out", _keep_several_out, is_last_resort=True),
     Remedy("no_verifier", _no_verifier, is_last_resort=True),
     Remedy("other_tracer", _other_tracer, is_last_resort=True),

@@ -19,6 +19,8 @@ LOWER = "to_edge_transform_and_lower"
 TO_EDGE = "to_edge"
 TO_EXECUTORCH = "to_executorch"
 EXPORT = "export"
+MODULE = "module"
+"""The call that makes a model of an exported program, for the quantizer."""
 PARTITIONER = "partitioner"
 """The keyword under which both `to_backend` and `LOWER` take their partitioners."""
 
@@ -53,6 +55,8 @@ class Quantizing:
     prepare: str
     """`prepare_pt2e` or `prepare_qat_pt2e`."""
     quantizer: Any
+    has_guards: bool = True
+    """False if the script made its model with `module(check_guards=False)`."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,20 @@ class Recipe:
     def stage(self, name: str) -> StageCall | None:
         """Returns the first call of the stage with this name, if there is one."""
         return next((stage for stage in self.stages if stage.name == name), None)
+
+    @property
+    def memory_planner(self) -> Any:
+        """The memory planning pass of the script's config, or None if it gave no config."""
+        stage = self.stage(TO_EXECUTORCH)
+        config = stage.keywords.get("config") if stage else None
+        return getattr(config, "memory_planning_pass", None)
+
+    @property
+    def shares_buffers(self) -> bool:
+        """Whether the methods are planned so that they share the buffers that they change."""
+        planners = self.memory_planner
+        planners = planners.values() if isinstance(planners, dict) else [planners]
+        return any(getattr(planner, "share_mutable_buffers", False) for planner in planners)
 
     def construction_of(self, value: object) -> Construction | None:
         """How an object was made, or could be made again. None if that is not known.

@@ -22,6 +22,7 @@ from passlight.experiments.pieces import Piece
 from passlight.experiments.pte_runner import Binary, outputs_here, runtime_registry
 from passlight.experiments.recipes import (
     EXPORT,
+    MODULE,
     TO_EXECUTORCH,
     ExportCall,
     GivenMethod,
@@ -89,14 +90,19 @@ def converted(program: Any, quantizing: Quantizing, calls: Sequence[Any]) -> Any
     """Prepares a program's module, calibrates it with these args and keywords, and converts it."""
     from torchao.quantization.pt2e import quantize_pt2e
 
-    observed = getattr(quantize_pt2e, quantizing.prepare)(program.module(), quantizing.quantizer)
+    model = program.module(check_guards=quantizing.has_guards)
+    observed = getattr(quantize_pt2e, quantizing.prepare)(model, quantizing.quantizer)
     for args, kwargs in calls:
         observed(*args, **kwargs)
     return quantize_pt2e.convert_pt2e(observed)
 
 
-def _quantized(program: ExportedProgram, quantizing: Quantizing) -> Any:
+def _quantized(program: ExportedProgram, quantizing: Quantizing, changes: Sequence[Change]) -> Any:
     """Quantizes a program on its examples, and exports the result."""
+    for change in changes:
+        if change.stage == MODULE:
+            _, given = change.run()
+            quantizing = replace(quantizing, has_guards=given[MODULE]["check_guards"])
     examples = program.example_inputs
     return torch.export.export(converted(program, quantizing, [examples]), *examples)
 
@@ -231,7 +237,9 @@ class Replayer:
             programs = programs_of()
             if (quantizing := self.recipe.quantizing) is not None:
                 yield "quantization"
-                programs = {name: _quantized(one, quantizing) for name, one in programs.items()}
+                programs = {
+                    name: _quantized(one, quantizing, changes) for name, one in programs.items()
+                }
             if any(change.exports_again for change in changes) or not calls:
                 calls = _calls_for(programs, calls)
             yield _IN_PYTORCH

@@ -139,8 +139,9 @@ class _ScriptWriter:
         if (quantizing := self._recipe.quantizing) is not None:
             self._writer.imports.add("from torchao.quantization.pt2e import quantize_pt2e")
             quantizer = self._writer.stand_in(quantizing.quantizer, "quantizer")
+            module = f"exported.module({'' if quantizing.has_guards else 'check_guards=False'})"
             lines += [
-                f"observed = quantize_pt2e.{quantizing.prepare}(exported.module(), {quantizer})",
+                f"observed = quantize_pt2e.{quantizing.prepare}({module}, {quantizer})",
                 "observed(*inputs)",
                 "exported = torch.export.export(quantize_pt2e.convert_pt2e(observed), inputs)",
             ]

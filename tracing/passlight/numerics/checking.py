@@ -31,7 +31,7 @@ from passlight.numerics.gaps import Gap
 from passlight.numerics.half_precision import simulate
 from passlight.numerics.judging import Judge, random_op
 from passlight.numerics.site_ranking import against_float
-from passlight.numerics.states import wrong_state
+from passlight.numerics.states import unshared_state, wrong_state
 from passlight.numerics.trails import Series, Trail
 from passlight.numerics.wrong_ops import WRONG, KeepOut, OpSearch
 from passlight.numerics.wrong_passes import wrong_passes
@@ -236,6 +236,10 @@ class SeriesCheck:
         if not is_complete:
             reason = "the cause is not known, because a part of the search for it was skipped"
             return Mismatch(method=self._method, source=_runtime_source(self._trail), reason=reason)
+        recipe = self._compiled.recipe
+        if recipe is not None and not recipe.shares_buffers:
+            for unshared in unshared_state(self.series):
+                return replace(unshared, method=self._method)
         is_stateful = any(self.series.buffers[method] for method in self.series.methods)
         reason = (
             "every piece of the model is right when it is compiled again, so the gap comes from "

@@ -5,6 +5,7 @@ and the one that gives the runtime's own outputs is the cause. This comes before
 op, since wrong state looks like a wrong kernel.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from passlight.events import Mismatch
 from passlight.experiments.runnables import Runnable
 from passlight.explain.hints import HINTS, Problem, first_hint, initialize_hint
 from passlight.explain.reason_codes import ReasonCode
-from passlight.numerics.trails import Series, StateFaults
+from passlight.numerics.trails import Buffer, Series, StateFaults
 
 _MOST_TRIED_ALONE = 16
 """For how many buffers a fault is tried on that buffer alone."""
@@ -50,9 +51,7 @@ def wrong_state(
     series: Series, graphs: Mapping[str, Runnable], outputs: Sequence[Any]
 ) -> Iterator[Mismatch]:
     """A mismatch for each fault of state that it takes to give these outputs."""
-    buffers = {
-        path: buffer for name in series.methods for path, buffer in series.buffers[name].items()
-    }
+    buffers = _buffers_of(series)
     saved = {path for trail in series.trails.values() for path in trail.saved}
     nonzero = (
         frozenset(path for path, buffer in buffers.items() if buffer.initial.bool().any()) - saved
@@ -64,9 +63,34 @@ def wrong_state(
     faults_found = (
         next(filter(explains, _candidates(list(buffers), nonzero)), None) if buffers else None
     )
-    if faults_found is None:
-        return
-    for kind, paths in vars(_fewest(faults_found, explains)).items():
+    if faults_found is not None:
+        yield from _mismatches(_fewest(faults_found, explains), buffers)
+
+
+def unshared_state(series: Series) -> Iterator[Mismatch]:
+    """A mismatch for the buffers that one of the called methods changes and another one has too.
+
+    Call this only for a program that does not share its buffers. Its methods may use one arena, in
+    which a buffer holds whatever the other method left there, and no fault can simulate that.
+    """
+    owners = Counter(
+        buffer.identity for name in series.methods for buffer in series.buffers[name].values()
+    )
+    buffers = _buffers_of(series)
+    paths = frozenset(path for path, buffer in buffers.items() if owners[buffer.identity] > 1)
+    yield from _mismatches(StateFaults(not_shared=paths), buffers)
+
+
+def _buffers_of(series: Series) -> dict[str, Buffer]:
+    """The buffers that the called methods have and that some method changes, by their paths."""
+    return {
+        path: buffer for name in series.methods for path, buffer in series.buffers[name].items()
+    }
+
+
+def _mismatches(faults: StateFaults, buffers: Mapping[str, Buffer]) -> Iterator[Mismatch]:
+    """Words each kind of fault that some buffer has."""
+    for kind, paths in vars(faults).items():
         if not (names := [path for path in buffers if path in paths]):
             continue
         hints = {

@@ -1,5 +1,6 @@
 """Keeps what the script gives to the quantizer, for `diagnose` to replay."""
 
+from passlight.compat.pytorch import calls_its_guards
 from passlight.compat.torch_types import ExportedProgram
 from passlight.experiments.recipes import GivenMethod, Quantizing, Recipe
 from passlight.experiments.runnables import Runnable, flat
@@ -22,7 +23,11 @@ class Quantizings(Observer):
         if is_preparing and program is not None:
             graph = Runnable.of("export", program.graph_module, program)
             method = GivenMethod(graph, flat(program.example_inputs), (), program)
-            quantizing = Quantizing(step.name, step.call.argument(1, "quantizer"))
+            quantizing = Quantizing(
+                prepare=step.name,
+                quantizer=step.call.argument(1, "quantizer"),
+                has_guards=calls_its_guards(step.call.argument(0, "model")),
+            )
             self.recipe = Recipe({"forward": method}, quantizing=quantizing)
 
     def after(self, step: Step) -> None:
