@@ -158,3 +158,43 @@ def test_standard_input_is_read_without_torch():
     done = subprocess.run(words, input=MESSAGE, capture_output=True, text=True, check=True)
     assert "needs the backend VulkanBackend" in done.stdout
     assert "torch" not in {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
+THROWN = (
+    "Exception raised from get_shader_info at /src/backends/vulkan/runtime/api/ShaderRegistry.cpp"
+    ":54: Could not find ShaderInfo with name cast_int32"
+)
+UNCAUGHT = f"terminating due to uncaught exception of type vkcompute::vkapi::Error: {THROWN}"
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        f"libc++abi: {UNCAUGHT}\nAborted\n",
+        f"terminate called after throwing an instance of 'Error'\n  what():  {THROWN}\n",
+        NOISE * 2000
+        + f"12-29 05:00:00.123  4321  4350 E libc++abi: {UNCAUGHT}\n"
+        + f"12-29 05:00:00.200  4400  4400 F DEBUG   : Abort message: '{UNCAUGHT}'\n",
+    ],
+    ids=["clang", "gcc", "logcat"],
+)
+def test_a_backends_uncaught_exception_is_one_failure(log):
+    (answer,) = answers(log)
+    assert "ShaderRegistry.cpp aborted the process" in answer["reason"]
+    assert answer["reason"].endswith("Could not find ShaderInfo with name cast_int32")
+    assert "2 times" not in cli("why", "log.txt").stdout
+
+
+def test_another_librarys_exception_is_not_taken_for_the_runtimes():
+    Path("log.txt").write_text("terminating due to uncaught exception of type bank::Error: no funds\n")
+    assert "no error of ExecuTorch's runtime" in refusal("why", "log.txt")
+
+
+def test_an_abort_that_points_to_the_log_gets_what_was_logged_before_it():
+    (answer,) = answers(
+        "E 00:00:00.1 executorch:operator_registry.cpp:75] Re-registering aten::add.out, from x\n"
+        "F 00:00:00.2 executorch:operator_registry.cpp:33] In function register_kernels(), "
+        "assert failed (false): Kernel registration failed, see error log for details.\n"
+    )
+    assert "Re-registering aten::add.out" in answer["reason"]
+    assert "Link only one" in answer["hint"]

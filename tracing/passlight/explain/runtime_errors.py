@@ -397,6 +397,14 @@ def explain_abort(check: KernelCheck, sources: Sequence[InstructionSource]) -> E
     places = [_kernel_place(index, sources[index].name, sources) for index in alike]
     lines = dict.fromkeys(filter(None, map(text.model_line, places)))
     reason = f"a check in {check.file} aborted the process: {check.words()}"
+    if check.earlier:
+        reason = f"{reason.rstrip('.')}. Before that, it logged: {check.earlier}"
+    if runtime_log.REGISTERED_TWICE.search(check.earlier):
+        hint = (
+            "Two linked libraries hold this kernel. Link only one of them, and link a shared "
+            "library of your own to executorch_core, which has no kernels."
+        )
+        return Explanation(reason, hint=hint)
     if len(lines) == 1:
         modules = {place.module for place in places}
         module = modules.pop() if len(modules) == 1 else None

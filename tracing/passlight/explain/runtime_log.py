@@ -15,6 +15,7 @@ _DELEGATE_FAILED = re.compile(r"CALL_DELEGATE execute failed at instruction (\d+
 _INIT_FAILED = re.compile(r"Init failed for backend (\w+)")
 _MISSING_KERNEL = re.compile(r"(?:Missing operator: \[\d+\] |kernel ')([\w:]+)(?:\.(\w*))?")
 UNUSABLE_BACKEND = re.compile(r"Backend (\w+) is not (registered|available)")
+REGISTERED_TWICE = re.compile(r"Re-registering \S+")
 NO_METHOD = re.compile(r"No method named '(.*)' in program")
 CUT_FILE = re.compile(r"Expected file size from extended header is (\d{1,20}), .* is (\d{1,20})")
 LACKS_DATA = re.compile("external_data_map is null|named_data_map|Failed to get constant data")
@@ -47,6 +48,8 @@ class KernelCheck:
     message: str
     function: str | None = None
     """Only a check that aborts the process names its own."""
+    earlier: str = ""
+    """For such a check, the first line that was logged since the check before it."""
 
     def words(self) -> str:
         """Says what the check found. A check with no message has only its condition to show."""
@@ -74,7 +77,8 @@ def kernel_checks(log: str) -> list[KernelCheck]:
     before = list[str]()
     for file, line, message in _LINE.findall(log):
         if fatal := _FATAL.match(message.strip()):
-            checks.append(KernelCheck(file, int(line), fatal[2], fatal[3] or "", fatal[1]))
+            earlier = before[0].strip() if before else ""
+            checks.append(KernelCheck(file, int(line), fatal[2], fatal[3] or "", fatal[1], earlier))
         elif check := _CHECK.match(message.strip()):
             said = (check[2] or "").strip() or _joined(before)
             checks.append(KernelCheck(file, int(line), check[1], said))

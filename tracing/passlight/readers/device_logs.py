@@ -34,6 +34,7 @@ _MARKS = (
     b"segmentation fault",
     b"booting zephyr",
     b"error::",
+    b"vkcompute",
 )
 _FOLDED = bytes(range(256)).lower().replace(b"\r", b"\n")
 """The table that makes text lower case, with one kind of line ending."""
@@ -134,6 +135,8 @@ class _Collector:
         line = log_lines.parse_line(raw)
         if code := self._code_in(line):
             self._take_code(line, code)
+        elif thrown := log_lines.thrown_exception(line):
+            self._take_exception(thrown)
         elif line.is_runtimes:
             self._has_seen_runtime = True
             self._take_message(line)
@@ -181,6 +184,14 @@ class _Collector:
             self._end(line.process)
         failure = self._open.get(line.process) or LoggedFailure(platform=self._platform(line))
         self._keep_open(line.process, _with_message(failure, line))
+
+    def _take_exception(self, thrown: LogLine) -> None:
+        # A tombstone repeats the exception, under the process of its writer.
+        is_repeat = thrown.tag == "DEBUG" and any(
+            thrown.text in failure.log for failure in self._open.values()
+        )
+        if not is_repeat:
+            self._take_message(thrown)
 
     def _take_code(self, line: LogLine, code: LoggedCode) -> None:
         failure = self._open.get(line.process)

@@ -2,7 +2,7 @@
 
 import enum
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from passlight.readers.error_codes import CODES, NUMBERS
 
@@ -39,6 +39,15 @@ _LOGCAT_FORMS = tuple(
 _SOURCE = r"executorch:(?P<file>[\w./-]{1,200}):(?P<line>\d{1,7})"
 _POSIX = re.compile(rf"(?:\b{_LEVEL}\s+[\d:.]{{1,24}}\s+)?{_SOURCE}\]\s?(?P<text>.*)")
 _EMBEDDED = re.compile(rf"(?:\b{_LEVEL}\s+)?\[{_SOURCE}(?: [^\]]{{0,200}})?\]\s?(?P<text>.*)")
+# A backend that throws ends the process, and the C++ library prints the exception.
+_THROWN_FORMS = (
+    re.compile(
+        r"Exception raised from (?P<function>\w{1,200}) at \S{0,400}?"
+        r"(?:executorch|backends/vulkan)\S{0,400}/(?P<file>[\w.]{1,200}):(?P<line>\d{1,7}): "
+        r"(?P<text>.*)"
+    ),
+    re.compile(r"uncaught exception of type (?:executorch|vkcompute)::[\w:]{1,200}: (?P<text>.*)"),
+)
 
 _HEX = r"(?P<code>0x[0-9a-fA-F]{1,8})\b"
 _SURE_CODES = (
@@ -134,6 +143,22 @@ def parse_line(raw: str) -> LogLine:
                 line=int(match["line"]),
             )
     return line
+
+
+def thrown_exception(line: LogLine) -> LogLine | None:
+    """Rewrites a C++ exception of ExecuTorch's as the fatal check that it amounts to."""
+    for form in _THROWN_FORMS:
+        if match := form.search(line.text):
+            parts = match.groupdict()
+            function = parts.get("function", "terminate")
+            message = parts["text"].removesuffix("'")
+            return replace(
+                line,
+                text=f"In function {function}(), assert failed (no exception): {message}",
+                file=parts.get("file", NO_FILE),
+                line=int(parts.get("line", 0)),
+            )
+    return None
 
 
 def sure_code(text: str) -> LoggedCode | None:

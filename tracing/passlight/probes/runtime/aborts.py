@@ -28,6 +28,7 @@ def record_abort(
                 method=method,
                 failed_in="execute" if call.name in ("__call__", "call") else call.name,
                 reason=explanation.reason,
+                hint=explanation.hint,
                 exception_type="SIGABRT",
                 exception_message=f"assert failed ({check.condition}): {check.message}",
                 tensors=tensors_in(inputs) if inputs else None,
