@@ -127,6 +127,7 @@ REMEDIES = {
     "no_kernel": (lower(lambda m, x: x.cummax(0).values), lower(lambda m, x: torch.stack([x[: row + 1].amax(0) for row in range(4)]))),
     "kernel_in_no_library": (run_rows(lambda m, x: x.sin().sort().values), run_rows(lambda m, x: x.sin().topk(8, largest=False).values)),
     "fft_dimension": (run_rows(lambda m, x: torch.fft.irfft(x.view(4, 2, 4), dim=0)), run_rows(lambda m, x: torch.fft.irfft(x.view(4, 2, 4).movedim(0, -1).contiguous()).movedim(-1, 0))),
+    "quantized_example": (lambda: lower(lambda m, x: x.sin(), (torch.quantize_per_tensor(ROWS[0], 0.1, 0, torch.qint8),))(), lower(lambda m, x: x.sin())),
     "data_dependent": (lower(lambda m, x: x if x.sum() > 0 else -x), lower(lambda m, x: torch.where(x.sum() > 0, x, -x))),
     "static_shape": (feed(NINE), feed(NINE, most=9)),
     "upper_bound": (feed(NINE, most=6), feed(NINE, most=9)),

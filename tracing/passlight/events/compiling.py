@@ -1,6 +1,6 @@
 """The events that say what compiling did: op counts, fallbacks, graph dumps, the memory plan."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
@@ -123,3 +123,6 @@ class MemoryPlanned(Event):
         Sequence[int], "The most bytes live in each equal slice of the steps"
     ] = ()
     tensors: Annotated[Sequence[PlannedTensor], "The largest tensors live at the peak"] = ()
+    bounds: Annotated[
+        Mapping[str, int] | None, "The `max` of each dynamic size of the largest tensor, by name"
+    ] = None

@@ -119,6 +119,10 @@ HINTS = (
         "Export the float model, and quantize that with prepare_pt2e and convert_pt2e.",
     ),
     hint_for_code(
+        ReasonCode.QUANTIZED_EXAMPLE,
+        "Export with a float example. A model from convert_pt2e quantizes its inputs itself.",
+    ),
+    hint_for_code(
         ReasonCode.PLAIN_ATTRIBUTE,
         "Register the tensor with register_buffer, and change it only through that attribute.",
     ),

@@ -4,7 +4,7 @@ Each function gives a fault only if the exception is of the kind that the fault 
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ from passlight.explain.reason_codes import ReasonCode
 from passlight.graphs.mutated_buffers import buffer_values
 from passlight.graphs.places import node_place
 from passlight.graphs.signatures import path_text
-from passlight.graphs.tensors import is_symbolic, is_tensor
+from passlight.graphs.tensors import dtype_name, is_symbolic, is_tensor
 from passlight.graphs.training_ops import acts_as_in_training, named_arguments
 from passlight.recorder.open_spans import message_of
 
@@ -76,6 +76,17 @@ def _packed_layers(model: Any) -> ModelFault | None:
     return ModelFault(reason, Problem(ReasonCode.EAGER_QUANTIZED))
 
 
+def _packed_example(examples: Sequence[Any]) -> ModelFault | None:
+    """Names the first example input that eager quantization has made."""
+    for position, example in enumerate(examples):
+        if is_tensor(example) and example.is_quantized:
+            reason = (
+                f"example input {position} is a quantized tensor, of {dtype_name(example.dtype)}"
+            )
+            return ModelFault(reason, Problem(ReasonCode.QUANTIZED_EXAMPLE))
+    return None
+
+
 def _is_plain(leaf: object) -> bool:
     return (
         leaf is None or is_tensor(leaf) or is_symbolic(leaf) or isinstance(leaf, int | float | str)
@@ -106,16 +117,17 @@ def _training_batch(model: Any, error: BaseException) -> ModelFault | None:
     return ModelFault("the model is in training mode", Problem(ReasonCode.TRAINING_MODE))
 
 
-def export_fault(model: Any, error: BaseException) -> ModelFault | None:
-    """Finds what in the model made `torch.export.export` raise this exception."""
+def export_fault(model: Any, examples: Sequence[Any], error: BaseException) -> ModelFault | None:
+    """Finds what in the model or its examples made `torch.export.export` raise this exception."""
     if not hasattr(model, "named_modules") or error.__traceback__ is None:
         return None
     message = message_of(error)
     fault = _unflattened_output(model, error) or _training_batch(model, error)
     if fault is None and _ABOUT_PACKING.search(message):
-        fault = _packed_layers(model)
+        fault = _packed_layers(model) or _packed_example(examples)
     if fault is None and _ABOUT_DEVICES.search(message):
-        fault = _off_the_cpu(_held_tensors(model))
+        given = {f"example input {position}": value for position, value in enumerate(examples)}
+        fault = _off_the_cpu(_held_tensors(model) | given)
     return fault
 
 

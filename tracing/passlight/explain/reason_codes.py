@@ -34,6 +34,7 @@ class ReasonCode(Code):
     META_TENSOR = "meta_tensor", "A weight is on the `meta` device, and so has no values"
     OTHER_DEVICE = "other_device", "A weight is on another device than the CPU"
     EAGER_QUANTIZED = "eager_quantized", "A layer was packed by eager quantization"
+    QUANTIZED_EXAMPLE = "quantized_example", "An example input is a quantized tensor"
     PLAIN_ATTRIBUTE = "plain_attribute", "The model changes a tensor through a plain attribute"
     ALIASED_BUFFER = "aliased_buffer", "The model changes a buffer through another attribute"
     OPAQUE_OUTPUT = "opaque_output", "An output is an object that export cannot flatten"

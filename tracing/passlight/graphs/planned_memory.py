@@ -1,17 +1,18 @@
 """Reads the memory plan that planning left on a graph's nodes."""
 
 import itertools
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from passlight.compat.executorch import is_view_spec
-from passlight.compat.torch_types import GraphModule, Node, TensorSpec
+from passlight.compat.torch_types import ExportedProgram, GraphModule, Node, TensorSpec
 from passlight.events import MemoryPlanned, PlannedTensor
+from passlight.graphs.dynamic_sizes import SYMBOL, SizeNames, dynamic_sizes
 from passlight.graphs.ops import is_delegate_call, node_op, target_name
 from passlight.graphs.places import line_of
 from passlight.graphs.snapshot import attribute_of
-from passlight.graphs.tensors import dtype_name
+from passlight.graphs.tensors import dtype_name, type_text
 
 MAX_TENSORS = 32
 
@@ -124,3 +125,19 @@ def memory_plan(
         live_bytes=[max(totals[start:end]) for start, end in itertools.pairwise(edges)],
         tensors=[_describe(module, buffers, *tensor) for tensor in at_peak[:MAX_TENSORS]],
     )
+
+
+def bounds_behind(
+    program: ExportedProgram, tensor: PlannedTensor, names: SizeNames
+) -> dict[str, int]:
+    """Returns the upper bound of each dynamic size that a planned tensor's shape depends on."""
+    node = next(node for node in program.graph.nodes if node.name == tensor.place.node)
+    symbols = SYMBOL.findall(type_text(node.meta.get("val")))
+    behind = {names.get(symbol, symbol) for symbol in symbols}
+    sizes = dynamic_sizes(program, names) if behind else []
+    return {size.name: size.high for size in sizes if size.name in behind and size.high}
+
+
+def bounds_text(bounds: Mapping[str, int]) -> str:
+    """Writes upper bounds, such as `height may be 4,096 and width may be 4,096`."""
+    return " and ".join(f"{name} may be {high:,}" for name, high in sorted(bounds.items()))

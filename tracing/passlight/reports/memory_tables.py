@@ -6,7 +6,7 @@ from passlight.reports.tables import ReportTable
 from passlight.store.runs import Run
 from passlight.views import coverage
 from passlight.views.caller_lines import caller_notes
-from passlight.views.memory_use import batch_size
+from passlight.views.memory_use import how_to_shrink
 from passlight.views.rows import Row
 
 _COLUMNS = ["kind", "method", "program", "arena", "nbytes", "op", "node", "dtype", "sizes"]
@@ -20,17 +20,6 @@ def headline(plan: MemoryPlanned) -> str:
         f"{plan.method}: {text.size(sum(plan.arenas))} planned "
         f"({text.plural(len(plan.arenas), 'arena')}: {arenas} bytes); "
         f"at the peak {text.size(plan.peak_bytes)} is live"
-    )
-
-
-def _batch_note(plan: MemoryPlanned) -> str | None:
-    """Says how to plan less memory, where the plan grows with one size."""
-    size = batch_size(plan)
-    if size is None:
-        return None
-    return (
-        f"In {plan.method}, each of them has {size} as its first size. If that is the example's "
-        "batch or its Dim's `max`, export with no more than the app will pass."
     )
 
 
@@ -53,9 +42,7 @@ def memory_table(run: Run) -> ReportTable:
     if not plans:
         missing = coverage.from_compiling(run, "memory plans", "ops", "serializing a program")
         return ReportTable(_COLUMNS, rows, shown, missing=missing)
-    notes = [
-        note,
-        *filter(None, map(_batch_note, plans)),
-        *caller_notes(tensor.place for plan in plans for tensor in plan.tensors),
-    ]
+    advice = [f"{plan.method}: {words}" for plan in plans if (words := how_to_shrink(plan))]
+    places = (tensor.place for plan in plans for tensor in plan.tensors)
+    notes = [note, *advice, *caller_notes(places)]
     return ReportTable(_COLUMNS, rows, shown, list(map(headline, plans)), notes)

@@ -29,6 +29,7 @@ from passlight.reports.screen import line
 from passlight.reports.tables import ReportTable
 from passlight.views.fallback_answer import FallbackAnswer
 from passlight.views.fallback_groups import FallbackGroup
+from passlight.views.memory_use import plan_overview
 from passlight.views.run_findings import Findings
 
 T = TypeVar("T")
@@ -223,6 +224,8 @@ def _overview_lines(findings: Findings, everything: bool) -> list[Text]:
         if findings.compiled.folder != findings.run.folder:
             delegated += f" Compiled in {findings.compiled.folder.name}."
         lines.append(line(delegated, width=None))
+    if memory := plan_overview(findings.compiled):
+        lines.append(line(memory, width=None))
     if len(findings.time.latencies) > 1:
         latencies = findings.time.lines(999 if everything else 4)
         lines += [line(latency, width=None) for latency in latencies]
@@ -285,6 +288,6 @@ def why_table(findings: Findings) -> ReportTable:
         ),
     ]
     lead = [] if answer.missing else [answer.headline]
-    lead += filter(None, [answer.slow_layer])
+    lead += filter(None, [answer.slow_layer, plan_overview(findings.compiled)])
     notes = [*answer.notes, *findings.line_notes]
     return ReportTable(_COLUMNS, rows, _SHOWN, lead, notes, missing=answer.missing)

@@ -11,10 +11,10 @@ from passlight.events import RunWarning, WarningCode
 from passlight.explain.hints import Problem
 from passlight.explain.reason_codes import ReasonCode
 from passlight.explain.unrolling import MANY_NODES, crowded_lines, recurrent_layers
-from passlight.graphs.dynamic_sizes import SYMBOL, dynamic_sizes, with_names
+from passlight.graphs.dynamic_sizes import SYMBOL, with_names
 from passlight.graphs.ops import node_op
 from passlight.graphs.places import node_place
-from passlight.graphs.planned_memory import memory_plan
+from passlight.graphs.planned_memory import bounds_behind, bounds_text, memory_plan
 from passlight.graphs.tensors import is_tensor, type_text
 from passlight.observers.program.known_demands import KnownDemands
 from passlight.probes.compile.compile_steps import (
@@ -99,15 +99,9 @@ class Foresight(Observer):
         node = next(node for node in program.graph.nodes if node.name == largest.place.node)
         shape = type_text(node.meta.get("val"))
         reason += f": {with_names(shape, names)} alone takes {text.size(largest.nbytes)}"
-        behind = {names.get(symbol, symbol) for symbol in SYMBOL.findall(shape)}
-        bounds = {
-            f"{size.name} may be {size.high:,}"
-            for size in dynamic_sizes(program, names)
-            if size.name in behind and size.high
-        }
-        if bounds:
-            reason += f", since {' and '.join(sorted(bounds))}"
-        hint = hint_for(Problem(ReasonCode.LARGE_BOUND)) if behind else None
+        if bounds := bounds_behind(program, largest, names):
+            reason += f", since {bounds_text(bounds)}"
+        hint = hint_for(Problem(ReasonCode.LARGE_BOUND)) if SYMBOL.search(shape) else None
         return RunWarning(
             code=WarningCode.LARGE_ARENA, reason=reason, hint=hint, place=largest.place
         )

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable
 
 from passlight.backends.registry import hint_for
+from passlight.compat.pytorch import leaves_of
 from passlight.explain import model_faults
 from passlight.explain.compile_errors import Explanation
 from passlight.explain.model_faults import ModelFault
@@ -54,7 +55,8 @@ class ModelSuspects(Observer):
         if step.parent is not None or not isinstance(error, Exception):
             return
         if isinstance(step, ExportStep):
-            fault = model_faults.export_fault(step.call.argument(0, "mod"), error)
+            examples = leaves_of([step.call.argument(1, "args"), step.call.argument(2, "kwargs")])
+            fault = model_faults.export_fault(step.call.argument(0, "mod"), examples, error)
             self._add(step, fault, lambda *_: True)
         programs = []
         if isinstance(step, LoweringStep):
