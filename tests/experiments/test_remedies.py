@@ -1,4 +1,4 @@
-"""Remedies whose problems lie outside any one op: in shared state, or in the quantizer's model."""
+"""Remedies whose problems lie outside any one op: in state, an example or a setting."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ from executorch.exir import to_edge
 from executorch.runtime import Runtime
 from torch import nn
 
-from tests.support import arm
+from tests.support import arm, models
 from tests.support.runs import cli, line_of, tracing
 
 pytestmark = pytest.mark.slow
@@ -84,3 +84,23 @@ def test_a_quantizer_that_refuses_the_guards_is_given_a_model_without_them():
     assert run.one("trial", outcome="cured")["remedy"] == "no_guards"
     assert "check_guards=False" in cli("why", run.folder).stdout
     quantize_pt2e.prepare_pt2e(exported.module(check_guards=False), arm.quantizer())
+
+
+def test_a_setting_that_fails_every_op_is_kept_in_the_replay_and_no_op_is_blamed():
+    from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
+
+    inputs = (torch.randn(1, 2, 4, 4),)
+    model = arm.quantized(nn.Sequential(nn.Conv2d(2, 2, 1), nn.MaxPool2d(2)), inputs)
+    spec = EthosUCompileSpec("ethos-u55-128", config_ini="absent.ini")
+    with tracing("diagnose") as run, pytest.raises(Exception, match=r"absent\.ini"):
+        models.lowered(model, inputs, [EthosUPartitioner(spec)])
+    diagnosis = run.one("diagnosis")
+    assert "each fail alone" in diagnosis["reason"] and "op" not in diagnosis
+    assert not run.events("trial", remedy="keep_out", outcome="cured")
+
+
+def test_a_transposed_example_of_any_rank_is_made_contiguous():
+    example = torch.randn(2, 10, 6).transpose(1, 2)
+    with tracing("diagnose") as run:
+        models.compiled(models.Calls(lambda m, x: x.permute(0, 2, 1).sin()), (example,), [])
+    assert run.events("trial", outcome="cured")[0]["remedy"] == "contiguous"

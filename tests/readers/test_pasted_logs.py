@@ -186,7 +186,7 @@ def test_a_backends_uncaught_exception_is_one_failure(log):
 
 
 def test_another_librarys_exception_is_not_taken_for_the_runtimes():
-    Path("log.txt").write_text("terminating due to uncaught exception of type bank::Error: no funds\n")
+    Path("log.txt").write_text("terminating due to uncaught exception of type bank::Error: empty")
     assert "no error of ExecuTorch's runtime" in refusal("why", "log.txt")
 
 

@@ -43,7 +43,9 @@ def _kernel_advice(kernel: str, platform: Platform) -> str:
     library = library_of_kernel(kernel)
     if library == Library.OWN:
         return "ExecuTorch has no such kernel. Delegate or rewrite the op, or link your own kernel."
-    if library in (Library.UNKNOWN, Library.BUILT_IN):
+    if library == Library.BUILT_IN:
+        return f"The executorch library has this kernel, and the linker dropped it: {_WHOLE}."
+    if library == Library.UNKNOWN:
         return f"Find the library that has this kernel, and {_WHOLE}."
     if platform == Platform.ANDROID and library in _IN_ANDROID_PACKAGE:
         return f"Depend on {_ANDROID_PACKAGE}, no older than the ExecuTorch that wrote the file."

@@ -6,17 +6,20 @@ from typing import Any
 
 from passlight import text
 from passlight.events import Place
+from passlight.events.common import NOWHERE
 from passlight.experiments.op_words import call_text, on_inputs, place_of, short_name
 from passlight.experiments.outcomes import LoweredOp
 from passlight.experiments.particulars import Trait, needed_traits
 from passlight.experiments.replays import Replayer
 from passlight.experiments.shrinking import Shrinker, Shrunk
-from passlight.experiments.symptoms import Symptom
+from passlight.experiments.symptoms import RUNTIME, Symptom
 from passlight.graphs.ops import is_quantize_op
 from passlight.graphs.snapshot import Row
 
 _MOVES_DATA = ("view_copy", "permute_copy", "expand_copy", "squeeze_copy", "unsqueeze_copy")
 _MOST_NAMED = 4
+_MOST_CONTROLS = 2
+"""How many other kinds of op are tried alone, to see whether any op would fail."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,20 @@ def _together_reason(shrinker: Shrinker, shrunk: Shrunk, what: str) -> str:
     )
 
 
+def _fellow_sufferer(shrinker: Shrinker, shrunk: Shrunk) -> Row | None:
+    """Finds an op of another kind that, alone, makes compiling fail with the very same words."""
+    symptom = shrunk.outcome.symptom
+    if symptom is None or symptom.kind != "error" or symptom.stage == RUNTIME:
+        return None
+    (culprit,) = shrunk.piece.ops
+    others = {row.target: row for row in shrunk.graph.ops if row.target is not culprit.target}
+    for row in list(others.values())[:_MOST_CONTROLS]:
+        other = shrinker.outcome([row]).symptom
+        if other is not None and other.words == symptom.words:
+            return row
+    return None
+
+
 def _trait_words(symptom: Symptom, traits: Sequence[Trait]) -> str:
     """Words the traits that a piece needs in order to go wrong, as the end of a reason."""
     if not traits:
@@ -87,6 +104,12 @@ def blame(replayer: Replayer, shrinker: Shrinker, shrunk: Shrunk) -> Blame:
     lowered = _lowered_form(shrunk, row)
     arguments = shrunk.graph.arguments(row)
     what = f"{call_text(row)}{on_inputs(arguments)}"
+    if len(shrunk.piece.ops) == 1 and (other := _fellow_sufferer(shrinker, shrunk)):
+        reason = (
+            f"{_named(row)} and {_named(other)} each fail alone with this very message, so the "
+            "cause is likelier a setting or a missing file or tool than one op"
+        )
+        return Blame(reason, NOWHERE, None, arguments, None)
     if overlap := _overlap_reason(shrunk):
         reason = overlap
     elif len(shrunk.piece.ops) > 1:

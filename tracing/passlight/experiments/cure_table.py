@@ -143,20 +143,18 @@ def _other_tracer(situation: Situation) -> Iterator[Change]:
 
 def _contiguous(situation: Situation) -> Iterator[Change]:
     """Makes the weights and the examples contiguous"""
-    tensors = [
-        value
-        for call in _exports(situation)
-        for value in [*flat(call.args), *call.model.parameters()]
-        if is_tensor(value) and value.dim() == 4
-    ]
-    if any(map(has_other_strides, tensors)):
+    calls = _exports(situation)
+    examples = [value for call in calls for value in flat(call.args) if is_tensor(value)]
+    # `Module.to` changes the layout only of weights with four dimensions.
+    weights = [weight for call in calls for weight in call.model.parameters() if weight.dim() == 4]
+    if any(map(has_other_strides, [*examples, *weights])):
         yield Change(
             "Export with contiguous weights and examples, and pass contiguous inputs.",
             "import torch\n"
             "model = model.to(memory_format=torch.contiguous_format)\n"
             "example_inputs = tuple(x.contiguous() for x in example_inputs)",
             exports_again=True,
-            replaces_hints=(ReasonCode.KERNEL_LAYOUT,),
+            replaces_hints=(ReasonCode.KERNEL_LAYOUT, ReasonCode.ODD_EXAMPLE),
         )
 
 

@@ -12,6 +12,7 @@ from passlight.experiments import cure_table
 from passlight.experiments.changes import Change
 from passlight.experiments.other_sizes import calls_at_another_size, example_calls
 from passlight.experiments.outcomes import Outcome
+from passlight.experiments.recipes import PARTITIONER
 from passlight.experiments.remedies import Remedy, Situation
 from passlight.experiments.replays import Replayer
 from passlight.experiments.runnables import MethodCall
@@ -111,7 +112,11 @@ class Curer:
             return "skipped", outcome.obstacle
         if outcome.symptom is None:
             sizes = ", at a second size too" if self._other_size else ""
-            return "cured", f"it builds, runs and matches PyTorch{sizes}"
+            stages = self._replayer.recipe.stages
+            is_meant_to_delegate = any(stage.keywords.get(PARTITIONER) for stage in stages)
+            is_all_portable = is_meant_to_delegate and outcome.partitions == 0
+            price = ", but nothing is delegated" if is_all_portable else ""
+            return "cured", f"it builds, runs and matches PyTorch{sizes}{price}"
         if self._symptom.is_like(outcome.symptom):
             return "no_effect", "the problem stays"
         return "worse", f"it then {outcome.symptom.words}"

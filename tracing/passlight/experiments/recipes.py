@@ -147,10 +147,11 @@ class Recipe:
         for parameter in parameters:
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 continue
-            if not hasattr(value, parameter.name) and parameter.default is parameter.empty:
+            if not hasattr(value, parameter.name):
+                # To assume the default would drop a setting of the user's without a word.
                 return None
             default = default_of(type(value), parameter.name)
-            given = getattr(value, parameter.name, default)
+            given = getattr(value, parameter.name)
             if not _is_same(given, default):
                 keywords[parameter.name] = given
         return Construction(type(value), (), keywords)

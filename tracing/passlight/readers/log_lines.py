@@ -43,8 +43,8 @@ _EMBEDDED = re.compile(rf"(?:\b{_LEVEL}\s+)?\[{_SOURCE}(?: [^\]]{{0,200}})?\]\s?
 _THROWN_FORMS = (
     re.compile(
         r"Exception raised from (?P<function>\w{1,200}) at \S{0,400}?"
-        r"(?:executorch|backends/vulkan)\S{0,400}/(?P<file>[\w.]{1,200}):(?P<line>\d{1,7}): "
-        r"(?P<text>.*)"
+        r"(?:executorch|backends/\w{1,40}/runtime)\S{0,400}/"
+        r"(?P<file>[\w.]{1,200}):(?P<line>\d{1,7}): (?P<text>.*)"
     ),
     re.compile(r"uncaught exception of type (?:executorch|vkcompute)::[\w:]{1,200}: (?P<text>.*)"),
 )
