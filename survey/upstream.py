@@ -27,6 +27,9 @@ from passlight.events import (
 from passlight.store.runs import Run
 from survey.mistakes import MISTAKES
 
+TRUE_WARNINGS = {"test_training_bn_not_partitioned": ["training_mode"]}
+"""The tests that make a mistake on purpose, with the warnings that they must get."""
+
 
 def _seed():
     random.seed(0)
@@ -69,7 +72,7 @@ def pytest_runtest_call(item):
         file.writelines(f"{line}\t{item.name}\n" for line in dict.fromkeys(lines))
     assert not run.events(ProbeUnavailable)
     warnings = [each for each in run.events(RunWarning) if each.code in MISTAKES]
-    assert [f"{each.code}: {each.reason}" for each in warnings] == []
+    assert [each.code for each in warnings] == TRUE_WARNINGS.get(item.name, []), warnings
     # Some tests really do calibrate on a few random values, and then run on others.
     alarms = (
         each for each in run.events(Mismatch) if "outside what calibration" not in each.reason

@@ -5,7 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from passlight import text
-from passlight.events import MethodTiming, Mismatch, NumericsCompared, QuantizationSite
+from passlight.events import (
+    MethodTiming,
+    Mismatch,
+    NumericsCompared,
+    QuantizationSite,
+    RunWarning,
+    WarningCode,
+)
 from passlight.events.accuracy import Subject
 from passlight.store.runs import Run
 from passlight.views import coverage
@@ -127,6 +134,8 @@ class Accuracy:
     """The methods that the script is known to have called."""
     why_nothing: str
     """What to say if no program was compared or skipped."""
+    is_lowered_in_float: bool = False
+    """True if the script quantized a model, and then lowered one that is not quantized."""
 
     @classmethod
     def of(cls, run: Run) -> "Accuracy":
@@ -150,6 +159,7 @@ class Accuracy:
             coverage.is_ingested(run),
             called,
             _why_nothing(run) if was_asked else NOT_CHECKED,
+            any(warning.code == WarningCode.NOT_QUANTIZED for warning in run.events(RunWarning)),
         )
 
     def done(self, subjects: Collection[Subject]) -> list[NumericsCompared]:
@@ -199,7 +209,8 @@ class Accuracy:
 
     @property
     def _is_quantized(self) -> bool:
-        return any(check.subject in ("float", "weights") for check in self.compared)
+        has_quantized = any(check.subject in ("float", "weights") for check in self.compared)
+        return has_quantized and not self.is_lowered_in_float
 
     def _call_gaps(self) -> list[str]:
         """Says which of the script's calls were not compared."""
