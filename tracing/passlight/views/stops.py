@@ -12,7 +12,8 @@ from passlight.store.crash_files import Crash
 from passlight.store.runs import Run
 from passlight.store.span_pairs import start_ns
 
-_WRAPPERS = "probes/core/wrappers.py"
+_CALLERS_OF_TARGETS = ("probes/core/wrappers.py", "probes/core/calls.py")
+"""Our files that call a patched function. A crash directly below one is in native code."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def _where(run: Run, span: Span, crash: Crash | None) -> str:
         return _path(run, span)
     ended = [child for child in run.children(span) if not child.unfinished]
     if crash is not None and crash.frames:
-        if crash.frames[0][0].endswith(_WRAPPERS):
+        if crash.frames[0][0].endswith(_CALLERS_OF_TARGETS):
             return f"{_path(run, span)} > a call of the runtime that has no span"
     elif any((span.execution or 0) >= FIRST_WITH_SPAN for span in run.spans):
         return "the script's own code, or an execution that has no span"
