@@ -384,8 +384,8 @@ def explain_runtime(error: BaseException, call: FailedCall) -> Explanation:
     )
 
 
-def explain_abort(check: KernelCheck, sources: Sequence[InstructionSource]) -> Explanation:
-    """Explains a check that aborted the process.
+def _places_of_check(check: KernelCheck, sources: Sequence[InstructionSource]) -> list[Place]:
+    """Returns the places of the kernels that an aborting check may belong to.
 
     Such a check names no instruction, so its kernel is looked up by the name of its file.
     In logcat, which shows no files, its function stands in for that, as in `embedding_out()`.
@@ -394,7 +394,12 @@ def explain_abort(check: KernelCheck, sources: Sequence[InstructionSource]) -> E
     kernels = [index for index, source in enumerate(sources) if source.name.count(".") == 2]
     exact = [index for index in kernels if sources[index].name.split(".")[1].strip("_") == stem]
     alike = exact or [index for index in kernels if stem in sources[index].name]
-    places = [_kernel_place(index, sources[index].name, sources) for index in alike]
+    return [_kernel_place(index, sources[index].name, sources) for index in alike]
+
+
+def explain_abort(check: KernelCheck, sources: Sequence[InstructionSource]) -> Explanation:
+    """Explains a check that aborted the process."""
+    places = _places_of_check(check, sources)
     lines = dict.fromkeys(filter(None, map(text.model_line, places)))
     reason = f"a check in {check.file} aborted the process: {check.words()}"
     if check.earlier:

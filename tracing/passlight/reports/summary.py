@@ -184,6 +184,11 @@ def _sections(findings: Findings) -> dict[str, list[str]]:
     }
 
 
+def _has_duplicate_weights(findings: Findings) -> bool:
+    codes = (getattr(warning.first, "code", None) for warning in findings.warnings)
+    return WarningCode.DUPLICATE_WEIGHT in codes
+
+
 def _next_commands(findings: Findings, has_passes: bool) -> list[str]:
     """Suggests the commands that have the most to say about this run."""
     commands = []
@@ -191,10 +196,7 @@ def _next_commands(findings: Findings, has_passes: bool) -> list[str]:
         commands.append("why")
     if offered_reproducers(findings.run):
         commands.append("repro -o bug.py")
-    if any(
-        getattr(warning.first, "code", None) == WarningCode.DUPLICATE_WEIGHT
-        for warning in findings.warnings
-    ):
+    if _has_duplicate_weights(findings):
         commands.append("size")
     if notable_plan(findings.run) is not None:
         commands.append("memory")

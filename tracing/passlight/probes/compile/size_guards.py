@@ -69,13 +69,13 @@ def _running_place() -> Place:
     files = [frame.f_code.co_filename for frame, _ in frames]
     inside = next((i for i, file in enumerate(files) if "/torch/export/" in file), len(files))
     place = innermost(frame_at(frame, line) for frame, line in frames[inside:])
-    ops = (
-        dispatched_in(frame)
-        for frame, _ in frames[inside:]
-        if "/torch/" in frame.f_code.co_filename
-    )
-    op = next((target_name(target) for target in ops if is_op(target)), lineless_op)
-    return replace(place, op=op)
+    return replace(place, op=_dispatched_op(frames[inside:]) or lineless_op)
+
+
+def _dispatched_op(frames: list[tuple[FrameType, int]]) -> str | None:
+    """Returns the outermost op that torch is dispatching in these frames."""
+    targets = (dispatched_in(frame) for frame, _ in frames if "/torch/" in frame.f_code.co_filename)
+    return next((target_name(target) for target in targets if is_op(target)), None)
 
 
 def _known_sizes(tracing: Tracing) -> KnownSizes | None:
