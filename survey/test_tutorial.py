@@ -19,8 +19,9 @@ def test_minilm_goes_from_slow_to_fast_and_from_wrong_to_right():
             printed += (output := outputs.Terminal(outputs.address_of(collector)).run(block))
             assert block.is_current(output), f"{block.commands}\n{output}"
 
-    plain, fast, int8, spared = map(float, re.findall(r"unseen sentence: (\S+)", printed))
-    assert min(plain, fast) > 0.999 and int8 < 0.6 and spared > 0.99
+    cosines = re.findall(r"unseen sentence: (\S+)", printed)
+    plain, fast, int8, spared, for_device = map(float, cosines)
+    assert min(plain, fast, for_device) > 0.999 and int8 < 0.6 and spared > 0.99
 
     snippet = only_run("plain").one("trial", remedy="attention_as_bmm")["snippet"]
     script = (ROOT / "examples" / "minilm.py").read_text()
