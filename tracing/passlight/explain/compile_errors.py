@@ -299,6 +299,12 @@ def explain_compile(error: BaseException, graph: Snapshot | None) -> Explanation
     )
 
 
+def dispatched_op(frames: Iterable[FrameType]) -> str | None:
+    """Returns the name of the first op that torch is dispatching in these frames."""
+    targets = map(dispatched_in, frames)
+    return next((target_name(target) for target in targets if is_op(target)), None)
+
+
 def explain_export(error: BaseException) -> Explanation:
     """Explains an exception from `torch.export.export`.
 
@@ -308,8 +314,7 @@ def explain_export(error: BaseException) -> Explanation:
     place = innermost(frame_at(frame, line) for frame, line in frames)
     if place.model_file is None:
         place = place_in_trace(message_of(error))
-    ops = (dispatched_in(frame) for frame, _ in frames)
-    op = next((target_name(target) for target in ops if is_op(target)), None)
+    op = dispatched_op(frame for frame, _ in frames)
     problem = _problem(error)
     # An op that needs to know more of a size is no branch in the model's code.
     if (

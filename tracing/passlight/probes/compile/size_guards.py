@@ -12,12 +12,12 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-from passlight.compat.pytorch import as_python, describe_symbol, dispatched_in, interpreted_in
+from passlight.compat.pytorch import as_python, describe_symbol, interpreted_in
 from passlight.events import Place
-from passlight.explain.compile_errors import frame_at
-from passlight.explain.expressions import is_node, is_op
+from passlight.explain.compile_errors import dispatched_op, frame_at
+from passlight.explain.expressions import is_node
 from passlight.explain.guards import Guard, Symbol
-from passlight.graphs.ops import node_op, target_name
+from passlight.graphs.ops import node_op
 from passlight.graphs.places import innermost, node_place
 from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import SessionState, Tracing
@@ -69,13 +69,8 @@ def _running_place() -> Place:
     files = [frame.f_code.co_filename for frame, _ in frames]
     inside = next((i for i, file in enumerate(files) if "/torch/export/" in file), len(files))
     place = innermost(frame_at(frame, line) for frame, line in frames[inside:])
-    return replace(place, op=_dispatched_op(frames[inside:]) or lineless_op)
-
-
-def _dispatched_op(frames: list[tuple[FrameType, int]]) -> str | None:
-    """Returns the outermost op that torch is dispatching in these frames."""
-    targets = (dispatched_in(frame) for frame, _ in frames if "/torch/" in frame.f_code.co_filename)
-    return next((target_name(target) for target in targets if is_op(target)), None)
+    torch_frames = (frame for frame, _ in frames[inside:] if "/torch/" in frame.f_code.co_filename)
+    return replace(place, op=dispatched_op(torch_frames) or lineless_op)
 
 
 def _known_sizes(tracing: Tracing) -> KnownSizes | None:
