@@ -62,10 +62,11 @@ $(VENV)/.base: pyproject.toml constraints.txt tracing/passlight_startup.pth | $(
 	$(INSTALL) torch --editable .
 	@touch $@
 
-# Arm's tools pin an old numpy that they do not need, so they go in without their dependencies.
+# Arm's tools pin an old numpy that they do not need, and OpenVINO asks for a package that reports
+# each import to Intel. So these go in without their dependencies.
 $(VENV)/.dev: $(VENV)/.base
 	$(INSTALL) --editable '.[dev]'
-	$(INSTALL) --no-deps ethos-u-vela tosa-tools ml_dtypes
+	$(INSTALL) --no-deps ethos-u-vela tosa-tools ml_dtypes openvino nncf pydot pyparsing
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.base

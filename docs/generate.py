@@ -10,7 +10,7 @@ from pathlib import Path
 from docs import reference
 from passlight import events, settings
 from passlight.advice import trial_order
-from passlight.backends.registry import BACKENDS
+from passlight.backends.registry import BACKENDS, CURES, REWRITES
 from passlight.cli.app import COMMANDS
 from passlight.events.fields import ENVELOPE, Field, declared_fields
 from passlight.findings import Advice, Rule
@@ -117,10 +117,8 @@ def _commands() -> str:
 
 BLOCKS = {
     "commands": _commands(),
-    "remedies": _remedies(trial_order.cures([c for known in BACKENDS for c in known.cures])),
-    "rewrites": _remedies(
-        [*trial_order.FOR_SPEED, *trial_order.FOR_SIZE, *trial_order.FOR_ACCURACY]
-    ),
+    "remedies": _remedies(trial_order.cures(CURES)),
+    "rewrites": _remedies([*REWRITES, *trial_order.FOR_SIZE, *trial_order.FOR_ACCURACY]),
     "rules": _rules(),
     "api": reference.public_names(),
     "entry_points": _table(["Group", "Name", "Class", "Does"], reference.entry_points()),

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from passlight.advice import trial_order
-from passlight.backends.registry import BACKENDS
+from passlight.backends.registry import BACKENDS, CURES, REWRITES
 from passlight.findings import Rule
 from passlight.probes.core.steps import Step
 from passlight.rules.checks import kinds_of
@@ -20,8 +20,8 @@ ADVICE = {
     for listed in (
         *(rule.advice for rule in EVERY_RULE),
         *(own for backend in BACKENDS for own in backend.advice.values()),
-        trial_order.cures([cure for backend in BACKENDS for cure in backend.cures]),
-        trial_order.FOR_SPEED,
+        trial_order.cures(CURES),
+        REWRITES,
         trial_order.FOR_SIZE,
         trial_order.FOR_ACCURACY,
     )

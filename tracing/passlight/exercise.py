@@ -165,4 +165,8 @@ def carry_out(order: Order) -> None:
 
 
 if __name__ == "__main__":
-    carry_out(Order(**json.loads(sys.argv[1])))
+    from passlight.replaying import replay_delegates
+
+    given = Order(**json.loads(sys.argv[1]))
+    carry_out(given)
+    replay_delegates(Path(given.path), given.method)

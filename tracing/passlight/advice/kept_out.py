@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from executorch.exir.backend.partitioner import Partitioner
 from executorch.exir.dialects._ops import ops
 
@@ -10,6 +11,9 @@ from passlight.compat.torch_types import ExportedProgram, Node
 from passlight.graphs.ops import node_op
 from passlight.graphs.places import code_of, line_of, origin_of
 from passlight.graphs.snapshot import graphs_in
+
+# A partitioner may print the name of an op that it refuses, so the name says what happened.
+torch.library.define("passlight::kept_out", "(Tensor x) -> Tensor")
 
 
 class KeptOut(Partitioner):  # type: ignore[misc]
@@ -37,7 +41,7 @@ class KeptOut(Partitioner):  # type: ignore[misc]
         for node in targets:
             # Removing a node's tag afterwards would leave cycles, so it poses as an op that no
             # backend takes.
-            node.target = ops.edge.aten.digamma.default
+            node.target = ops.edge.passlight.kept_out.default
         try:
             return self._partitioner.partition(program)
         finally:

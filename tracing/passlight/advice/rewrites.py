@@ -4,7 +4,7 @@ A library's source then needs no edit. Whether a rewrite gains anything depends 
 the sizes, which is why `diagnose` measures each.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from passlight.advice.changes import Change
@@ -96,22 +96,28 @@ def _rows_of(situation: Situation, op: str) -> list[Row]:
     return [row for row in situation.rows if node_op(row.node) == op]
 
 
-def _rewrite(name: str, op: str, function: str, words: str, leaves: tuple[str, ...]) -> Advice:
-    """Declares the advice to replace an op by a function, if it left kernels outside delegates.
+def rewritten(
+    situation: Situation, op: str, function: str, words: str, leaves: Sequence[str]
+) -> Change | None:
+    """Returns the change that replaces an op by a function, if it left kernels outside delegates.
 
     `leaves` are parts of the names of the portable kernels that the op becomes.
     """
+    portable = [lowered.op for lowered in situation.lowered if lowered.backend is None]
+    rows = _rows_of(situation, op)
+    if not rows or not any(part in kernel for part in leaves for kernel in portable):
+        return None
     function_name = function.partition("def ")[2].partition("(")[0]
     rewrite = f"exported = exported.run_decompositions({{torch.ops.{op}: {function_name}}})"
+    snippet = f"import torch\n{function.strip()}\n{rewrite}"
+    return Change(words, snippet, at=rows[0].node, rows=rows)
 
-    def changes(situation: Situation) -> Iterator[Change]:
-        portable = [lowered.op for lowered in situation.lowered if lowered.backend is None]
-        rows = _rows_of(situation, op)
-        if rows and any(part in kernel for part in leaves for kernel in portable):
-            snippet = f"import torch\n{function.strip()}\n{rewrite}"
-            yield Change(words, snippet, at=rows[0].node, rows=rows)
 
-    return Advice(name, words, changes=changes)
+def _rewrite(name: str, op: str, function: str, words: str, leaves: Sequence[str]) -> Advice:
+    """Declares the advice whose one change is `rewritten`."""
+    return Advice(
+        name, words, changes=lambda situation: [rewritten(situation, op, function, words, leaves)]
+    )
 
 
 def _decompose(situation: Situation) -> Iterator[Change]:

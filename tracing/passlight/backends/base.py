@@ -65,7 +65,7 @@ class ReasonLog:
 
 @dataclass(frozen=True)
 class NodeBuilder:
-    """The function that adds one fx node to the backend's own graph."""
+    """The function that adds fx nodes to the backend's own graph."""
 
     target: Target
     read: Callable[[Arguments, int, Callable[[Any], Place]], list[DelegateNode]]
@@ -84,13 +84,24 @@ class DumpedNode:
 
 
 @dataclass(frozen=True)
+class BuiltDelegate:
+    """What a backend has made of one partition."""
+
+    graph: Any
+    """The first argument of its dump's `serializer`."""
+    nodes: Sequence[DelegateNode]
+    blob: bytes | bytearray
+
+
+@dataclass(frozen=True)
 class DumpFormat:
     """The way that a backend's own graph is written as a graph dump, and read from one."""
 
     name: str
     serializer: Target
     """The function whose first argument is the finished graph."""
-    write: Callable[[Any, Sequence[DelegateNode]], JsonObject]
+    write: Callable[[BuiltDelegate], JsonObject | None]
+    """Gives None for a delegate that it cannot read, which then gets the generic dump."""
     read: Callable[[Mapping[str, Any]], list[DumpedNode]]
 
 
@@ -116,6 +127,8 @@ class Backend:
     """Its own advice on each rule of `rules/`. That under None is for a finding of any rule."""
     cures: tuple[Advice, ...] = ()
     """What `diagnose` tries, beside the advice that holds for any backend."""
+    rewrites: tuple[Advice, ...] = ()
+    """What `diagnose` tries for speed, beside the rewrites that suit any backend."""
     build_flags: str | None = None
     """The CMake flags that build it into a runtime, with those that they require."""
     android_package: str | None = None
@@ -129,7 +142,7 @@ class Backend:
     half_precision: HalfPrecision | None = None
     """Set if it may compute a float32 graph in float16, which `numerics` then simulates."""
     keep_out: Callable[[str], str] | None = None
-    """Takes an op, and returns the code of a partitioner that leaves the op out."""
+    """Takes an op, and returns the code of a partitioner that leaves it out with no passlight."""
     max_rank: int | None = None
     """The most dimensions that its runtime loads, where its partitioner takes more."""
     component: Component | None = None
@@ -150,6 +163,8 @@ class Backend:
     read_blob: BlobReader | None = None
     weight_writer: Target | None = None
     """The method, whose first argument is a node, inside which that node's weight is stored."""
+    stored_nodes: Callable[[BuiltDelegate], Mapping[int, Any]] | None = None
+    """Gives the node of each weight that lies in the blob itself, by its offset there."""
     device_events: DeviceEvents | None = None
     logs: tuple[LogFormat, ...] = ()
     """The text files that its runtime prints."""

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from passlight import backends
 from passlight.advice.keeping_out import KEEP_OUT
+from passlight.advice.trial_order import FOR_SPEED
 from passlight.backends.base import Backend
 from passlight.findings import Advice, Finding
 from passlight.profiling.device_events import Devices
@@ -31,6 +32,8 @@ DEVICES: Devices = {
 DUMP_FORMATS = {backend.dump.name: backend.dump for backend in BACKENDS if backend.dump}
 BLOB_READERS = {id_: known.read_blob for id_, known in _BY_ID.items() if known.read_blob}
 COMPONENTS = [backend.component for backend in BACKENDS if backend.component]
+CURES = [cure for backend in BACKENDS for cure in backend.cures]
+REWRITES = [*FOR_SPEED, *(rewrite for backend in BACKENDS for rewrite in backend.rewrites)]
 LOG_FORMATS = tuple(log for backend in BACKENDS for log in backend.logs)
 
 NOT_IN_A_FORK = frozenset(id_ for id_, backend in _BY_ID.items() if not backend.runs_in_a_fork)
@@ -68,8 +71,8 @@ def keeping_out(backend_id: str, op: str) -> list[Advice]:
     if op.count(".") != 2:
         return []
     how = backend_named(backend_id).keep_out
-    ending = f": {how(op)}" if how else ", with the partitioner's options."
-    return [KEEP_OUT.worded(f"Keep {op.split('.')[1]} out of the delegate{ending}")]
+    code = how(op) if how else f"passlight.keep_out(partitioner, op={op!r})"
+    return [KEEP_OUT.worded(f"Keep {op.split('.')[1]} out of the delegate: {code}")]
 
 
 def logged_trait(backend_id: str, log: str) -> str | None:

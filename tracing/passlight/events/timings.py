@@ -15,9 +15,13 @@ class TimedOp:
     instruction: Annotated[int | None, "The instruction's index in its method"] = None
     position: Annotated[int | None, "A kernel's place among the events of its delegate call"] = None
     edge_op: Annotated[str | None, "The op before it became an out variant"] = None
-    matched: Annotated[str | None, "How a kernel was tied to its node: `sequence` or `id`"] = None
+    matched: Annotated[
+        str | None, "How a kernel was tied to its node: `sequence`, `id` or `name`"
+    ] = None
     derived_from: Annotated[
-        str | None, "`cycles` when a kernel's time is its share of its call's cycles, not measured"
+        str | None,
+        "Set when a kernel's time is not measured, and is its share of its call: by `cycles`, or "
+        "by a `replay` of the delegate",
     ] = None
     delegate_index: DelegateIndex = None
     tensors: Tensors = None

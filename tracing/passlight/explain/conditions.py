@@ -309,11 +309,24 @@ def _clause(atom: Atom, names: Mapping[str, Any], side: str | None) -> _Clause:
 
 
 def _asks_which_op(atom: Atom, names: Mapping[str, Any]) -> bool:
-    expression = atom[0]
+    """Says whether a test is only about which op the node is, by its target or that one's name.
+
+    So is a list of nodes that are let through by name, if this node is not in it.
+    """
+    expression, held = atom
     if not isinstance(expression, ast.Compare):
         return False
-    sides = [expression.left, *expression.comparators]
-    return any(is_op(evaluate(s, names)) or "node.target" in ast.unparse(s) for s in sides)
+    if ast.unparse(expression.left) == "node.name" and not held:
+        return True
+    op_name = getattr(getattr(names.get("node"), "target", None), "__name__", None)
+    for part in ast.walk(expression):
+        is_side = part is expression.left or part in expression.comparators
+        value = evaluate(part, names) if is_side or isinstance(part, ast.Name) else None
+        if is_side and (is_op(value) or "node.target" in ast.unparse(part)):
+            return True
+        if isinstance(value, str) and value == op_name:
+            return True
+    return False
 
 
 def _dynamic_size(atoms: Sequence[Atom], names: Mapping[str, Any]) -> str | None:

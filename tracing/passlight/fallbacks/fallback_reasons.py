@@ -10,7 +10,7 @@ from typing import Any
 
 from passlight.compat.torch_types import Node
 from passlight.fallbacks.refusals import Refusal, Wording
-from passlight.graphs.ops import is_custom_op, is_quantize_op, node_op
+from passlight.graphs.ops import is_quantize_op, node_op
 from passlight.graphs.places import ancestor_key, quantized_neighbours
 from passlight.rules import fallbacks as rules
 
@@ -72,23 +72,6 @@ class Evidence:
         reason = f"a piece of {whole.op}, refused whole: {whole.reason}"
         return replace(whole, cause="decomposed", reason=reason)
 
-    def _lacks(self, node: Node) -> str:
-        """Says that the backend has no such op, by the name that the model's code uses.
-
-        The overload is named only if the backend takes another overload.
-        """
-        op = node_op(node) or ""
-        title = self.wording.title or self.backend
-        if op.count(".") != 2 or is_custom_op(op):
-            return f"{title} has no {op.removesuffix('.default').removeprefix('higher_order.')}"
-        _, packet, overload = op.split(".")
-        name = packet.lstrip("_").removeprefix("native_").removesuffix("_copy")
-        configs = (*(self.configs or ()), *self.wording.all_configs())
-        has_another = any(config.partition(".")[0] == packet for config in configs)
-        if has_another:
-            return f"{title} has no {packet}.{overload}"
-        return f"{title} has no {name}"
-
     def _never_refused(self, node: Node, in_branch: bool) -> Refusal:
         """Explains a node that fell back although no check refused it."""
         if node in self.checked:
@@ -100,7 +83,7 @@ class Evidence:
             if name in self.wording.all_configs():
                 reason = "its config is not among the partitioner's `configs`"
                 return Refusal("excluded", reason, rules.CONFIGS)
-            reason = self._lacks(node)
+            reason = self.wording.lacks(node_op(node) or "", self.backend, self.configs)
             if is_quantize_op(node_op(node)) and (served := quantized_neighbours(node)):
                 # A backend takes these with a quantized op, though it has no config for them.
                 reason += f" on its own, and took {node_op(served[0])} without it"

@@ -12,6 +12,7 @@ from passlight.events import Cause
 from passlight.explain.conditions import Condition
 from passlight.findings import Rule
 from passlight.graphs.dynamic_sizes import SizeNames, with_names
+from passlight.graphs.ops import is_custom_op
 from passlight.rules import fallbacks as rules
 
 
@@ -72,6 +73,19 @@ class Wording:
     def is_vague(self, message: str) -> bool:
         """Says whether the message says no more than that the check said no."""
         return bool(re.fullmatch(self.vague, message.strip(), re.I))
+
+    def lacks(self, op: str, backend: str, configs: Collection[str] = ()) -> str:
+        """Says that the backend has no such op, by the name that the model's code uses.
+
+        The overload is named only if the backend has a config for another overload.
+        """
+        title = self.title or backend
+        if op.count(".") != 2 or is_custom_op(op):
+            return f"{title} has no {op.removesuffix('.default').removeprefix('higher_order.')}"
+        _, packet, overload = op.split(".")
+        if any(config.partition(".")[0] == packet for config in (*configs, *self.all_configs())):
+            return f"{title} has no {packet}.{overload}"
+        return f"{title} has no {packet.lstrip('_').removeprefix('native_').removesuffix('_copy')}"
 
     def recognize(self, message: str) -> KnownMessage | None:
         """Finds the first known message that matches this message, if any."""
@@ -163,8 +177,9 @@ def _with_constraint(
 ) -> Refusal:
     """Rewords the refusal for a failed constraint, now that the deciding condition is known."""
     if condition.about_op:
-        reason = said or "the backend does not support this op"
-        return replace(refused, cause="unsupported_op", reason=reason, check="unsupported_op")
+        reason = said or wording.lacks(refused.op or "this op", "the backend")
+        lacking = replace(refused, cause="unsupported_op", reason=reason, check="unsupported_op")
+        return replace(lacking, rule=rules.UNSUPPORTED_OP)
     reason = _with_condition(said, condition, wording)
     if condition.dynamic_size:
         return replace(refused, reason=reason, rule=rules.DYNAMIC_SIZE, check="invalid_shape")

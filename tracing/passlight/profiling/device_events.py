@@ -6,7 +6,7 @@ are declared before the script has loaded numpy.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from passlight.events import CheckFailure, Place, TimedOp
 from passlight.events.common import JsonObject
@@ -40,6 +40,17 @@ class Counter:
     and the higher, the less it covers besides. Any other total has 0."""
 
 
+@dataclass(frozen=True)
+class Replay:
+    """One delegate call, to be made again outside ExecuTorch."""
+
+    blob: bytes
+    specs: Mapping[str, bytes]
+    inputs: Sequence[Any]
+    """A numpy array for each input."""
+    calls: int
+
+
 Match = Callable[[Sequence[DelegateNode], Sequence[Kernel]], list[DelegateNode | None]]
 
 
@@ -59,6 +70,8 @@ class DeviceEvents:
     """Whether an event is a phase of the call, whose time the kernels' events also hold."""
     gpu_phase: str | None = None
     """The phase during which the GPU works, and so where its kernels are shown."""
+    replay: Callable[[Replay], Sequence[tuple[Kernel, int]]] | None = None
+    """For a runtime that logs no kernels: runs a blob, and gives each kernel's nanoseconds."""
 
 
 Devices = Mapping[str, DeviceEvents]

@@ -16,7 +16,7 @@ from passlight.readers import schemas
 from passlight.readers.containers import ByteSource, Container
 from passlight.readers.plans import Plan, stored_at
 from passlight.readers.signs import Signs, matrix_shape
-from passlight.store.parts import FilePart, WeightName, state_key
+from passlight.store.parts import FilePart, WeightName, blob_key, state_key
 
 _LEAST_DUPLICATE = 1024
 """Weights of fewer bytes than this are not searched for duplicates."""
@@ -97,7 +97,7 @@ def _delegates_weights(plan: Plan, named: Mapping[str, tuple[int, int]]) -> Iter
             part = FilePart(
                 kind="weight",
                 bytes=size,
-                key=weight.key or f"{plan.name} delegate {index} offset {weight.offset}",
+                key=weight.key or blob_key(plan.name, index, weight.offset),
                 dtype=weight.dtype,
                 sizes=weight.sizes,
                 method=plan.name,

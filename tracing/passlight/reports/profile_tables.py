@@ -8,8 +8,9 @@ from passlight.reports.tables import ReportTable, shown_keys
 from passlight.store.runs import Run
 from passlight.views import coverage
 from passlight.views.caller_lines import caller_notes
+from passlight.views.delegate_times import delegate_notes
 from passlight.views.rows import Row, grouping_keys
-from passlight.views.run_time import RunTime
+from passlight.views.run_time import RunTime, is_opaque
 from passlight.views.time_groups import FIGURES, column_value, grouped_rows, statistics_row
 
 _WORKGROUPS = ("global_workgroup", "local_workgroup")
@@ -71,8 +72,10 @@ def _grouping_notes(time: RunTime, keys: Sequence[str], rows: Sequence[Row]) -> 
     if not time.ops:
         return []
     notes = _mixture_notes(time, keys)
-    if any(row.get("kind") == "delegate" for row in rows):
+    delegates = [op.timing for op in time.ops if op.timing.kind == "delegate"]
+    if any(row.get("kind") == "delegate" for row in rows) and not all(map(is_opaque, delegates)):
         notes.append("A delegate's row is its time outside its own kernels.")
+    notes += delegate_notes(time)
     if "model_line" in keys:
         notes += caller_notes(op.timing.place for op in time.ops)
     return notes
@@ -104,6 +107,8 @@ def _grouped_table(time: RunTime, keys: list[str]) -> ReportTable:
     columns.append("per_call_ns")
     if "model_line" in keys:
         columns.append("line_from")
+    if any(row.get("derived_from") for row in rows):
+        columns.append("derived_from")
     notes = _grouping_notes(time, keys, rows)
     return ReportTable(columns, rows, shown_keys(keys), lead, notes, _CELLS)
 
@@ -117,13 +122,15 @@ def _example_columns(keys: Sequence[str]) -> list[str]:
 
 def _with_figures(table: ReportTable, time: RunTime, keys: Sequence[str]) -> ReportTable:
     """Chooses the figures that people see: percentiles for ops, and a mean for other groups."""
+    marks = [column for column in table.columns if column == "derived_from"]
     if "name" in keys:
-        shown = [*table.for_people, *FIGURES]
+        shown = [*table.for_people, *FIGURES, *marks]
         if time.ops and time.ops[0].shape:
             shown.append("per_call_ns")
         return replace(table, for_people=shown)
     # A line or a module holds several kernels, and the median of those would say nothing.
-    shown = [*table.for_people, "per_call_ns", "total_ns", "share", _example_columns(keys)[-1]]
+    shown = [*table.for_people, "per_call_ns", "total_ns", "share", *marks]
+    shown.append(_example_columns(keys)[-1])
     notes = [*table.notes, *_no_line_notes(time)]
     if any(row["per_call_ns"] is not None for row in table.rows):
         notes.insert(0, "per call is the row's mean time in one call of its method.")

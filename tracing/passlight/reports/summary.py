@@ -18,7 +18,7 @@ from passlight.views.experiment_results import offered_reproducers
 from passlight.views.fallback_answer import FallbackAnswer
 from passlight.views.memory_use import notable_plan
 from passlight.views.overview import Overview
-from passlight.views.run_time import RunTime
+from passlight.views.run_time import RunTime, is_opaque
 from passlight.views.stage_times import time_by_stage
 
 _MOST_LINES = 24
@@ -74,9 +74,12 @@ def _fallback_rows(answer: FallbackAnswer) -> list[str]:
 
 
 def _slowest_rows(time: RunTime) -> list[str]:
+    no_line = _NO_LINE
+    if any(is_opaque(op.timing) for op in time.ops):
+        no_line = no_line | {"delegate": "no kernel inside it was timed"}
     return [
         f"{row['share']:>6.1%}  {text.shorten(row['op'] or row['name'], 44):<44} "
-        + (text.qualified_place(row) or _NO_LINE.get(row["kind"], ""))
+        + (text.qualified_place(row) or no_line.get(row["kind"], ""))
         for row in profile_table(time, "op,line").rows[:5]
     ]
 

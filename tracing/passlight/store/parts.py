@@ -44,6 +44,11 @@ def state_key(method: str, planned_at: tuple[int, int]) -> str:
     return f"{method} arena {planned_at[0]} offset {planned_at[1]}"
 
 
+def blob_key(method: str, delegate_index: int, offset: int) -> str:
+    """Returns the key of a weight that lies in a delegate's own blob."""
+    return f"{method} delegate {delegate_index} offset {offset}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class WeightName:
     """What the model calls a stored tensor, and the op that reads it."""

@@ -1,11 +1,11 @@
 """Orders the trials for speed and size, so that the long compiles are few and run side by side."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from passlight.advice.situations import Situation
-from passlight.advice.trial_order import FOR_SPEED
 from passlight.events import Trial
 from passlight.experiments.replays import Replayer
+from passlight.findings import Advice
 from passlight.running import worker
 from passlight.running.budget import attempt
 from passlight.running.runnables import MethodCall
@@ -17,9 +17,9 @@ from passlight.tuning.size import SizeTuner
 from passlight.tuning.speed import MethodTuner
 
 
-def _has_advice(program: RightProgram, method: str) -> bool:
+def _has_advice(program: RightProgram, method: str, rewrites: Sequence[Advice]) -> bool:
     situation = Situation(program.recipe.only(method), lowered=program.built.lowered)
-    return any(any(advice.changes_for(situation)) for advice in FOR_SPEED)
+    return any(any(advice.changes_for(situation)) for advice in rewrites)
 
 
 def _profiled(program: RightProgram, call: MethodCall) -> Costs:
@@ -29,21 +29,23 @@ def _profiled(program: RightProgram, call: MethodCall) -> Costs:
     return costs
 
 
-def _method_tuners(program: RightProgram) -> list[MethodTuner]:
+def _method_tuners(program: RightProgram, rewrites: Sequence[Advice]) -> list[MethodTuner]:
     """Profiles each method that some advice suits, and puts the costliest first."""
-    calls = [call for call in program.examples if _has_advice(program, call.method)]
+    calls = [call for call in program.examples if _has_advice(program, call.method, rewrites)]
     profiles = [(call, _profiled(program, call)) for call in calls]
     profiles.sort(key=lambda pair: -pair[1].total_ns)
-    return [MethodTuner(program, call, costs) for call, costs in profiles]
+    return [MethodTuner(program, call, costs, rewrites) for call, costs in profiles]
 
 
-def trials(program: RightProgram, replayer: Replayer) -> Iterator[Trial]:
+def trials(
+    program: RightProgram, replayer: Replayer, rewrites: Sequence[Advice]
+) -> Iterator[Trial]:
     """Yields each trial as soon as its outcome is known. Only a worker may call this."""
     program.restore_weights()
     size_bytes = program.built.size_bytes or 0
     yield from AccuracyTuner(program, replayer).trials()
     finalists = []
-    for tuner in _method_tuners(program):
+    for tuner in _method_tuners(program, rewrites):
         yield from tuner.screen()
         if (rewrite := tuner.finalist()) is not None:
             finalists.append((tuner, rewrite))

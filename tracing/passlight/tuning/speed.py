@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from passlight import text
 from passlight.advice.changes import Change
 from passlight.advice.situations import Situation
-from passlight.advice.trial_order import FOR_SPEED
 from passlight.events import Trial
 from passlight.events.diagnoses import TrialOutcome
 from passlight.experiments.model_graphs import ModelGraph
@@ -21,6 +20,7 @@ from passlight.experiments.outcomes import Outcome
 from passlight.experiments.pieces import Piece
 from passlight.experiments.replays import Programs
 from passlight.explain.tracebacks import summary_of
+from passlight.findings import Advice
 from passlight.graphs.snapshot import Row
 from passlight.numerics.wrong_ops import referee
 from passlight.running.runnables import MethodCall, graphs_of
@@ -63,11 +63,14 @@ def _with_neighbours(graph: ModelGraph, ops: Sequence[Row]) -> list[Row]:
 class MethodTuner:
     """Tries the advice for speed on one method. The program's other methods are never compiled."""
 
-    def __init__(self, program: RightProgram, call: MethodCall, costs: Costs) -> None:
+    def __init__(
+        self, program: RightProgram, call: MethodCall, costs: Costs, advice: Sequence[Advice]
+    ) -> None:
         """`call` is the method's call on export's examples, and `costs` is its profile."""
         self._program = program
         self._call = call
         self._costs = costs
+        self._advice = advice
         self._method = call.method
         self._is_alone = len(program.recipe.methods) == 1
         self._recipe = program.recipe if self._is_alone else program.recipe.only(call.method)
@@ -140,7 +143,7 @@ class MethodTuner:
         situation = Situation(self._recipe, lowered=self._program.built.lowered)
         rewrites = [
             Rewrite(advice.name, change, self._costs.share_of(change.rows))
-            for advice in FOR_SPEED
+            for advice in self._advice
             for change in advice.changes_for(situation)
         ]
         return sorted(rewrites, key=lambda rewrite: -rewrite.saving)
@@ -230,7 +233,7 @@ class MethodTuner:
 
     def finalist(self) -> Rewrite | None:
         """The winners as one change. None if that leaves nothing to measure."""
-        order = [advice.name for advice in FOR_SPEED]
+        order = [advice.name for advice in self._advice]
         winners = sorted(self._winners.values(), key=lambda winner: order.index(winner.name))
         if len(winners) > 1:
             changes = (winner.change for winner in winners)

@@ -64,6 +64,11 @@ def _without(figures: Durations, loading: Counter[int]) -> Durations:
     return replace(figures, durations=durations, **percentiles(durations, longest))
 
 
+def is_opaque(timing: OpTiming) -> bool:
+    """Whether a timing is of a delegate call that has no kernels timed inside it."""
+    return timing.kind == "delegate" and own_ns(timing) == timing.total_ns
+
+
 @dataclass(frozen=True)
 class OpTime:
     """An op's own time in some calls of its method: in all of them, or in those of one shape."""

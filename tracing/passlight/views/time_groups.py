@@ -57,13 +57,16 @@ def _figures(ops: list[OpTime], time: RunTime, run_ns: int) -> Row:
 def grouped_rows(time: RunTime, keys: list[str]) -> list[Row]:
     """Groups the ops by the columns in `keys`, and returns the rows, the slowest first."""
     groups = defaultdict(list)
-    for op in time.ops:
+    # A delegate whose whole time was split among its kernels has no time of its own to show.
+    for op in (op for op in time.ops if op.ns or op.timing.kind != "delegate"):
         groups[tuple(column_value(op, key) for key in keys)].append(op)
     run_ns = time.op_ns
     rows = []
     for values, group in groups.items():
         row = dict(zip(keys, values, strict=True)) | _figures(group, time, run_ns)
         heaviest = max(group, key=lambda op: op.ns).timing
+        if heaviest.derived_from:
+            row["derived_from"] = heaviest.derived_from
         if "model_line" in keys:
             row["line_from"] = heaviest.place.line_from
         if "name" not in keys:

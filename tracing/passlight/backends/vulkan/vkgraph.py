@@ -1,11 +1,12 @@
 """Notes where each operator of a VkGraph came from, and writes and reads its graph dump."""
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from passlight.backends.base import (
     Arguments,
+    BuiltDelegate,
     DumpedNode,
     DumpFormat,
     NodeBuilder,
@@ -55,9 +56,10 @@ def _value(value: Any) -> JsonObject:
     return described | {"tensor": layout}
 
 
-def _write(graph: Any, nodes: Sequence[DelegateNode]) -> JsonObject:
+def _write(built: BuiltDelegate) -> JsonObject:
+    graph = built.graph
     document = _plain(graph) | {"values": [_value(entry.value) for entry in graph.values]}
-    for operator, node in zip(document["chain"], nodes, strict=False):
+    for operator, node in zip(document["chain"], built.nodes, strict=False):
         operator["source"] = fields_of(node.place)
     return dict(document)
 

@@ -2,11 +2,12 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from passlight.backends.base import (
     Arguments,
+    BuiltDelegate,
     DumpedNode,
     DumpFormat,
     NodeBuilder,
@@ -66,9 +67,9 @@ def _as_flatc_prints(value: Any) -> Any:
     return fields
 
 
-def _write(graph: Any, nodes: Sequence[DelegateNode]) -> JsonObject:
-    document = json_data(graph, _as_flatc_prints)
-    for xnode, node in zip(document["xnodes"], nodes, strict=False):
+def _write(built: BuiltDelegate) -> JsonObject:
+    document = json_data(built.graph, _as_flatc_prints)
+    for xnode, node in zip(document["xnodes"], built.nodes, strict=False):
         xnode["source"] = fields_of(node.place)
     return dict(document)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from passlight.advice.recipes import Recipe
-from passlight.backends.registry import BACKENDS, HOSTS
+from passlight.backends.registry import CURES, HOSTS, REWRITES
 from passlight.errors import uncaught_exception
 from passlight.events import Context, Diagnosis, Reproducer, Trial
 from passlight.experiments.diagnosing import Case, Problem, diagnose
@@ -85,12 +85,11 @@ class Diagnoses(SessionState):
     def _experiment(
         self, replayer: Replayer, case: Case, problem: Problem, built: Outcome
     ) -> Diagnosis:
-        cures = [cure for backend in BACKENDS for cure in backend.cures]
         allows_real_values = self.recorder.settings.repro_values is not None
         diagnosis = Diagnosis(about=case.about, extent="cut_short")
         trials = []
         reproducers = []
-        for item in self._run(lambda: diagnose(replayer, case, built, cures, allows_real_values)):
+        for item in self._run(lambda: diagnose(replayer, case, built, CURES, allows_real_values)):
             if isinstance(item, Diagnosis):
                 diagnosis = item
             elif isinstance(item, Trial):
@@ -133,7 +132,8 @@ class Diagnoses(SessionState):
         """Tries the advice for speed and size on a program that is right."""
         trials = 0
         reason = None
-        for item in self._run(lambda: schedule.trials(program, _replayer(program.recipe))):
+        replayer = _replayer(program.recipe)
+        for item in self._run(lambda: schedule.trials(program, replayer, REWRITES)):
             if isinstance(item, Trial):
                 trials += 1
                 self.recorder.emit(_with_stages(item, program.recipe))

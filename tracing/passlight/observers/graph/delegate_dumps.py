@@ -50,13 +50,11 @@ def _document(partition: Preprocessed) -> JsonObject:
     """The backend's own graph where we can read it, and otherwise the nodes that it was given."""
     nodes = list(filter(node_op, partition.program.graph.nodes))
     own_format = backend_named(partition.delegate.backend).dump
-    graph: JsonObject
-    if own_format is not None and partition.backend_graph is not None:
+    graph = None
+    name = "delegate"
+    if own_format and partition.built and (graph := own_format.write(partition.built)):
         name = own_format.name
-        graph = own_format.write(partition.backend_graph, partition.delegate.nodes)
-    else:
-        name = "delegate"
-        graph = {"nodes": [fields_of(node_place(node)) for node in nodes]}
+    graph = graph or {"nodes": [fields_of(node_place(node)) for node in nodes]}
     specs = [{"key": spec.key, "value": _spec_text(spec.value)} for spec in partition.compile_specs]
     return {
         "format": name,

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from passlight.backends.base import BuiltDelegate
 from passlight.compat.torch_types import Node
 from passlight.events import Place
 from passlight.graphs.places import node_place
@@ -21,7 +22,7 @@ from passlight.probes.core.steps import Step
 from passlight.readers import pte
 from passlight.readers.anatomy import Anatomy
 from passlight.readers.containers import Chunks
-from passlight.store.parts import WeightName
+from passlight.store.parts import WeightName, blob_key
 from passlight.store.sourcemap import DelegateNode
 
 Programs = Mapping[str, Any]
@@ -142,6 +143,8 @@ class Delegate:
     """The nodes of the backend's own graph, where the backend lets us see them."""
     weights: dict[str, WeightName] = field(default_factory=dict)
     """The names of its weights, by the key that the backend stored each under."""
+    blob_weights: dict[int, WeightName] = field(default_factory=dict)
+    """The names of the weights that lie in its blob, by their offsets there."""
 
 
 @dataclass(frozen=True)
@@ -156,7 +159,8 @@ class Preprocessed:
     compile_specs: Sequence[Any]
     blob: bytes | bytearray
     method: str | None = None
-    backend_graph: Any = None
+    built: BuiltDelegate | None = None
+    """The backend's own graph, if that was seen."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -227,10 +231,12 @@ class SerializeStep(Step):
     @property
     def weights(self) -> dict[str, WeightName]:
         """The names of all of the program's weights, by their key."""
-        sources = (source for method in self.emit.instructions.values() for source in method)
-        delegates = [source.delegate for source in sources if source and source.delegate]
         stored: dict[str, WeightName] = {}
         # In reverse, so that the first delegate to store a shared weight names it.
-        for delegate in reversed(delegates):
-            stored |= delegate.weights
+        for method, sources in reversed(self.emit.instructions.items()):
+            for source in reversed(sources):
+                if source is not None and source.delegate is not None:
+                    stored |= source.delegate.weights
+                    for offset, name in source.delegate.blob_weights.items():
+                        stored[blob_key(method, source.delegate_index or 0, offset)] = name
         return stored | self.emit.weights

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 
-from passlight.backends.base import NodeBuilder
+from passlight.backends.base import BuiltDelegate, NodeBuilder
 from passlight.backends.registry import BACKENDS
 from passlight.events import Context, SpanDetails
 from passlight.graphs.replacements import Replacements
@@ -15,6 +15,7 @@ from passlight.probes.compile.compile_steps import (
     Preprocessed,
     PreprocessStep,
 )
+from passlight.probes.compile.stored_weights import name_blob_weights
 from passlight.probes.core.calls import Call
 from passlight.probes.core.tracing import SessionState, Tracing
 from passlight.probes.core.watchers import Patch, Watch, Watcher
@@ -76,7 +77,11 @@ def _watch_preprocess(tracing: Tracing, call: Call) -> Watch:
         blob = getattr(call.result, "processed_bytes", None)
         if isinstance(blob, bytes | bytearray) and not step.internal:
             tracing.span_for(step).add(SpanDetails(size_bytes=len(blob)))
-            made = Preprocessed(step.delegate, program, specs, blob, None, step.backend_graph)
+            built = None
+            if step.backend_graph is not None:
+                built = BuiltDelegate(step.backend_graph, step.delegate.nodes, blob)
+                name_blob_weights(step, built)
+            made = Preprocessed(step.delegate, program, specs, blob, None, built)
             tracing.state(Delegates).add(step, made)
 
 

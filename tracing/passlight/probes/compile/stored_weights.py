@@ -6,7 +6,8 @@ The `.pte` knows a delegate's weight only by the hash of its bytes, and a kernel
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from passlight.backends.registry import BACKENDS
+from passlight.backends.base import BuiltDelegate
+from passlight.backends.registry import BACKENDS, backend_named
 from passlight.compat.emitter import (
     EMITTER_MODULE,
     current_node,
@@ -31,6 +32,14 @@ def _name(node: Node, paths: dict[str, str], place_of: Callable[[Node], Place]) 
     return WeightName(
         name=name, name_from="module" if is_derived else None, place=replace(place, node=None)
     )
+
+
+def name_blob_weights(step: PreprocessStep, built: BuiltDelegate) -> None:
+    """Names the weights that a backend has put into its blob, if it can say whose they are."""
+    find = backend_named(step.delegate.backend).stored_nodes
+    for offset, node in find(built).items() if find else ():
+        paths = {node.name: node.target} if node.op == "get_attr" else step.weight_paths
+        step.delegate.blob_weights[offset] = _name(node, paths, step.place_of)
 
 
 def _watch_writer(tracing: Tracing, call: Call) -> Watch:

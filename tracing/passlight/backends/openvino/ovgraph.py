@@ -1,0 +1,55 @@
+"""Notes the fx nodes that OpenVINO compiles, and writes and reads the dump of its own graph."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from passlight.backends.base import (
+    Arguments,
+    BuiltDelegate,
+    DumpedNode,
+    DumpFormat,
+    NodeBuilder,
+    Target,
+)
+from passlight.backends.openvino.layers import Layer, model_in
+from passlight.events import Place
+from passlight.events.codec import fields_of
+from passlight.events.common import JsonObject
+from passlight.graphs.ops import node_op
+from passlight.store.sourcemap import DelegateNode
+
+_COMPILE = Target("openvino.frontend.pytorch.torchdynamo.compile", "openvino_compile")
+_NO_WORK = ("Parameter", "Const", "Result")
+
+
+def _added_nodes(
+    call: Arguments, known: int, place_of: Callable[[Any], Place]
+) -> list[DelegateNode]:
+    """Lists the ops of the graph, by the names with which OpenVINO begins those of its layers."""
+    ops = filter(node_op, call.argument(0, "gm").graph.nodes)
+    return [DelegateNode(node.name, place_of(node)) for node in ops]
+
+
+def _described(layer: Layer, places: Mapping[str, Place]) -> JsonObject:
+    described = {"id": layer.id, "type": layer.type, "inputs": layer.inputs, "data": layer.data}
+    sources: Sequence[Place] = [places[name] for name in layer.fx_names if name in places]
+    return described | {"source": fields_of(sources[0])} if sources else described
+
+
+def _write(built: BuiltDelegate) -> JsonObject | None:
+    if (model := model_in(built.blob)) is None:
+        return None
+    places = {node.name: node.place for node in built.nodes}
+    return {"layers": [_described(layer, places) for layer in model.layers]}
+
+
+def _read(document: Mapping[str, Any]) -> list[DumpedNode]:
+    return [
+        DumpedNode(layer["type"], layer.get("source", {}), layer["inputs"], [layer["id"]])
+        for layer in document["layers"]
+        if layer["type"] not in _NO_WORK
+    ]
+
+
+NODE_BUILDER = NodeBuilder(_COMPILE, _added_nodes)
+DUMP = DumpFormat("ovgraph", _COMPILE, _write, _read)
