@@ -25,8 +25,8 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       # The requirements must name ExecuTorch, and the place from which you install passlight.
@@ -70,7 +70,7 @@ jobs:
       # A run holds your model's file paths and source lines, but no weights.
       - name: Keep the run
         if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: passlight-run
           path: runs/new

@@ -5,6 +5,8 @@ extensions:
       exports:
         opensearch:
           server_urls: [http://opensearch:9200]
+          # How far back a trace can be opened by its id. The default is 72 hours.
+          max_span_age: 2160h
           indices:
             index_prefix: passlight
   jaeger_query:

@@ -2,12 +2,12 @@
 
 import contextlib
 import json
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
+from passlight.backends.registry import keeping_out
 from tests.support import warm
 from tests.support.advice import follows
 from tests.support.kits import mismatch_of, planted
@@ -126,6 +126,6 @@ def test_a_planted_fault_is_shrunk_and_cured():
     assert mismatch["model_line"] == line("functional.leaky_relu(")
     assert diagnosed.events("trial", outcome="cured", remedy="keep_out")
 
-    applied = cli("apply", "--", sys.executable, SCRIPTS, "faulty", **QUIET).stdout
-    assert "right: True" in applied and "digamma" not in applied
-    assert "right: True" in run("faulty", mismatch["hint"].partition("delegate: ")[2])
+    (hint,) = keeping_out(mismatch["backend"], mismatch["op"])
+    said = run("faulty", hint.words.partition("delegate: ")[2])
+    assert "right: True" in said and "Op not supported:  torch.ops.passlight.kept_out" in said

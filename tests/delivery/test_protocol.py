@@ -6,7 +6,9 @@ import time
 from pathlib import Path
 
 import pytest
+import requests
 
+from passlight.delivery.answers import of_http
 from passlight.delivery.lanes import retry_wait
 from passlight_exporters.lines import parse_time
 from tests.delivery.test_delivery import PROTOCOLS, SMALL, saved_ids
@@ -187,3 +189,17 @@ def test_an_answer_over_4_mib_is_a_refusal_that_is_not_retried(protocol):
     assert len(collector.span_ids()) == len(set(collector.span_ids()))
     with Collector(protocol, padding=3 << 20) as collector:
         cli("send", SAMPLE, **collector.environment)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_warning_with_nothing_rejected_is_shown_and_fails_nothing(protocol):
+    with Collector(protocol, padding=5) as collector:
+        said = cli("send", SAMPLE, **collector.environment).stderr
+    assert said.count(" warns: xxxxx") == 1 and "not delivered" not in said
+
+
+@pytest.mark.parametrize("asked", ["3600", "9" * 400])
+def test_a_long_wait_is_not_cut_short(asked):
+    answer = requests.Response()
+    answer.status_code, answer.headers["Retry-After"], answer._content = 429, asked, b""
+    assert retry_wait(of_http(answer, None).retry_after, 0) >= 3600

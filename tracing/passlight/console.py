@@ -33,6 +33,7 @@ from passlight.store.runs import Run
 from passlight.views import repeats
 from passlight.views.experiment_results import Collector
 from passlight.views.overview import NOT_NEEDED, is_standalone
+from passlight.views.programs import chosen
 from passlight_exporters.console import print_line
 from passlight_exporters.lines import Line
 
@@ -168,4 +169,4 @@ def print_summary(folder: Path, kept: bool, lost: int) -> None:
         run = Run(folder, skip_kinds=NOT_NEEDED)
     except InputError:
         return
-    screen.show(summary.summary(run, kept, lost), to_stderr=True)
+    screen.show(summary.summary(chosen(run, None), kept, lost), to_stderr=True)

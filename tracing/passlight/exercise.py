@@ -4,18 +4,19 @@ The command works out an `Order` without torch. This module, run as a traced scr
 """
 
 import dataclasses
+import functools
 import importlib
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from passlight import text
-from passlight.compat.executorch import KERNEL_MODULES
+from passlight.compat.executorch import KERNEL_MODULES, load_with_data_file, loads_data_files
 from passlight.errors import InputError, nearest
 from passlight.readers import containers, plans, pte, schemas
 from passlight.readers.anatomy import Anatomy
@@ -144,6 +145,18 @@ def _input_sets(torch: ModuleType, file: containers.Container, order: Order) -> 
     return [inputs]
 
 
+def _loaded(runtime: ModuleType, program: str | bytes, order: Order) -> Callable[[Any], object]:
+    """Loads the method, with its `.ptd` file if it has one, and returns what executes it."""
+    if order.data_path and not loads_data_files():
+        module = load_with_data_file(order.path, order.data_path)
+        return functools.partial(module.run_method, order.method)
+    options = {"data_path": order.data_path} if order.data_path else {}
+    loaded = runtime.Runtime.get().load_program(program, **options)
+    method = loaded.load_method(order.method)
+    # A method does not keep its program alive.
+    return lambda inputs: (method.execute(inputs), loaded)
+
+
 def carry_out(order: Order) -> None:
     """Loads the kernels that the program needs, and makes the calls."""
     torch = importlib.import_module("torch")
@@ -157,11 +170,9 @@ def carry_out(order: Order) -> None:
     for namespace, module in KERNEL_MODULES.items():
         if any(operator.startswith(f"{namespace}::") for operator in operators):
             importlib.import_module(module)
-    options = {"data_path": order.data_path} if order.data_path else {}
-    loaded = runtime.Runtime.get().load_program(program, **options)
-    method = loaded.load_method(order.method)
+    execute = _loaded(runtime, program, order)
     for number in range(order.calls):
-        method.execute(inputs[number % len(inputs)])
+        execute(inputs[number % len(inputs)])
 
 
 if __name__ == "__main__":

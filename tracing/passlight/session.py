@@ -15,6 +15,7 @@ import wrapt
 
 from passlight import detached
 from passlight.compat import otel
+from passlight.compat.ipython import is_in_ipython
 from passlight.delivery import courier
 from passlight.delivery.outcome import failed, report_outcome
 from passlight.errors import uncaught_exception
@@ -22,6 +23,7 @@ from passlight.events import ProcessDied, SpanDetails, SpanStart, codec
 from passlight.observers.errors import uncaught
 from passlight.observers.errors.exceptions import Failures
 from passlight.observers.observer_table import OBSERVERS, numerics_observers
+from passlight.observers.program import written_files
 from passlight.probes import patch_table
 from passlight.probes.core import wrappers
 from passlight.probes.core.patching import Patcher
@@ -143,6 +145,7 @@ class Session:
             self.recorder.root_details,
             resource=resource,
             pid=owner,
+            interactive=self.explicit or is_in_ipython() or None,
             process_start=round(following.process_start(owner) or 0) or None,
         )
 
@@ -338,7 +341,7 @@ def _switch_to(running: Session | None) -> None:
     if running is None:
         return
     active.recorder = running.recorder
-    patches = [*patch_table.patches(), *uncaught.PATCHES]
+    patches = [*patch_table.patches(), *uncaught.PATCHES, *written_files.PATCHES]
     wanted = [patch for patch in patches if any(map(running.recorder.wants, patch.topics))]
     if applier := _applier():
         wanted += applier.patches()

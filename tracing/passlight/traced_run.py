@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from passlight import session, text
+from passlight.compat.ipython import with_cell_names
 from passlight.errors import InputError
 from passlight.store import run_folder
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,18 @@ class TracedRun:
         min_agreement: float | str | None = None,
         fail_on: str | Sequence[str] = (),
         allow: str | Sequence[str] = (),
+        program: int | str = "all",
     ) -> None:
         """Raises AssertionError, with the answer, where `passlight check` would exit 1.
 
         A size is bytes or text such as `"25MB"`, and a latency is text such as `"20ms"`.
         An agreement is a share, such as `0.9` or `"90%"`.
         `fail_on` and `allow` take the codes of rules. A wrong limit or code raises ValueError.
+        `program` is read like `--program`.
         """
         from passlight.store.runs import OP_KINDS, Run
         from passlight.views.limits import Limits
+        from passlight.views.programs import chosen
         from passlight.views.run_check import RunCheck
 
         __tracebackhide__ = True  # pytest then points at the test's own line.
@@ -61,9 +68,48 @@ class TracedRun:
             run = Run(self._readable_folder(), OP_KINDS, block=self._block)
         except InputError as error:
             raise AssertionError(f"Failed for lack of data: {error}.") from None
+        run = chosen(run, str(program))
         answer = RunCheck.of(run, limits, is_open=session.is_open(self.folder, self._block))
         if answer.has_failed:
             raise AssertionError(str(answer))
+
+    def why(
+        self, *, program: int | str | None = None, method: str | None = None, all: bool = False
+    ) -> str:
+        """Returns what `passlight why` prints, with the same options, for the run so far.
+
+        In a notebook, the run itself shows this answer. Raises ValueError if there is no run.
+        """
+        from passlight.reports import screen
+
+        return with_cell_names(screen.as_text(self._answer(program, method, all)))
+
+    def _answer(
+        self, program: int | str | None = None, method: str | None = None, everything: bool = False
+    ) -> "list[Text]":
+        """Builds the lines of `why`, after a note on any earlier compiles that they leave out."""
+        from passlight.reports.screen import line
+        from passlight.reports.why import why_page
+        from passlight.store.runs import OP_KINDS, Run
+        from passlight.views.overview import Overview
+        from passlight.views.programs import chosen
+
+        run = Run(self._readable_folder(), OP_KINDS, block=self._block)
+        run = chosen(run, None if program is None else str(program))
+        overview = Overview.about(run, method, session.is_open(self.folder, self._block))
+        note = [line((run.left_out, "dim"), width=None)] if run.left_out else []
+        return [*note, *why_page(overview, everything)]
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """Gives IPython the answer of `why`, as text and as HTML."""
+        from passlight.reports import screen
+
+        try:
+            lines = self._answer()
+        except InputError as error:
+            lines = [screen.line(f"There is no answer: {error}.", width=None)]
+        forms = {"text/plain": screen.as_text(lines), "text/html": screen.as_html(lines)}
+        return {form: with_cell_names(answer) for form, answer in forms.items()}
 
     def records(self, event: str) -> list[dict[str, Any]]:
         """Returns the run's records of one event, such as `"op.fallback"`, as dictionaries.

@@ -9,6 +9,7 @@ import click
 
 from passlight import settings, text
 from passlight.cli.opening import open_run
+from passlight.cli.options import program_option
 from passlight.errors import InputError
 
 _COMMAND = "passlight.command"
@@ -31,6 +32,7 @@ class _WithCommand(click.Command):
     multiple=True,
     help="Make only the changes of this name. One that costs accuracy must be named.",
 )
+@program_option
 @click.pass_context
 def apply(context: click.Context, run: Path | None, only: tuple[str, ...]) -> None:
     """Runs a command, traced, with the cures and gains that `diagnose` found in RUN.

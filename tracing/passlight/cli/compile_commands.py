@@ -15,6 +15,7 @@ from passlight.cli.options import (
     format_option,
     map_option,
     method_option,
+    program_option,
     run_argument,
 )
 from passlight.errors import InputError
@@ -34,6 +35,7 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 @click.option("--pte", "program", type=PATH, help="With a log, the program that the device ran.")
 @map_option
 @method_option
+@program_option
 @format_option
 @all_option
 def why(
@@ -86,16 +88,14 @@ def _why_of_log(
 @click.command(epilog=ABOUT_RUN)
 @run_argument
 @method_option
-@click.option("--program", type=int, help="Count only this lowering. The first is number 1.")
 @click.option(
     "--selective-build",
     is_flag=True,
     help="Print the value of EXECUTORCH_SELECT_OPS_LIST that a .pte needs.",
 )
+@program_option
 @format_option
-def ops(
-    run: Path | None, method: str | None, program: int | None, selective_build: bool, form: Format
-) -> None:
+def ops(run: Path | None, method: str | None, selective_build: bool, form: Format) -> None:
     """Counts the ops at each stage of a run, or in a .pte."""
     from passlight.explain.kernel_libraries import selection_for
     from passlight.readers import pte
@@ -105,7 +105,7 @@ def ops(
     if run is None or not names_a_file(run):
         if selective_build:
             raise InputError("--selective-build needs a .pte file")
-        return tables.write(ops_table(open_run(run), method, program), form, everything=True)
+        return tables.write(ops_table(open_run(run), method), form, everything=True)
     pte_program = pte.read(run)
     table = program_table(pte_program, method)
     if selective_build:
@@ -122,6 +122,7 @@ def ops(
 @click.option("--op", help="Show the steps that added or removed this op.")
 @click.option("--diff", metavar="NAME", help="Show what this pass changed in the graph.")
 @click.option("--each", "each_call", is_flag=True, help="Show each time that a pass ran, in order.")
+@program_option
 @format_option
 @all_option
 def passes(
@@ -196,6 +197,7 @@ def _checked_form(form: str | None, allowed: list[str], what: str) -> str:
     "form",
     help="Print a dump as text, json or dot, or the list in a table format.",
 )
+@program_option
 def graph(run: Path | None, name: str | None, form: str | None) -> None:
     """Lists a run's graph dumps, or prints one. For a .pte, prints a method's instructions."""
     from passlight.reports import graph_text
@@ -214,6 +216,7 @@ def graph(run: Path | None, name: str | None, form: str | None) -> None:
 
 @click.command(epilog=ABOUT_RUN)
 @run_argument
+@program_option
 @format_option
 @all_option
 def memory(run: Path | None, form: Format, everything: bool) -> None:
@@ -232,6 +235,7 @@ def memory(run: Path | None, form: Format, everything: bool) -> None:
 @click.option("--etdump", type=PATH, help="Compare each instruction in this ETDump with KIT.")
 @click.option("--debug-buffer", type=PATH, help="The debug buffer that goes with --etdump.")
 @click.option("--method", help="The method of KIT that the device ran.")
+@program_option
 @format_option
 @all_option
 def numerics(

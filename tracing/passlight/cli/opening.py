@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from passlight import text
-from passlight.cli.options import load_settings
+from passlight.cli.options import load_settings, wanted_program
 from passlight.cli.program_files import run_of_program
 from passlight.store import locating
 from passlight.store.runs import OP_KINDS, Run
+from passlight.views import programs
 
 
 def names_a_file(path: Path) -> bool:
@@ -25,7 +26,7 @@ def find_run(path: Path | None) -> Path:
     return locating.find(_or_default(path))
 
 
-def open_run(
+def _read(
     path: Path | None, skip_kinds: tuple[str, ...] = OP_KINDS, keep_lines: bool = False
 ) -> Run:
     """Reads the run at `path`, or makes a run from a `.pte`. Warns of unreadable lines."""
@@ -40,9 +41,28 @@ def open_run(
     return run
 
 
+def _narrowed(run: Run, wanted: str | None) -> Run:
+    """Applies `--program`, and says so if that leaves out what the user did not name."""
+    narrowed = run if run.program_file else programs.chosen(run, wanted)
+    if narrowed.left_out:
+        text.say(narrowed.left_out)
+    return narrowed
+
+
+def open_run(
+    path: Path | None, skip_kinds: tuple[str, ...] = OP_KINDS, keep_lines: bool = False
+) -> Run:
+    """Reads the run or the `.pte` at `path`, with only the programs that the user wants."""
+    return _narrowed(_read(path, skip_kinds, keep_lines), wanted_program())
+
+
 def open_for_gate(path: Path | None) -> tuple[Run, Run | None]:
-    """Reads the run that a gate judges, and the run that was ingested after it, if any."""
+    """Reads the run that a gate judges, and the run that was ingested after it, if any.
+
+    A gate covers every program, unless `--program` says otherwise.
+    """
     if path is not None and names_a_file(path):
-        return open_run(path), None
+        return _read(path), None
     judged, ingested = locating.find_for_gate(_or_default(path))
-    return open_run(judged), open_run(ingested) if ingested else None
+    run = _narrowed(_read(judged), wanted_program() or programs.ALL)
+    return run, _read(ingested) if ingested else None

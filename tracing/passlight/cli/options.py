@@ -31,7 +31,23 @@ all_option = click.option(
     "--all", "everything", is_flag=True, help="Show every row, not one screen."
 )
 method_option = click.option("--method", help="Show only this method.")
+_PROGRAM = "passlight.program"
+program_option = click.option(
+    "--program",
+    "which_program",
+    metavar="WHICH",
+    expose_value=False,
+    callback=lambda context, _, value: context.meta.update({_PROGRAM: value}),
+    help="Read only this program of the run: its number, its file's name, latest or all.",
+)
+"""The command itself never sees this option, which `opening` applies to each run that it opens."""
 ABOUT_RUN = "RUN is a run, a folder of runs (the newest), or a .pte. Default: PASSLIGHT_DIR."
+
+
+def wanted_program() -> str | None:
+    """Returns the value of the running command's `--program`."""
+    context = click.get_current_context(silent=True)
+    return context.meta.get(_PROGRAM) if context else None
 
 
 def load_settings(verbose: str | None = None) -> settings.Settings:

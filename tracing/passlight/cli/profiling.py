@@ -19,6 +19,7 @@ from passlight.cli.options import (
     load_settings,
     map_option,
     method_option,
+    program_option,
     progress_bar,
     run_argument,
 )
@@ -139,6 +140,7 @@ def _saved_time(
     type=PATH,
     help="With --run, the program's .ptd file, if it is not beside the program.",
 )
+@program_option
 @format_option
 @all_option
 def profile(
@@ -232,6 +234,7 @@ def ingest(
 @run_argument
 @method_option
 @click.option("--shape", help="Show only calls with this input shape, such as 1x256.")
+@program_option
 @format_option
 @all_option
 def annotate(

@@ -15,6 +15,7 @@ from passlight.cli.options import (
     format_option,
     load_settings,
     map_option,
+    program_option,
 )
 from passlight.cli.program_files import (
     read_program,
@@ -51,14 +52,13 @@ def inspect(file: Path, source_map: Path | None, form: Format, everything: bool)
     "--by", help="Group by kind, dtype, parameter, module, line, delegate, backend, method or file."
 )
 @map_option
-@click.option("--program", type=int, help="Show this lowering of the run. The first is number 1.")
+@program_option
 @format_option
 @all_option
 def size(
     source: Path | None,
     by: str | None,
     source_map: Path | None,
-    program: int | None,
     form: Format,
     everything: bool,
 ) -> None:
@@ -70,7 +70,7 @@ def size(
     if source is not None and names_a_file(source):
         view = Size(read_program_file(source, source_map, find_duplicates=True)[0].shipped_parts)
     else:
-        view = Size.of(compile_run(open_run(source)), program)
+        view = Size.of(compile_run(open_run(source)))
     tables.write(size_table(view, by), form, everything)
 
 

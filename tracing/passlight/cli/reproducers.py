@@ -6,7 +6,7 @@ import click
 
 from passlight import text
 from passlight.cli.opening import open_run
-from passlight.cli.options import ABOUT_RUN, run_argument
+from passlight.cli.options import ABOUT_RUN, program_option, run_argument
 from passlight.errors import InputError
 from passlight.events import Diagnosis, Reproducer
 from passlight.store import run_folder
@@ -32,6 +32,7 @@ def _why_there_is_none(run: Run) -> str:
     "-o", "--output", type=Path, help="The file to write. Without it, the script is printed."
 )
 @click.option("--number", type=click.IntRange(min=1), help="Which one, if the run has several.")
+@program_option
 def repro(run: Path | None, output: Path | None, number: int | None) -> None:
     """Writes a script that shows a problem, with none of your names, source or weights.
 

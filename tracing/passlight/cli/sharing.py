@@ -15,6 +15,7 @@ from passlight.cli.options import (
     all_option,
     format_option,
     load_settings,
+    program_option,
     progress_bar,
     run_argument,
 )
@@ -109,6 +110,7 @@ def _say_for_programs(form: Format, lines: list[str]) -> None:
     default=None,
     help="Whether a gate for which a run lacks the data fails. By default it does.",
 )
+@program_option
 @format_option
 @all_option
 def diff(
@@ -159,6 +161,7 @@ def diff(
     "--fail-on", metavar="CODES", multiple=True, help="Rules whose findings fail the run."
 )
 @click.option("--allow", metavar="CODES", multiple=True, help="Rules whose findings fail nothing.")
+@program_option
 @format_option
 def check(
     run: Path | None,
@@ -191,6 +194,7 @@ def check(
     show_default=True,
     help="Write this file: an .html page, or a .json trace for Perfetto.",
 )
+@program_option
 def report(run: Path | None, output: Path) -> None:
     """Writes one offline page, or a trace for Perfetto."""
     suffix = output.suffix.lower()

@@ -100,6 +100,16 @@ def is_view_spec(spec: object) -> bool:
     return type(spec).__name__ == _VIEW_SPEC
 
 
+def loads_data_files() -> bool:
+    """Whether `load_program` takes a `data_path`, as it does from 1.5 on. Needs the bindings."""
+    return "data_path" in (sys.modules[BINDINGS]._load_program.__doc__ or "")
+
+
+def load_with_data_file(path: str, data_path: str) -> Any:
+    """Loads a program and its `.ptd` file as a module, which every version can."""
+    return sys.modules[BINDINGS]._load_for_executorch(path, data_path=data_path)
+
+
 def registered_names(module: str = BINDINGS) -> tuple[list[str], list[str]]:
     """Returns the operators and the backends of the runtime.
 

@@ -18,8 +18,6 @@ MOST_ANSWER_BYTES = 4 << 20
 _CHUNK_BYTES = 1 << 16
 _LONGEST_EXPLANATION = 200
 
-_LONGEST_WAIT = 300.0
-"""The most seconds that a collector's request to wait is obeyed for."""
 _RETRY_INFO = "google.rpc.retryinfo-bin"
 _OUR_OWN_LIMIT = "CLIENT: "
 """How gRPC marks a message that this side, and not the collector, found too large."""
@@ -54,6 +52,8 @@ class SendResult:
     """How many items a collector refused while it answered with success."""
     retry_after: float = 0.0
     """The seconds that the collector asked to be left alone."""
+    warning: str = ""
+    """What a collector said about a batch that it took whole."""
 
 
 class AnswerTooLarge(Exception):
@@ -120,12 +120,13 @@ def _explanation_in(response: requests.Response) -> str:
 
 
 def of_success(response: Any) -> SendResult:
-    """Interprets a successful OTLP response, which may still say that it rejected some items."""
+    """Interprets a successful OTLP response, which may still reject some items, or warn."""
     fields = response.partial_success.ListFields()
     counts = [count for field, count in fields if "rejected" in field.name]
+    message = response.partial_success.error_message
     if not counts:
-        return SendResult(Result.TAKEN)
-    reason = _explained("it rejected part of a batch", response.partial_success.error_message)
+        return SendResult(Result.TAKEN, warning=message and _explained("warns", message))
+    reason = _explained("it rejected part of a batch", message)
     return SendResult(Result.TAKEN, reason, sum(counts))
 
 
@@ -141,10 +142,10 @@ def of_http_error(error: OSError) -> SendResult:
 def _retry_after(header: str) -> float:
     """Returns the seconds to wait. The header holds either a number of seconds or a date."""
     if header.strip().isdecimal():
-        return min(float(header), _LONGEST_WAIT)
+        return float(header)
     with contextlib.suppress(ValueError, OverflowError):
         seconds = email.utils.parsedate_to_datetime(header).timestamp() - time.time()
-        return min(max(seconds, 0), _LONGEST_WAIT)
+        return max(seconds, 0)
     return 0
 
 
@@ -177,7 +178,7 @@ def _retry_info(error: GrpcError) -> float | None:
     if not encoded:
         return None
     seconds: float = RetryInfo.FromString(encoded[0]).retry_delay.ToNanoseconds() / 1e9
-    return min(seconds, _LONGEST_WAIT)
+    return seconds
 
 
 def of_grpc_error(error: GrpcError) -> SendResult:

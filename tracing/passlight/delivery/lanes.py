@@ -31,6 +31,8 @@ _LAST_BACKOFF = 5.0
 """The wait between retries doubles from the first backoff up to this many seconds."""
 _CLOSING_BACKOFF = 0.3
 """The longest wait between retries while the script is waiting to exit."""
+_FOR_GOOD = 1e9
+"""A wait in seconds that outlasts any run, and that `time.sleep` still accepts."""
 _JITTER = 0.2
 """The share by which a wait varies at random, so that many senders do not retry together."""
 
@@ -61,6 +63,8 @@ class _Lane(threading.Thread):
         """When its collector got the batch that it has neither taken nor refused."""
         self.follower = Follower(folder)
         self.refused = False
+        self.warning = ""
+        """The last thing that its collector said about a batch that it took whole."""
         self._closing = closing
         route.on_request = self._on_request
 
@@ -87,7 +91,8 @@ class _Lane(threading.Thread):
     def _pause(self, attempt: SendResult, backoff: float) -> None:
         """Waits before a retry: as long as the collector asked, or else for the backoff."""
         if attempt.retry_after or self._closing.is_set():
-            time.sleep(retry_wait(attempt.retry_after, min(backoff, _CLOSING_BACKOFF)))
+            seconds = retry_wait(attempt.retry_after, min(backoff, _CLOSING_BACKOFF))
+            time.sleep(min(seconds, _FOR_GOOD))
         else:
             self._closing.wait(retry_wait(0, backoff))
 
@@ -117,6 +122,7 @@ class _Lane(threading.Thread):
             return
         if attempt.result is Result.TAKEN:
             self._taken(batch, attempt.rejected)
+            self.warning = attempt.warning or self.warning
         if attempt.result is not Result.TAKEN or attempt.rejected:
             self.problem = attempt.reason
             self.refused = True
@@ -182,7 +188,10 @@ class Delivery:
                 progress(self.sent)
             time.sleep(0.02)
         unreadable = max((lane.follower.unreadable for lane in self._lanes), default=0)
-        return self._with_shortfall(DeliveryState(sent=self.sent, done=True, unreadable=unreadable))
+        warned = (lane for lane in self._lanes if lane.warning)
+        warnings = tuple(dict.fromkeys(f"{one.route.destination} {one.warning}" for one in warned))
+        state = DeliveryState(sent=self.sent, done=True, unreadable=unreadable, warnings=warnings)
+        return self._with_shortfall(state)
 
     def _takes_logs(self, destination: str) -> bool:
         return any(

@@ -22,7 +22,7 @@ def without_secrets(state: DeliveryState) -> DeliveryState:
 def report_outcome(state: DeliveryState, folder: Path) -> bool:
     """Prints what a delivery left undone, and how to send it again. Returns True if it all went."""
     state = without_secrets(state)
-    for note in state.notes:
+    for note in (*state.notes, *state.warnings):
         text.say(note)
     if state.unreadable:
         lines = text.plural(state.unreadable, "line")

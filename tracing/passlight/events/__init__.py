@@ -22,6 +22,7 @@ from passlight.events.compiling import (
     MemoryPlanned,
     OpsCounted,
     PlannedTensor,
+    ProgramWritten,
     Verdict,
 )
 from passlight.events.diagnoses import Diagnosis, Reproducer, Trial
@@ -81,6 +82,7 @@ __all__ = [
     "PlannedTensor",
     "ProbeUnavailable",
     "ProcessDied",
+    "ProgramWritten",
     "QuantizationSite",
     "Reproducer",
     "RunWarning",

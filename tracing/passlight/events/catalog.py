@@ -8,7 +8,13 @@ from passlight.events.accuracy import (
     QuantizationSite,
 )
 from passlight.events.common import Event
-from passlight.events.compiling import Fallback, GraphDumped, MemoryPlanned, OpsCounted
+from passlight.events.compiling import (
+    Fallback,
+    GraphDumped,
+    MemoryPlanned,
+    OpsCounted,
+    ProgramWritten,
+)
 from passlight.events.diagnoses import Applied, Diagnosis, Reproducer, Trial
 from passlight.events.problems import (
     CheckFailure,
@@ -31,6 +37,7 @@ _DECLARED: tuple[type[Event], ...] = (
     RunWarning,
     GraphDumped,
     MemoryPlanned,
+    ProgramWritten,
     OpTiming,
     MethodTiming,
     ShapeTiming,

@@ -10,7 +10,9 @@ from passlight.events.common import (
     Counts,
     DelegateIndex,
     Event,
+    Fingerprint,
     Hint,
+    Key,
     Place,
     Reason,
     RuleCode,
@@ -103,6 +105,17 @@ class GraphDumped(Event):
     before: Annotated[str | None, "The dump of the graph that went in"] = None
     delegate_index: DelegateIndex = None
     copy: Annotated[str | None, "A second copy, in the folder that a compile spec named"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramWritten(Event):
+    """Written once a file has been found to hold a program that the run serialized."""
+
+    NAME = "program.written"
+
+    file_path: Annotated[str, "The file's absolute path", Key("file.path")]
+    file_name: Annotated[str, "The file's name", Key("file.name")]
+    fingerprint: Fingerprint = None
 
 
 @dataclass(frozen=True, kw_only=True)

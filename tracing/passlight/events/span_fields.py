@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
-from passlight.events.common import Counts, Event, ExceptionInfo, Fingerprint, JsonObject, Values
+from passlight.events.common import (
+    Counts,
+    Event,
+    ExceptionInfo,
+    Fingerprint,
+    JsonObject,
+    Key,
+    Values,
+)
 from passlight.events.timings import TimedOp
 
 Kind = Literal[
@@ -60,6 +68,10 @@ class SpanDetails:
     size_bytes: Annotated[int | None, "The size of the `.pte`, or of a delegate's blob"] = None
     data_bytes: Annotated[int | None, "The size of a program's `.ptd` files together"] = None
     fingerprint: Fingerprint = None
+    model: Annotated[str | None, "The model's class. The root has that of the last one."] = None
+    file_name: Annotated[
+        str | None, "The file that was loaded. The root has the last one written.", Key("file.name")
+    ] = None
     execution: Annotated[int | None, "Which execution of the method this is, from 1"] = None
     shape: Annotated[
         str | None, "The shapes of a call's inputs, such as `[1, 100], [1]`, or `other`"
@@ -81,6 +93,9 @@ class SpanDetails:
         str | None,
         "On the root of a run that was made of a file: `profile`, `values`, `log`, `program` or "
         "`evaluation`",
+    ] = None
+    interactive: Annotated[
+        bool | None, "On the root: true if `instrument` or `trace` began the run, or IPython ran it"
     ] = None
     hosted: Annotated[bool | None, "True when the span was handed to the host's TracerProvider"] = (
         None

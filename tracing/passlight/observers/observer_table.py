@@ -11,6 +11,7 @@ from passlight.observers.program.backend_garbage import BackendGarbage
 from passlight.observers.program.memory_plans import MemoryPlans
 from passlight.observers.program.runtime_gaps import RuntimeGaps
 from passlight.observers.program.source_maps import SourceMaps
+from passlight.observers.program.written_files import WrittenFiles
 from passlight.observers.rule_checks import RuleChecks
 from passlight.probes.core.tracing import Observer
 
@@ -25,6 +26,7 @@ OBSERVERS: tuple[type[Observer], ...] = (
     MemoryPlans,
     RuleChecks,
     SourceMaps,
+    WrittenFiles,
     RuntimeGaps,
     BackendGarbage,
 )

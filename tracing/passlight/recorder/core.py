@@ -74,6 +74,7 @@ class Recorder:
         self._connect = connect
         self._pipeline: Pipeline | None = None
         self._said: set[object] = set()
+        self._warned: set[object] = set()
         self._lock = threading.RLock()
 
     @property
@@ -219,10 +220,16 @@ class Recorder:
         log(name, fields=fields_of(event), ids=self.current.ids, at=time.time_ns())
 
     def warn(self, finding: Finding) -> None:
-        """Records a finding as a warning, unless one with the same identity has been recorded."""
+        """Records a finding as a warning, unless its program has one with the same identity."""
         identity = finding.identity or (finding.reason, finding.method or self.context.method)
-        if self._is_first_time((finding.rule, identity)):
+        key = finding.rule, identity, self.context.program
+        if key not in self._warned:
+            self._warned.add(key)
             self.emit(finding.warning())
+
+    def forget_warnings(self) -> None:
+        """Lets each warning be recorded once more."""
+        self._warned = set()
 
     @contextlib.contextmanager
     def guard(self, probe: str) -> Iterator[None]:

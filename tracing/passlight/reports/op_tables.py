@@ -20,23 +20,10 @@ def _check_method(method: str | None, known: set[str]) -> None:
         raise InputError(f"there is no method {method!r}; did you mean {nearest(method, known)!r}?")
 
 
-def _check_program(run: Run, program: int | None) -> None:
-    numbers = sorted({event.program or 0 for event in run.events(OpsCounted)})
-    if program is not None and numbers and program not in numbers:
-        known = text.some(map(str, numbers), 9)
-        raise InputError(f"there is no program {program}; this run has {known}")
-
-
-def _counts_by_stage(
-    run: Run, method: str | None, program: int | None
-) -> dict[str, list[OpsCounted]]:
-    """Returns each stage's op counts, for one method and one lowering if those are given."""
+def _counts_by_stage(run: Run, method: str | None) -> dict[str, list[OpsCounted]]:
+    """Returns each stage's op counts, for one method if that is given."""
     return {
-        stage: [
-            event
-            for event in counted(run, stage)
-            if method in (None, event.method) and program in (None, event.program)
-        ]
+        stage: [event for event in counted(run, stage) if method in (None, event.method)]
         for stage in STAGES
     }
 
@@ -50,11 +37,10 @@ def _notes(by_stage: dict[str, list[OpsCounted]]) -> list[str]:
     return notes
 
 
-def ops_table(run: Run, method: str | None = None, program: int | None = None) -> ReportTable:
+def ops_table(run: Run, method: str | None = None) -> ReportTable:
     """Builds a table with a row for each op, and its count at each stage."""
     _check_method(method, {event.method for event in run.events(OpsCounted)})
-    _check_program(run, program)
-    by_stage = _counts_by_stage(run, method, program)
+    by_stage = _counts_by_stage(run, method)
     counts = {stage: total(event.counts for event in events) for stage, events in by_stage.items()}
     counts["delegated"] = total(event.delegated for event in by_stage["lowered"])
 

@@ -1,5 +1,6 @@
 """Builds and prints styled lines for a terminal. Users' own text is never read as markup."""
 
+import io
 import sys
 from collections.abc import Iterable
 
@@ -23,6 +24,20 @@ def line(*parts: str | tuple[str, str], width: int | None = WIDTH) -> Text:
 def detail(label: str, words: str, style: str = "") -> Text:
     """Formats one labelled line of a block."""
     return line((f"  {label:<4} ", "dim"), (words, style), width=None)
+
+
+def as_text(lines: Iterable[Text]) -> str:
+    """Joins the lines as plain text."""
+    return "\n".join(each.plain.rstrip() for each in lines)
+
+
+def as_html(lines: Iterable[Text]) -> str:
+    """Formats the lines as one block of HTML, in their colours."""
+    console = Console(file=io.StringIO(), record=True, force_jupyter=False, highlight=False)
+    for each in lines:
+        console.print(each, soft_wrap=True)
+    block = '<pre style="white-space: pre-wrap">{code}</pre>'
+    return console.export_html(inline_styles=True, code_format=block)
 
 
 def show(items: Iterable[RenderableType], to_stderr: bool = False) -> None:

@@ -176,6 +176,7 @@ def _sections(overview: Overview) -> dict[str, list[str]]:
     accuracy = overview.accuracy
     frozen = [mismatch for mismatch in accuracy.mismatches if mismatch not in accuracy.wrong]
     return {
+        "programs": _row_if(run.left_out or ""),
         "wrong": list(map(_mismatch_row, accuracy.wrong[:3])),
         "frozen": list(map(_mismatch_row, frozen[:1])),
         "failed in": _row_if(", ".join(failed_in)),

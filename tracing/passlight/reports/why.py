@@ -140,7 +140,10 @@ def _check_lines(counts: Counter[str], everything: bool) -> list[Text]:
 def _failure_lines(overview: Overview, everything: bool) -> list[Text]:
     """Formats where the run stopped, and its last few failures."""
     failures = overview.failures
-    lines = [line((stop.reason, "bold red"), width=None) for stop in overview.stops[:5]]
+    lines = [
+        line((stop.reason, "dim" if stop.may_go_on else "bold red"), width=None)
+        for stop in overview.stops[:5]
+    ]
     for failure in failures if everything else failures[-_MOST_FAILURES:]:
         lines += problem_blocks.failure_block(
             failure.first, "", failure.tally, failure.result, everything
@@ -200,6 +203,8 @@ def _overview_lines(overview: Overview, everything: bool) -> list[Text]:
     methods = dict.fromkeys(fallback.method for fallback in fallbacks if fallback.method)
     if len(methods) > 1:
         lines.append(_quiet(f"Summed over {text.some(methods, 3)}; --method picks one."))
+    if (programs := len({(fallback.process, fallback.program) for fallback in fallbacks})) > 1:
+        lines.append(_quiet(f"Summed over {programs} programs; --program picks one."))
     return lines
 
 

@@ -31,6 +31,13 @@ MISSING_DATA = Rule(
             where("platform", Platform.ANDROID),
         ),
         _SHIP_DATA,
+        Advice(
+            "missing_data",
+            "This ExecuTorch's load_program takes no .ptd. Load both files with "
+            "_load_for_executorch(pte_path, data_path=ptd_path), from "
+            "executorch.extension.pybindings.portable_lib.",
+            where("old_loader"),
+        ),
         Advice("missing_data", "Pass the .ptd file to load_program as data_path."),
     ],
     seen_in="calls",

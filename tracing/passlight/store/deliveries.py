@@ -33,6 +33,8 @@ class DeliveryState:
     """How many lines held no record, and so could not be sent."""
     notes: tuple[str, ...] = ()
     """One message for each export that could not be set up."""
+    warnings: tuple[str, ...] = ()
+    """What collectors said about records that they took."""
 
     @property
     def is_complete(self) -> bool:
@@ -63,5 +65,5 @@ def load(folder: Path) -> DeliveryState | None:
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
         saved = old_records.DELIVERY_FIELDS | orjson.loads(path.read_bytes())
         known = {field.name: saved[field.name] for field in dataclasses.fields(DeliveryState)}
-        return dataclasses.replace(DeliveryState(**known), notes=tuple(saved["notes"]))
+        return DeliveryState(**known | {key: tuple(saved[key]) for key in ("notes", "warnings")})
     return DeliveryState()

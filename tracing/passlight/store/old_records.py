@@ -21,7 +21,7 @@ from passlight.events import (
 from passlight.events.accuracy import Subject
 from passlight.store.disproved import Advised
 
-DELIVERY_FIELDS = {"refused": False}
+DELIVERY_FIELDS = {"refused": False, "warnings": ()}
 """The fields that an old `delivery.json` lacks."""
 _ADVICE_BY_PHRASE = {
     "constant_prop_pass": "fold_constants",

@@ -8,7 +8,7 @@ is settled here, so that no report can count a thing twice. So are the hints tha
 import copy
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from passlight.store.sourcemap import SourceMap
 
 E = TypeVar("E", bound=Event)
+K = TypeVar("K")
 
 OP_KINDS = ("op", "delegate", "kernel")
 """The kinds of span inside an execution. They can be most of a run, and few reports need them."""
@@ -75,6 +76,12 @@ def _is_among(line: Line, kinds: Collection[str]) -> bool:
     return name in kinds
 
 
+def _filtered(
+    groups: Mapping[K, list[Event]], is_kept: Callable[[Event], bool]
+) -> dict[K, list[Event]]:
+    return defaultdict(list, {key: list(filter(is_kept, group)) for key, group in groups.items()})
+
+
 class Run:
     """The events of one run folder. Raises InputError if it holds none.
 
@@ -98,6 +105,8 @@ class Run:
         """The `.pte` that the run was made of, if a command was given one."""
         self.method: str | None = None
         """The one method whose events are given, after `about`."""
+        self.left_out: str | None = None
+        """Says which compiles `with_only` has left out, if the user did not ask for that."""
         self.skipped_lines = 0
         """How many lines held no whole record."""
         self._line_counts = Counter[str]()
@@ -203,6 +212,16 @@ class Run:
         narrowed.method = method
         return narrowed
 
+    def with_only(self, is_kept: Callable[[Event], bool]) -> "Run":
+        """Returns the same run with only some of its events and spans."""
+        narrowed = copy.copy(self)
+        for cached in ("spans", "_spans_by_id", "_spans_by_parent", "_roots"):
+            vars(narrowed).pop(cached, None)
+        narrowed._events = _filtered(self._events, is_kept)
+        narrowed._fallbacks = _filtered(self._fallbacks, is_kept)
+        narrowed._timings = {key: one for key, one in self._timings.items() if is_kept(one)}
+        return narrowed
+
     @functools.cached_property
     def spans(self) -> list[Span]:
         """Every span in order of its start, internal and unfinished ones included."""
@@ -259,6 +278,10 @@ class Run:
         """The spans that made the model's `.pte` files. Each has its program's fingerprint."""
         spans = (span for span in self.spans if span.name == "serialize" and not span.internal)
         return [span for span in spans if span.fingerprint is not None]
+
+    def span_of(self, event: Event) -> Span | None:
+        """Returns the span that an event belongs to, unless that was skipped in reading."""
+        return self._spans_by_id.get(event.span_id)
 
     def children(self, span: Span) -> list[Span]:
         """Returns the spans directly inside `span`, in order of their start."""

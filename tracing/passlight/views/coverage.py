@@ -49,8 +49,12 @@ def not_recorded(what: str, word: str) -> Missing:
 
 def not_reached(run: Run, what: str, goal: str) -> Missing:
     """Says that the run never got to `goal`, a step such as "lowering a program"."""
+    endings = stops(run)
+    if endings and all(stop.may_go_on for stop in endings):
+        detail = f"there are no {what} yet, since the run is still short of {goal}"
+        return probes_off(run, what) or Missing("Not reached", detail)
     broke_in = [failure.failed_in for failure in run.events(Failure)]
-    broke_in += [stop.failed_in for stop in stops(run)]
+    broke_in += [stop.failed_in for stop in endings]
     if not broke_in and (unseen := probes_off(run, what)):
         return unseen
     ending = f"stopped in {broke_in[-1]} before" if broke_in else "ended without"

@@ -13,6 +13,7 @@ from passlight.store import locating, run_folder
 from passlight.store.run_folder import structure_of
 from passlight.store.runs import OP_KINDS, Run, method_key
 from passlight.views.coverage import has_compiled
+from passlight.views.programs import with_programs_made_by
 from passlight.views.rows import Row
 from passlight.views.run_time import OpTime
 
@@ -233,8 +234,8 @@ def compile_run(run: Run) -> Run:
     files = [span.process for span in compiled.serialized if span.span_id in made_by]
     blocks = set(map(run_folder.block_of, files))
     if len(blocks) == 1 and (block := blocks.pop()):
-        return Run(folders[0], skip_kinds=OP_KINDS, block=block)
-    return compiled
+        compiled = Run(folders[0], skip_kinds=OP_KINDS, block=block)
+    return with_programs_made_by(compiled, made_by)
 
 
 def _source(event: Fallback | OpTiming) -> Hashable:

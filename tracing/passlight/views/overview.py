@@ -65,7 +65,7 @@ class Overview:
             run,
             compiled,
             ledger,
-            stops(run),
+            [stop for stop in stops(run) if not (is_open and stop.may_go_on)],
             sorted(failures, key=lambda repeated: repeated.events[-1].time),
             repeats.grouped(warnings, experiments),
             replace(accuracy, mismatches=list(map(experiments.located, accuracy.mismatches))),
@@ -75,7 +75,7 @@ class Overview:
         )
 
     @classmethod
-    def about(cls, run: Run, method: str | None = None) -> "Overview":
+    def about(cls, run: Run, method: str | None = None, is_open: bool = False) -> "Overview":
         """Finds the run that compiled the program, and builds the view, for one method if given.
 
         Raises InputError if neither run has that method.
@@ -85,7 +85,7 @@ class Overview:
         if method is not None and method not in known:
             meant = f"; did you mean {nearest(method, known)!r}?" if known else ""
             raise InputError(f"there is no method {method!r}{meant}")
-        return cls.of(run.about(method), compiled.about(method))
+        return cls.of(run.about(method), compiled.about(method), is_open)
 
     @property
     def is_evaluation(self) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from passlight import text
-from passlight.errors import InputError
 from passlight.events import Span
 from passlight.store.parts import FilePart
 from passlight.store.runs import Run
@@ -49,17 +48,14 @@ class Size:
     """How many programs the run serialized."""
 
     @classmethod
-    def of(cls, run: Run, program: int | None = None) -> "Size":
-        """Builds the view for the lowering numbered `program`, or else for the last one."""
+    def of(cls, run: Run) -> "Size":
+        """Builds the view for the run's last program."""
         spans = run.serialized
-        chosen = [span for span in spans if program in (None, span.program)]
-        if spans and not chosen:
-            raise InputError(f"this run serialized no program {program}")
-        if not chosen:
+        if not spans:
             return cls((), coverage.from_compiling(run, "sizes", "ops", "serializing a program"))
-        if _omits_data_files(run, chosen[-1]):
+        if _omits_data_files(run, spans[-1]):
             return cls((), Missing("Not recorded", "the .ptd files' size. Name the .pte itself"))
-        source_map = run.source_map(chosen[-1].fingerprint)
+        source_map = run.source_map(spans[-1].fingerprint)
         if source_map is not None and source_map.parts:
             return cls(source_map.parts, programs=len(spans))
         if not run.recorded("ops"):

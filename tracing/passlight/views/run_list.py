@@ -1,8 +1,8 @@
 """The view of a folder of runs: the state, age, size and headline of each run."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +12,7 @@ from passlight.store import deliveries, following, locating, run_folder
 from passlight.store.runs import Run
 from passlight.store.span_pairs import start_ns
 from passlight.views.overview import NOT_NEEDED
+from passlight.views.programs import chosen, programs_of
 
 State = Literal["running", "done", "failed", "died", "unended", "unreadable"]
 """`unended` is a run with no end whose processes cannot be looked up."""
@@ -28,6 +29,10 @@ class ListedRun:
     age_seconds: float
     size_bytes: int
     headline: str
+    models: Sequence[str] = ()
+    files: Sequence[str] = ()
+    """The names of the `.pte` files that it wrote or loaded."""
+    revision: str | None = None
 
     @property
     def reason_to_keep(self) -> str | None:
@@ -67,7 +72,16 @@ def _listed(folder: Path, headline: Callable[[Run], str]) -> ListedRun:
         age = time.time() - folder.stat().st_mtime
         return ListedRun(folder, "unreadable", delivered, age, size, str(error))
     began = start_ns(run.root) / 1e9 if run.root else folder.stat().st_mtime
-    return ListedRun(folder, _state(run), delivered, time.time() - began, size, headline(run))
+    age = time.time() - began
+    listed = ListedRun(folder, _state(run), delivered, age, size, headline(chosen(run, None)))
+    revision = ((run.root and run.root.resource) or {}).get("vcs.ref.head.revision")
+    files = (name for program in programs_of(run) for name in program.files)
+    return replace(
+        listed,
+        models=list(dict.fromkeys(span.model for span in run.spans if span.model)),
+        files=list(dict.fromkeys(files)),
+        revision=str(revision) if revision else None,
+    )
 
 
 def list_runs(parent: Path, headline: Callable[[Run], str]) -> list[ListedRun]:

@@ -27,13 +27,19 @@ class Stop:
     cause: str | None = None
     """The exception with its text, or the signal, where that is known."""
 
+    @property
+    def may_go_on(self) -> bool:
+        """Whether the span is still open in a process that is not known to have died."""
+        return self.event == "unfinished" and not self.has_died
+
 
 def stops(run: Run) -> list[Stop]:
     """Returns the innermost spans at which the run stopped. With threads there may be several."""
     broken = [span for span in run.spans if span.unfinished]
     if not broken and not run.events(Failure):
+        # A span that only had a failure inside it, which the script caught, has no exception.
         broken = [
-            span for span in run.spans if span.status == "error" and span.kind in ("run", "user")
+            span for span in run.spans if span.exception_type and span.kind in ("run", "user")
         ]
     parents = {span.parent_span_id for span in broken}
     innermost = [span for span in broken if span.span_id not in parents]

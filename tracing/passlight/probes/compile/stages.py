@@ -27,6 +27,7 @@ from passlight.probes.compile.compile_steps import (
     ToExecutorchStep,
 )
 from passlight.probes.compile.lowerings import Lowerings
+from passlight.probes.compile.models import Models
 from passlight.probes.compile.size_guards import KnownSizes
 from passlight.probes.core.calls import Call
 from passlight.probes.core.steps import Step
@@ -105,6 +106,7 @@ def _explain_export(
 def _watch_export(tracing: Tracing, call: Call) -> Watch:
     """Records `torch.export.export`, and notes the names of its dynamic sizes."""
     step = ExportStep(call.name, "stage", call, context=Context(stage=call.name))
+    step.details.append(tracing.state(Models).exporting(call.argument(0, "mod")))
     step.examples_at = examples_line()
     if (shapes := call.kwargs.get("dynamic_shapes")) is not None:
         examples = call.argument(1, "args"), call.argument(2, "kwargs")
@@ -133,6 +135,8 @@ def _watch_rewrite(tracing: Tracing, call: Call) -> Watch:
 def _lowering(tracing: Tracing, step: LoweringStep) -> Iterator[None]:
     """Runs a stage with its lowering and its method as context, and notes what it gives."""
     step.context = Context(stage=step.name, program=step.state.lowering.number)
+    if step.parent is None:
+        step.details.append(tracing.state(Models).lowering(step.programs.values()))
     if len(step.programs) == 1:
         ((method, program),) = step.programs.items()
         step.context = replace(step.context, method=method)

@@ -49,12 +49,14 @@ def _step(
 ) -> ExecuteStep:
     """Builds the step for an execution of the method `name`."""
     inputs = inputs_of(call)
+    read = program.contents.program
     return ExecuteStep(
         "execute",
         "execute",
         call,
         python_name="execute" if call.name in ("__call__", "call") else call.name,
         context=Context(method=name),
+        details=[SpanDetails(fingerprint=read.fingerprint if read else None)],
         explain=explainer(tracing, program.contents, name, log, inputs),
         method=name,
         program=program,

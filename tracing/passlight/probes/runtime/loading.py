@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from passlight.backends.registry import NOT_IN_A_FORK, logged_trait
-from passlight.compat.executorch import BINDINGS
+from passlight.compat.executorch import BINDINGS, loads_data_files
 from passlight.errors import InputError
-from passlight.events import CheckFailure, Context
+from passlight.events import CheckFailure, Context, SpanDetails
 from passlight.events.common import NOWHERE
 from passlight.explain.tracebacks import calling_line
 from passlight.findings import Finding
@@ -145,7 +145,10 @@ def explainer(
             logged_trait,
             _numerics_would_search(tracing, contents, name),
         )
-        return explain_runtime(call)
+        finding = explain_runtime(call)
+        if not loads_data_files():
+            finding = dataclasses.replace(finding, values={**finding.values, "old_loader": ""})
+        return finding
 
     return explain
 
@@ -194,6 +197,8 @@ def _watch_load(tracing: Tracing, call: Call) -> Watch:
     )
     step.explain = explainer(tracing, contents, "", log, None)
     step.details += contents.span_fields()
+    if isinstance(source, str | os.PathLike):
+        step.details.append(SpanDetails(file_name=os.path.basename(source)))
     # Lets go of programs that the script has dropped, before the next one needs their memory.
     tracing.state(Timings).drain_idle()
     with tracing.running(step, tracing.wants("latency")), log:

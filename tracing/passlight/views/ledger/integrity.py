@@ -21,7 +21,7 @@ _CALLS = _NUMBERS | {Aspect.LATENCY, Aspect.FAILURES, Aspect.CALL_WARNINGS}
 _PROBES_BY_REACH: dict[frozenset[Aspect], str] = {
     frozenset(): (
         "backend_garbage checker checks constructions crashes delegate_dumps diagnose "
-        "events graph_changes graph_dumps host spans stacks summary verifiers"
+        "replay events graph_changes graph_dumps host spans stacks summary verifiers written_files"
     ),
     _WARNINGS: "calibration dynamic_sizes guards rules runtime_gaps source_map source_maps weights",
     _CALLS: "llm_runner runtime timings",
