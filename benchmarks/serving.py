@@ -139,12 +139,13 @@ def serving(rounds: int) -> Iterator[str]:
     writes. The tiny model has two ops, and its memory is read after 5,000 calls and after 105,000.
     """
     run(sys.executable, _SCRIPT, 1, PASSLIGHT_VERBOSE=1)
-    for verbosity, target in (("latency", 1.025), ("1", 1.1)):
+    for verbosity, target in (("latency", 1.025), ("1", None)):
         turns = [run(sys.executable, _TURNS, verbosity, _BLOCKS).said for _ in range(3 * rounds)]
         bare, wrapped, traced = zip(*turns, strict=True)
         yield ratio(f"`serve_loop.py` under `{verbosity}`: time a call", bare, traced, "ms", target)
         extra = ", with ETDump on" if verbosity == "1" else ""
         yield ratio(f"A plain wrapper in place of passlight{extra}", bare, wrapped, "ms", None)
+    yield ratio("`serve_loop.py` under `1`, against that wrapper", wrapped, traced, "ms", 1.025)
     sides = zip(*(_times_a_call(10_000) for _ in range(rounds)), strict=True)
     yield ratio("`serve_loop.py` under `1`: 10,000 calls, as whole processes", *sides, "ms", None)
     name = "A tiny model: time added when two methods alternate, against one that repeats"

@@ -66,7 +66,6 @@ class HostForwarder(SpanProcessor, logs_sdk.LogRecordProcessor):
         self._states: dict[int, trace.TraceState | None] = {}
         """The trace state of each open span that the host gets."""
         self._root_wanted = False
-        self.context = otel.context_getter()
 
     def attach(self, pipeline: Pipeline) -> None:
         """Sees the spans and log records of our own providers from now on."""

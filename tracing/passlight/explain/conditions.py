@@ -319,14 +319,12 @@ def _asks_which_op(atom: Atom, names: Mapping[str, Any]) -> bool:
     if ast.unparse(expression.left) == "node.name" and not held:
         return True
     op_name = getattr(getattr(names.get("node"), "target", None), "__name__", None)
-    for part in ast.walk(expression):
-        is_side = part is expression.left or part in expression.comparators
-        value = evaluate(part, names) if is_side or isinstance(part, ast.Name) else None
-        if is_side and (is_op(value) or "node.target" in ast.unparse(part)):
-            return True
-        if isinstance(value, str) and value == op_name:
-            return True
-    return False
+    variables = (part for part in ast.walk(expression) if isinstance(part, ast.Name))
+    texts = (value for name in variables if isinstance(value := evaluate(name, names), str))
+    sides = [expression.left, *expression.comparators]
+    return op_name in texts or any(
+        is_op(evaluate(side, names)) or "node.target" in ast.unparse(side) for side in sides
+    )
 
 
 def _dynamic_size(atoms: Sequence[Atom], names: Mapping[str, Any]) -> str | None:

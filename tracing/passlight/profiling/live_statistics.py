@@ -82,6 +82,7 @@ class Calls:
         self.shape = shape
         self.durations: list[int] = []
         """The durations that are not yet in the statistics."""
+        self.pace = method.sampler.paces[shape]
 
     def fold(self) -> None:
         """Moves the waiting durations into the statistics, while another thread may append more."""

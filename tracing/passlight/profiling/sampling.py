@@ -2,6 +2,7 @@
 
 import collections
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 FIRST_WITH_OPS = 3
@@ -13,16 +14,16 @@ MAX_OUTLIERS = 8
 MAX_SHAPES = 32
 """How many shapes of input a method keeps apart. The rest count together."""
 OTHER_SHAPES = "other"
-_RECENT = 15
+RECENT = 15
 """The median that an outlier is measured against is worked out anew after this many executions."""
 
 
 @dataclass(slots=True)
-class _Pace:
+class Pace:
     """How long the executions with inputs of one shape have lately taken."""
 
     recent: list[int] = field(default_factory=list)
-    """The durations since the median was last worked out."""
+    """The durations that have been noted since the median was last worked out."""
     longest_usual: float = math.inf
     """Three times that median."""
     last_outlier: int = 0
@@ -30,9 +31,13 @@ class _Pace:
     def note(self, duration: int) -> None:
         """Adds an execution's duration."""
         self.recent.append(duration)
-        if len(self.recent) >= _RECENT:
-            self.longest_usual = 3 * sorted(self.recent)[_RECENT // 2]
-            self.recent = []
+        if len(self.recent) >= RECENT:
+            self.follow(self.recent)
+
+    def follow(self, durations: Sequence[int]) -> None:
+        """Works out the median of the last `RECENT` of these durations."""
+        self.longest_usual = 3 * sorted(durations[-RECENT:])[RECENT // 2]
+        self.recent = []
 
 
 class Sampler:
@@ -45,7 +50,8 @@ class Sampler:
         self.with_span = max(self._with_ops, FIRST_WITH_SPAN)
         """How many of the first executions get a span."""
         self._outliers_left = MAX_OUTLIERS if limit is None else 0
-        self._paces: dict[str, _Pace] = collections.defaultdict(_Pace)
+        self.paces: dict[str, Pace] = collections.defaultdict(Pace)
+        """The pace of each shape of input."""
 
     def next(self) -> tuple[bool, bool]:
         """Counts an execution, and returns whether it gets a span and whether its ops do."""
@@ -56,21 +62,13 @@ class Sampler:
         """Whether the execution of this number, from 1, is one of the first that get op spans."""
         return number <= self._with_ops
 
-    def is_usual(self, duration: int, shape: str) -> bool:
-        """Notes a duration that is too short for an outlier. Any other is left for `is_outlier`."""
-        pace = self._paces[shape]
-        if duration > pace.longest_usual:
-            return False
-        pace.note(duration)
-        return True
-
     def is_outlier(self, duration: int, shape: str = "") -> bool:
         """Notes an execution's duration, and says whether it is slow enough to get op spans.
 
         That takes three times the recent median and twice the last outlier, so jitter earns few.
         Only executions with inputs of one shape are compared.
         """
-        pace = self._paces[shape]
+        pace = self.paces[shape]
         is_slow = duration > max(pace.longest_usual, 2 * pace.last_outlier)
         pace.note(duration)
         if not is_slow or self._outliers_left == 0:

@@ -39,9 +39,6 @@ if TYPE_CHECKING:
 class Host(Protocol):
     """The OpenTelemetry set-up of the application that we run in."""
 
-    context: Callable[[], object]
-    """Gives its current context. If that is empty, it has no current span."""
-
     def current(self) -> "Ids | None":
         """Returns the ids of the application's current span, or None if it has none."""
 

@@ -65,5 +65,6 @@ def load(folder: Path) -> DeliveryState | None:
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
         saved = old_records.DELIVERY_FIELDS | orjson.loads(path.read_bytes())
         known = {field.name: saved[field.name] for field in dataclasses.fields(DeliveryState)}
-        return DeliveryState(**known | {key: tuple(saved[key]) for key in ("notes", "warnings")})
+        state = DeliveryState(**known)
+        return dataclasses.replace(state, notes=tuple(state.notes), warnings=tuple(state.warnings))
     return DeliveryState()

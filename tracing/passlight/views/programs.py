@@ -91,7 +91,8 @@ class _Owners:
                 self._by_fingerprint[fingerprint].add(program)
         self._by_span: dict[str, set[Program]] = {}
         self._share_preparations()
-        problems = (*run.events(Failure), *run.events(Mismatch), *run.events(RunWarning))
+        problems: list[Failure | Mismatch | RunWarning] = [*run.events(Failure)]
+        problems += [*run.events(Mismatch), *run.events(RunWarning)]
         self._problems = {problem.problem_id: problem for problem in problems}
 
     def _scripts_stages(self) -> Iterator[Span]:

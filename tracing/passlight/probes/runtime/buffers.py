@@ -120,20 +120,13 @@ class EtdumpBuffer:
         """Whether any execution is listed, which makes it safe to drain."""
         return bool(self._executions)
 
-    def add(self, calls: "Calls", parent: OpSpanParent | None, drains: int) -> bool:
-        """Lists an execution that has just ended. False if a drain came in the midst of it.
-
-        `drains` is what the attribute of that name was as the execution began.
-        """
-        if self.drains != drains:
-            return False
-        if self.is_recording:
-            self._executions.append(calls)
-            self._events += calls.method.events_per_execution
-            self.saved = None
-            if parent is not None:
-                self._parents[len(self._executions) - 1] = parent
-        return True
+    def add(self, calls: "Calls", parent: OpSpanParent | None) -> None:
+        """Lists an execution that has just ended, with no drain in the midst of it."""
+        self._executions.append(calls)
+        self._events += calls.method.events_per_execution
+        self.saved = None
+        if parent is not None:
+            self._parents[len(self._executions) - 1] = parent
 
     def add_failed(self) -> None:
         """Lists the partial block of a failed call, in a buffer that only the script drains."""

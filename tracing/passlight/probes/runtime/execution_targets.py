@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from passlight.compat import otel
 from passlight.graphs.tensors import is_tensor, shapes_text
 from passlight.interruptions import Held
 from passlight.probes.core.calls import Call
@@ -64,6 +65,8 @@ class Targets(SessionState):
         self.timings = tracing.state(Timings)
         self.tensor_class: type[Any] = importlib.import_module("torch").Tensor
         """The bindings have imported torch by the time that they execute anything."""
+        self.host_context = otel.context_getter()
+        """Gives the application's OpenTelemetry context, which is empty if it has no span."""
         self.known: dict[tuple[int, str | None], Target] = {}
         """The targets, by the called object's id and the method's name if the call gives one."""
         self._watched: dict[tuple[int, str | None], weakref.ref[Any]] = {}
@@ -116,7 +119,9 @@ def inputs_of(call: Call) -> Sequence[Any] | None:
     """Returns the inputs that a call passes, or None if they are not known."""
     if call.name == "plan_execute":
         return None
-    given = call.argument(2 if call.name == "run_method" else 1, "inputs")
+    position = 2 if call.name == "run_method" else 1
+    # Nearly every call passes them by position, and is spared a further Python call.
+    given = call.args[position] if position < len(call.args) else call.argument(position, "inputs")
     if isinstance(given, (list, tuple)):
         return given
     if given is None:

@@ -116,7 +116,7 @@ def _watch_failures(tracing: Tracing, call: Call) -> Watch:
 def _is_in_application_span(tracing: Tracing) -> bool:
     """Returns whether the application is recording an OpenTelemetry span of its own."""
     host = tracing.recorder.host
-    return bool(host and host.context() and host.is_recording())
+    return bool(host and host.is_recording())
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,9 @@ def _execute_ordinary(tracing: Tracing, call: Call) -> int:
     """Makes, times and counts a call that needs no span beforehand. Leaves any other unmade."""
     targets = tracing.state(Targets)
     target = targets.find(call)
-    if target is None or tracing.call_listeners or _is_in_application_span(tracing):
+    if target is None or tracing.call_listeners:
+        return 0
+    if targets.host_context() and _is_in_application_span(tracing):
         return 0
     calls = target.seen.get(signature_of(inputs_of(call), targets.tensor_class))
     buffer = target.buffer
@@ -195,7 +197,7 @@ def _execute_ordinary(tracing: Tracing, call: Call) -> int:
                 started = perf_counter_ns()
                 call.make()
                 duration = perf_counter_ns() - started
-            if call.error is None and sampler.is_usual(duration, calls.shape):
+            if call.error is None and duration <= calls.pace.longest_usual:
                 targets.timings.count(buffer, calls, duration, None, drains)
             else:
                 execution = _Execution(target, call, calls, log, number, drains)

@@ -30,6 +30,7 @@ from passlight.probes.runtime.buffers import (
 )
 from passlight.probes.runtime.loaded_programs import LoadedMethod, LoadedProgram
 from passlight.probes.runtime.pacing import Pacer
+from passlight.profiling.sampling import RECENT
 from passlight.rules.missing_timings import INTERRUPTED_CALL, NO_EVENT_TRACER, OWN_ETDUMP
 from passlight.store import unwritten
 
@@ -104,9 +105,10 @@ class Timings(SessionState):
                 buffer.unloaded -= {name}
                 calls.method.profile.add_loading(calls.shape, duration)
         calls.durations.append(duration)
-        if not buffer.add(calls, parent, drains):
+        if buffer.drains != drains:
             self._count_interruption(buffer, calls)
         elif buffer.is_recording:
+            buffer.add(calls, parent)
             if buffer not in self._undrained:
                 with self._lock:
                     self._undrained[buffer] = buffer.handle()
@@ -114,6 +116,13 @@ class Timings(SessionState):
                 with Held():
                     self._drain(buffer)
         # The duration is listed by now, so a write that begins after this check includes it.
+        if not self._pacer.is_set or not len(calls.durations) % RECENT:
+            self._catch_up(calls)
+
+    def _catch_up(self, calls: "Calls") -> None:
+        """Does the work that one execution in a few does for them all."""
+        if len(recent := calls.durations[-RECENT:]) == RECENT:
+            calls.pace.follow(recent)
         if not self._pacer.is_set or len(calls.durations) >= _WAITING_DURATIONS:
             with Held(), self._lock:
                 calls.fold()
