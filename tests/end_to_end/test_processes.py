@@ -276,6 +276,7 @@ def test_the_doctor():
     statuses = {row["check"]: row["status"] for row in table}
     has_tracer = not importlib.metadata.version("executorch").startswith("1.4.")
     assert statuses.pop("op timings") == ("ok" if has_tracer else "unavailable")
+    assert statuses.pop("probe openvino") == "skipped"
     # ExecuTorch does not install coremltools on Python 3.14.
     if importlib.util.find_spec("coremltools") is None:
         assert statuses.pop("probe coreml.reasons") == "unavailable"

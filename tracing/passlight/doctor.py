@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from passlight import session, settings, text
+from passlight.backends.registry import BACKENDS
 from passlight.compat import executorch, otel, pytorch
 from passlight.compat.contracts import PrivateName
 from passlight.delivery import courier, destinations
@@ -55,7 +56,8 @@ def _installation() -> Iterator[Row]:
 def _probes() -> Iterator[Row]:
     """Imports each module that a probe patches, and reports whether the probe is on."""
     running = session.current()
-    patches = patch_table.patches()
+    online = [backend.name for backend in BACKENDS if not backend.imports_offline]
+    patches = [patch for patch in patch_table.patches() if patch.probe not in online]
     assert running is not None
     problems = running.tracing.unavailable
     for patch in patches:
@@ -68,6 +70,8 @@ def _probes() -> Iterator[Row]:
             yield _row(f"probe {probe}", "unavailable", problems[probe])
         else:
             yield _row(f"probe {probe}", "ok", text.plural(count, "target"))
+    for probe in online:
+        yield _row(f"probe {probe}", "skipped", "importing its package may use the network")
 
 
 def _private_name(private: PrivateName) -> Row:

@@ -137,6 +137,8 @@ class Backend:
     """The SwiftPM product that has it."""
     runs_in_a_fork: bool = True
     """False if its runtime aborts in a forked process, where `numerics` runs programs."""
+    imports_offline: bool = True
+    """False if importing its packages may use the network, so that `doctor` must not."""
     reference_models: Mapping[str, ReferenceModel] = field(default_factory=dict)
     """What runs its delegates on a host that lacks its runtime, by the backend's id."""
     half_precision: HalfPrecision | None = None

@@ -1,6 +1,7 @@
-"""Finds lines of the user's own script: the one that is running, and the one behind an example."""
+"""Finds lines of the user's own script: the one that is running, and the one that made a value."""
 
 import ast
+import functools
 import linecache
 import re
 import sys
@@ -12,6 +13,7 @@ from passlight.graphs.places import Frame, frames_of, is_framework
 
 _SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _QUOTED = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1?""")
+_parsed = functools.lru_cache(maxsize=4)(ast.parse)
 
 
 def _is_own(file: str) -> bool:
@@ -61,33 +63,81 @@ def _nodes_of_scope(tree: ast.Module, line: int) -> list[ast.AST]:
     return nodes
 
 
-def _examples_variable(nodes: list[ast.AST], line: int) -> str | None:
-    """Returns the variable that the export on `line` has as its examples, if it has just one."""
-    calls = (node for node in nodes if isinstance(node, ast.Call) and _spans(node, line))
-    exports = (call for call in calls if ast.unparse(call.func).endswith("export"))
-    examples = next((call.args[1] for call in exports if len(call.args) > 1), None)
-    if isinstance(examples, ast.Tuple) and len(examples.elts) == 1:
-        examples = examples.elts[0]
-    return examples.id if isinstance(examples, ast.Name) else None
+def _variable_in(value: ast.expr | None) -> str | None:
+    """Returns the one variable that an argument passes, as `x`, `(x,)` and `list(x)` all do."""
+    match value:
+        case ast.Name(name):
+            return name
+        case ast.Tuple([only]) | ast.List([only]) | ast.Call(ast.Name("list" | "tuple"), [only]):
+            return _variable_in(only)
+    return None
 
 
-def _assignment_of_examples(tree: ast.Module, line: int) -> int | None:
-    """The line that last set the variable which the export on `line` has as its examples."""
-    nodes = _nodes_of_scope(tree, line)
-    variable = _examples_variable(nodes, line)
-    names = (node for node in nodes if isinstance(node, ast.Name) and node.id == variable)
-    lines = (name.lineno for name in names if isinstance(name.ctx, ast.Store))
-    return max((earlier for earlier in lines if earlier < line), default=None)
+def _assignment(tree: ast.Module, variable: str | None, line: int) -> ast.stmt | None:
+    """Finds the statement that last set a variable before `line`, in the scope of that line."""
+
+    def sets_it(statement: ast.stmt) -> bool:
+        targets = (one for one in ast.iter_child_nodes(statement) if isinstance(one, ast.expr))
+        names = (name for one in targets for name in ast.walk(one) if isinstance(name, ast.Name))
+        return any(name.id == variable and isinstance(name.ctx, ast.Store) for name in names)
+
+    statements = (node for node in _nodes_of_scope(tree, line) if isinstance(node, ast.stmt))
+    earlier = (one for one in statements if one.lineno < line and sets_it(one))
+    return max(earlier, key=lambda statement: statement.lineno, default=None)
+
+
+def _last_return(tree: ast.Module, value: ast.expr | None) -> ast.Return | None:
+    """Finds what a function of this file returns, if `value` is no more than a call of one."""
+    match value:
+        case ast.Tuple([only]) | ast.List([only]):
+            return _last_return(tree, only)
+        case ast.Call(ast.Name(name)):
+            for function in tree.body:
+                if isinstance(function, ast.FunctionDef) and function.name == name:
+                    last = function.body[-1]
+                    return last if isinstance(last, ast.Return) else None
+    return None
+
+
+def _making_line(tree: ast.Module, value: ast.expr, line: int) -> int | None:
+    """The line that made a value, through one of the file's own functions if it came from one."""
+    assignment = _assignment(tree, _variable_in(value), line)
+    returned = _last_return(tree, getattr(assignment, "value", value))
+    if returned is not None:
+        assignment = _assignment(tree, _variable_in(returned.value), returned.lineno) or returned
+    return assignment.lineno if assignment else None
+
+
+def _argument_line(callees: tuple[str, ...], position: int) -> Place | None:
+    """The line that made an argument of the call that is running, or else the line of that call.
+
+    The call is one to a function whose name ends with one of `callees`.
+    """
+    place = own_line()
+    if place is None or place.model_file is None or (line := place.model_line) is None:
+        return None
+    try:
+        tree = _parsed("".join(linecache.getlines(place.model_file)))
+    except (SyntaxError, ValueError):
+        return place
+    for call in (node for node in _nodes_of_scope(tree, line) if isinstance(node, ast.Call)):
+        if _spans(call, line) and ast.unparse(call.func).endswith(callees):
+            value = next(iter(call.args[position:]), None)
+            if value is not None and (made := _making_line(tree, value, line)):
+                return _line(place.model_file, made)
+    return place
 
 
 def examples_line() -> Place | None:
-    """The line that made the examples of the running export, or else the line that exports."""
-    place = own_line()
-    if place is None or place.model_file is None or place.model_line is None:
-        return None
-    try:
-        tree = ast.parse("".join(linecache.getlines(place.model_file)))
-    except (SyntaxError, ValueError):
-        return place
-    line = _assignment_of_examples(tree, place.model_line)
-    return _line(place.model_file, line) if line else place
+    """The line that made the examples of the running export."""
+    return _argument_line(("export",), 1)
+
+
+def module_line() -> Place | None:
+    """The line that made the module of the running export."""
+    return _argument_line(("export",), 0)
+
+
+def inputs_line() -> Place | None:
+    """The line that made the inputs of the running execution."""
+    return _argument_line(("execute", "forward", "run_method"), -1)

@@ -15,6 +15,7 @@ from passlight.advice.dtypes import INPUT_DTYPES
 from passlight.advice.input_sizes import DYNAMIC_SHAPES, LARGER_MAX, SMALLER_MIN
 from passlight.events import Place
 from passlight.explain.guards import broken_guard
+from passlight.explain.script_lines import inputs_line
 from passlight.findings import Advice, Finding, Rule, where
 from passlight.graphs.dynamic_sizes import DynamicSize
 from passlight.graphs.signatures import Signature
@@ -194,6 +195,14 @@ def unnoticed_problems(specs: InputSpecs | None, inputs: Sequence[Any] | None) -
     return problems
 
 
+def problems_of_call(specs: InputSpecs | None, inputs: Sequence[Any] | None) -> list[Finding]:
+    """Lists `unnoticed_problems` for the call that is running, each with a line of the script."""
+    return [
+        replace(problem, made_at=problem.made_at or inputs_line())
+        for problem in unnoticed_problems(specs, inputs)
+    ]
+
+
 class UnnoticedInputs(Check):
     """Checks each new shape of input before the call, since a wrong input may crash the call.
 
@@ -205,7 +214,7 @@ class UnnoticedInputs(Check):
             return
         contents = step.program.contents
         program = contents.program and contents.program.fingerprint
-        for found in unnoticed_problems(contents.input_specs(step.method), step.inputs):
+        for found in problems_of_call(contents.input_specs(step.method), step.inputs):
             identity = (program, step.method, found.best_advice)
             finding = replace(found, reason=f"{step.method}: {found.reason}", identity=identity)
             yield finding if finding.rule is INPUT_LAYOUT else finding.under(INPUT_CONSTRAINT)

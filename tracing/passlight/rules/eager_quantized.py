@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from passlight import text
+from passlight.explain.script_lines import examples_line, module_line
 from passlight.findings import Advice, Finding, Rule, where
 from passlight.graphs.tensors import dtype_name, is_tensor
 from passlight.recorder.open_spans import message_of
 from passlight.rules.checks import Check, Failed
-
-if TYPE_CHECKING:
-    pass
 
 _ABOUT_PACKING = re.compile(r"quantized|PackedParams|qu?int8", re.I)
 _EAGER_QUANTIZED = re.compile(r"torch\.ao\.nn\.(intrinsic\.)?quantized\.(?!reference)")
@@ -28,7 +26,7 @@ def _packed_layers(model: Any) -> Finding | None:
     if not packed:
         return None
     reason = f"eager quantization has packed {text.some(packed, 3)}"
-    return Finding(EAGER_QUANTIZED, reason)
+    return Finding(EAGER_QUANTIZED, reason, made_at=module_line())
 
 
 def _packed_example(examples: Sequence[Any]) -> Finding | None:
@@ -38,7 +36,9 @@ def _packed_example(examples: Sequence[Any]) -> Finding | None:
             reason = (
                 f"example input {position} is a quantized tensor, of {dtype_name(example.dtype)}"
             )
-            return Finding(EAGER_QUANTIZED, reason, values={"packed": "example"})
+            return Finding(
+                EAGER_QUANTIZED, reason, values={"packed": "example"}, made_at=examples_line()
+            )
     return None
 
 
@@ -63,7 +63,8 @@ EAGER_QUANTIZED = Rule(
         ),
         Advice(
             "eager_quantized",
-            "Export the float model, and quantize that with prepare_pt2e and convert_pt2e.",
+            "Export the float model, and quantize that with prepare_pt2e and convert_pt2e. Then "
+            "lower it with the partitioner of the quantizer's backend.",
         ),
     ],
     [PackedTensors],

@@ -12,6 +12,7 @@ BACKEND = Backend(
     advice={UNSUPPORTED_OP: openvino_advice.HINTS},
     rewrites=(openvino_advice.WITH_OTHER_OPS,),
     build_flags="-DEXECUTORCH_BUILD_OPENVINO=ON",
+    imports_offline=False,
     node_builder=ovgraph.NODE_BUILDER,
     dump=ovgraph.DUMP,
     read_blob=ovgraph_weights.read_blob,

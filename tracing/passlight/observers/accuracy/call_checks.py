@@ -23,7 +23,7 @@ from passlight.probes.core.steps import Step
 from passlight.probes.core.tracing import Observer, Tracing
 from passlight.probes.runtime.execute_step import ExecuteStep, MethodExecution
 from passlight.probes.runtime.loaded_programs import LoadedProgram
-from passlight.rules.call_inputs import refused_problem, unnoticed_problems
+from passlight.rules.call_inputs import problems_of_call, refused_problem
 from passlight.rules.input_layout import INPUT_LAYOUT
 from passlight.running.runnables import MethodCall, cloned
 from passlight.running.symptoms import runtime_symptom
@@ -68,7 +68,7 @@ class _Waiting:
 
 def _input_problems(execution: MethodExecution) -> list[Finding]:
     specs = execution.program.contents.input_specs(execution.method)
-    return unnoticed_problems(specs, execution.inputs)
+    return problems_of_call(specs, execution.inputs)
 
 
 class CallChecks(Observer):

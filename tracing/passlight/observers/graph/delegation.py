@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 
 from passlight.backends.registry import with_backend_advice
 from passlight.compat.torch_types import GraphModule, Node
-from passlight.events import Fallback, OpsCounted, RunWarning
+from passlight.events import Fallback, OpsCounted, Place, RunWarning
+from passlight.explain.script_lines import own_line
 from passlight.fallbacks.verdicts import LoweredMethod, constant_at_export
 from passlight.findings import Finding
 from passlight.graphs.kernel_nodes import becomes_an_alias, tensor_ops
@@ -90,7 +91,7 @@ def _fallbacks(
     ]
 
 
-def _all_portable(method: str, rounds: Sequence[Round]) -> RunWarning:
+def _all_portable(method: str, rounds: Sequence[Round], lowered_at: Place | None) -> RunWarning:
     """The warning for a method that has no delegate."""
     rule = NO_PARTITIONER
     what = "no partitioner was used"
@@ -98,7 +99,7 @@ def _all_portable(method: str, rounds: Sequence[Round]) -> RunWarning:
         rule = NOTHING_DELEGATED
         what = f"nothing was delegated to {' or '.join(turn.backend for turn in rounds)}"
     reason = f"{what}, so all of {method} runs on portable kernels"
-    return with_backend_advice(Finding(rule, reason, method=method)).warning()
+    return with_backend_advice(Finding(rule, reason, method=method, made_at=lowered_at)).warning()
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class Fallbacks(Observer):
     def __init__(self, tracing: Tracing) -> None:
         super().__init__(tracing)
         self._latest = weakref.WeakKeyDictionary[Lowering, _Outcome]()
+        self._begun_at = weakref.WeakKeyDictionary[Lowering, Place | None]()
         self._unwritten: dict[Lowering, _Outcome] = {}
         self._meant_to_lower = weakref.WeakSet[Lowering]()
         """After `to_edge` alone, a program may be lowered in ways that cannot be followed."""
@@ -128,6 +130,7 @@ class Fallbacks(Observer):
             self._update(step, step.programs, getattr(config, "remove_view_copy", True))
             self._write(step.state.lowering)
         elif isinstance(step, LoweringStep) and step.is_entry and self.tracing.wants("check"):
+            self._begun_at[step.state.lowering] = own_line()
             for method, program in step.programs.items():
                 step.state.lowering.constant_at_export[method] = constant_at_export(program)
 
@@ -184,8 +187,9 @@ class Fallbacks(Observer):
         outcome = self._unwritten.pop(lowering, None)
         if outcome is None:
             return
+        begun_at = self._begun_at.get(lowering)
         warnings = [
-            _all_portable(counted.method, outcome.rounds.get(counted.method, ()))
+            _all_portable(counted.method, outcome.rounds.get(counted.method, ()), begun_at)
             for counted in outcome.counts
             if counted.counts and not counted.delegates
         ]
