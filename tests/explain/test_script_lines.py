@@ -1,5 +1,6 @@
 """The script's line that made an argument of the running call."""
 
+import os
 import runpy
 
 import pytest
@@ -38,5 +39,7 @@ def test_the_line_is_the_one_that_made_the_value(finder, source, mark):
     find = type(find)(
         find.__code__, {**globals(), "__name__": "passlight.test"}, closure=find.__closure__
     )
-    names = runpy.run_path(write_script(PRELUDE + source), {"export": find, "execute": find})
+    names = runpy.run_path(
+        os.path.abspath(write_script(PRELUDE + source)), {"export": find, "execute": find}
+    )
     assert names["found"].model_code.endswith(f"# {mark}")
