@@ -16,13 +16,15 @@ from typing import Any
 from passlight.advice.python_source import SourceWriter
 from passlight.advice.recipes import EXPORT, LOWER, MODULE, TO_EDGE, TO_EXECUTORCH, Recipe
 from passlight.compat.torch_types import Node
-from passlight.events.common import NOWHERE
-from passlight.events.diagnoses import About, Edit, Trial, TrialOutcome
+from passlight.events.common import NOWHERE, Place
+from passlight.events.diagnoses import About, ChangedLine, Edit, Trial, TrialOutcome
 from passlight.graphs.ops import node_op
-from passlight.graphs.places import node_place
+from passlight.graphs.places import line_of, node_place, origin_of
 from passlight.graphs.snapshot import Row
 
 _STAGES = (EXPORT, MODULE, LOWER, TO_EDGE, "transform", "to_backend", TO_EXECUTORCH)
+_MOST_LINES = 16
+"""How many model lines a trial's record lists for each part of its change."""
 
 Keywords = dict[str, dict[str, Any]]
 """The keywords that a snippet sets, by the name of the stage."""
@@ -71,6 +73,17 @@ class Change:
             return Edit(at=self.stage or EXPORT, code=self.snippet, number=self.number)
         return Edit(at=LOWERING, code=self.snippet, op=node_op(self.at) if self.at else None)
 
+    def changed_lines(self) -> list[ChangedLine]:
+        """The model lines of the ops in `rows`, each with its torch function."""
+        lines = []
+        for row in self.rows:
+            at = line_of(row.node)
+            place = Place(
+                model_file=at.model_file, model_line=at.model_line, model_code=at.model_code
+            )
+            lines.append(ChangedLine(origin=origin_of(row.node), place=place))
+        return list(dict.fromkeys(lines))[:_MOST_LINES]
+
     def run(self, **variables: Any) -> tuple[dict[str, Any], Keywords]:
         """Executes the snippet. Gives its variables, and the keywords that it sets."""
         if self.redo is not None and "model" in variables:
@@ -105,6 +118,7 @@ class Change:
             remedy=remedy,
             snippet="\n".join(part.snippet for part in parts),
             edits=[part.edit() for part in parts],
+            changed_lines=[line for part in parts for line in part.changed_lines()] or None,
             costs_accuracy=any(part.costs_accuracy for part in parts) or None,
             outcome=outcome,
             reason=reason,

@@ -120,6 +120,8 @@ class Backend:
     """The name that the backend's probes go by."""
     ids: tuple[str, ...]
     """The names of its `BackendDetails` classes, which a `.pte` knows it by."""
+    kernel_noun: str = "kernel"
+    """What its users call one of its kernels."""
     wording: Wording = field(default_factory=Wording)
     rules: tuple[Rule, ...] = ()
     """The kinds of problem that only this backend has."""

@@ -23,6 +23,7 @@ from passlight.reports import screen, tables
 from passlight.reports.tables import Format
 from passlight.store import run_folder
 from passlight.store.runs import Run
+from passlight.views.saved_programs import program_or_run
 from passlight_exporters.terminal import printable
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -105,7 +106,8 @@ def ops(run: Path | None, method: str | None, selective_build: bool, form: Forma
     if run is None or not names_a_file(run):
         if selective_build:
             raise InputError("--selective-build needs a .pte file")
-        return tables.write(ops_table(open_run(run), method), form, everything=True)
+        table = ops_table(program_or_run(open_run(run)), method)
+        return tables.write(table, form, everything=True)
     pte_program = pte.read(run)
     table = program_table(pte_program, method)
     if selective_build:
@@ -208,10 +210,11 @@ def graph(run: Path | None, name: str | None, form: str | None) -> None:
         run, name = _run_and_dump(run)
     if name:
         form = _checked_form(form, ["text", "json", "dot"], "a dump")
-        sys.stdout.write(graph_text.show(open_run(run), name, form))
+        sys.stdout.write(graph_text.show(program_or_run(open_run(run)), name, form))
     else:
         form = _checked_form(form, list(Format), "the list of dumps")
-        tables.write(graph_text.dumps_table(open_run(run)), Format(form), everything=True)
+        table = graph_text.dumps_table(program_or_run(open_run(run)))
+        tables.write(table, Format(form), everything=True)
 
 
 @click.command(epilog=ABOUT_RUN)
@@ -223,7 +226,7 @@ def memory(run: Path | None, form: Format, everything: bool) -> None:
     """Shows the memory plan: arenas, the peak, and its tensors."""
     from passlight.reports.memory_tables import memory_table
 
-    tables.write(memory_table(open_run(run)), form, everything)
+    tables.write(memory_table(program_or_run(open_run(run))), form, everything)
 
 
 @click.command(epilog=f"{ABOUT_RUN} KIT is a folder that PASSLIGHT_DEVICE_KIT has filled.")

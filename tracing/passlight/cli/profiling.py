@@ -23,6 +23,7 @@ from passlight.cli.options import (
     progress_bar,
     run_argument,
 )
+from passlight.cli.program_files import save_program
 from passlight.errors import InputError
 from passlight.events import OpTiming
 from passlight.reports import screen, tables
@@ -224,6 +225,7 @@ def ingest(
     if answer is not None:
         error_logs.record_answer(answer, recorder)
     folder = session.recorder.folder
+    save_program(folder, program, source_map)
     delivered = session.close()
     print(text.path(folder))
     if not delivered:

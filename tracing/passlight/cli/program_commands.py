@@ -20,6 +20,7 @@ from passlight.cli.options import (
 from passlight.cli.program_files import (
     read_program,
     read_program_file,
+    save_program,
 )
 from passlight.errors import InputError
 from passlight.reports import screen, tables
@@ -66,11 +67,12 @@ def size(
     from passlight.reports.size_tables import size_table
     from passlight.views.fallback_groups import compile_run
     from passlight.views.program_size import Size
+    from passlight.views.saved_programs import program_or_run
 
     if source is not None and names_a_file(source):
         view = Size(read_program_file(source, source_map, find_duplicates=True)[0].shipped_parts)
     else:
-        view = Size.of(compile_run(open_run(source)))
+        view = Size.of(program_or_run(compile_run(open_run(source))))
     tables.write(size_table(view, by), form, everything)
 
 
@@ -113,5 +115,6 @@ def run_program(
     if child.returncode:
         screen.show(why_page(Overview.about(open_run(folder))), to_stderr=True)
         sys.exit(1)
+    save_program(folder, path)
     text.say(f"recorded in {text.path(folder)}")
     return folder

@@ -1,6 +1,7 @@
 """Reads the `.pte`, `.bpte` or `.ptd` file that a command was given, with its source map."""
 
 import atexit
+import contextlib
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from passlight.cli.options import load_settings
 from passlight.errors import InputError
+from passlight.store import run_folder
 
 if TYPE_CHECKING:
     from passlight.readers.anatomy import Anatomy
@@ -61,3 +63,20 @@ def run_of_program(path: Path) -> Path:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     write_run(folder, path.name, anatomy, source_map)
     return folder
+
+
+def save_program(run: Path, path: Path | None, map_path: Path | None = None) -> None:
+    """Keeps the size, memory plan and graph of the program, if one was given, in a run's folder.
+
+    A damaged program is left out, since a device's log may be about that very damage.
+    """
+    from passlight.views.program_runs import write_run
+
+    if path is None:
+        return
+    with contextlib.suppress(InputError):
+        anatomy, source_map = read_program_file(path, map_path, find_duplicates=True)
+        if anatomy.program is not None:
+            folder = run / run_folder.PROGRAM
+            folder.mkdir()
+            write_run(folder, path.name, anatomy, source_map)

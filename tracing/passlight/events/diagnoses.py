@@ -43,6 +43,14 @@ class StageRef:
     subject: Annotated[str, "The class of its model, or the methods of its program"]
 
 
+@dataclass(frozen=True, kw_only=True)
+class ChangedLine:
+    """A model line whose call of one torch function a change rewrites."""
+
+    origin: Annotated[str | None, "The torch function, as a fallback names it"] = None
+    place: Place = NOWHERE
+
+
 Edits = Annotated[
     Sequence[Edit] | None, "The code in parts, each with the stage `at` which it runs"
 ]
@@ -65,6 +73,9 @@ class Trial(Event):
     snippet: Annotated[str, "The code that was run, to paste. `...` stands for your arguments."]
     edits: Edits = None
     stages: StageRefs = None
+    changed_lines: Annotated[
+        Sequence[ChangedLine] | None, "For `speed`: the model lines that it rewrites"
+    ] = None
     costs_accuracy: Annotated[
         bool | None, "True if the change gives up accuracy, as quantizing does"
     ] = None

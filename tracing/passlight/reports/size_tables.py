@@ -28,6 +28,16 @@ _CELLS: dict[str, Callable[[Row], str]] = {
     "name": lambda row: row.get("name") or text.shorten(row.get("key") or "", 20),
     "backend": lambda row: row.get("backend") or "",
 }
+_NO_GROUP = {
+    "backend": "(outside delegates)",
+    "dtype": "(unknown)",
+    "file": "(the .pte)",
+    "line": "(no model line)",
+    "method": "(no one method)",
+    "module": "(root, or unknown)",
+    "name": "(no name)",
+}
+"""What to call the group of the parts that have no value in a column."""
 
 
 def _grouped(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
@@ -39,6 +49,20 @@ def _grouped(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
         {key: group[0].get(key) for key in keys} | {"bytes": sum(row["bytes"] for row in group)}
         for group in groups.values()
     ]
+
+
+def _group_cells(shown: Sequence[str]) -> dict[str, Callable[[Row], str]]:
+    """Returns the cells of a grouped table, in which the group with no value gets a label."""
+    column = "backend" if "backend" in shown else shown[-1]
+
+    def cell(row: Row) -> str:
+        value = text.qualified_place(row) if column == "line" else row.get(column)
+        # The kind is label enough for a part such as padding.
+        if value or row.get("kind") not in (None, "weight"):
+            return str(value or "")
+        return _NO_GROUP.get(column, "")
+
+    return {column: cell}
 
 
 def _notes(size: Size) -> list[str]:
@@ -69,10 +93,12 @@ def size_table(size: Size, by: str | None = None) -> ReportTable:
     shown = ["kind", "name", "dtype", "sizes", "backend", "line", "duplicate_of"]
     if any(part.file for part in size.parts):
         shown.append("file")
+    cells = _CELLS
     if by is not None:
         keys = grouping_keys(by, _GROUPINGS)
         rows = _grouped(rows, keys)
         shown = shown_keys(keys)
+        cells = _group_cells(shown)
     if size.missing:
         return ReportTable(_COLUMNS, [], missing=size.missing)
     rows = [row | {"share": row["bytes"] / size.total} for row in rows]
@@ -80,4 +106,4 @@ def size_table(size: Size, by: str | None = None) -> ReportTable:
     lead = [size.headline]
     if size.duplicated:
         lead.append(f"{text.size(size.duplicated)} of that are copies of other weights.")
-    return ReportTable(_COLUMNS, rows, ["bytes", "share", *shown], lead, _notes(size), _CELLS)
+    return ReportTable(_COLUMNS, rows, ["bytes", "share", *shown], lead, _notes(size), cells)

@@ -186,8 +186,8 @@ def _overview_lines(overview: Overview, everything: bool) -> list[Text]:
     """Formats the headline on fallbacks, how much was delegated, the latencies and the notes."""
     answer = overview.answer
     lines = [line((answer.headline, "bold" if answer.fallbacks else ""), width=None)]
-    if slow_layer := answer.slow_layer:
-        lines.append(line((slow_layer, "bold"), width=None))
+    if bottleneck := answer.bottleneck:
+        lines.append(line((bottleneck, "bold"), width=None))
     if answer.delegation is not None:
         delegated = f"Delegated: {answer.delegation}."
         if overview.compiled.folder != overview.run.folder:
@@ -264,7 +264,7 @@ def why_table(overview: Overview) -> ReportTable:
         ),
     ]
     lead = [] if answer.missing else [answer.headline]
-    lead += filter(None, [answer.slow_layer, plan_overview(overview.compiled)])
+    lead += filter(None, [answer.bottleneck, plan_overview(overview.compiled)])
     notes = [*answer.notes, *overview.line_notes]
     columns = [*_COLUMNS, *FIGURES] if notable else _COLUMNS
     missing = None if overview.is_evaluation else answer.missing

@@ -17,12 +17,14 @@ _OUR_FILES = re.compile(
     rf"|{run_folder.REPRODUCERS}/\d+-\d+\.py"
     rf"|{run_folder.MAPS}/[0-9a-f-]+\.(json|[0-9a-f]+\.part)"
 )
-_OUR_FOLDERS = (run_folder.GRAPHS, run_folder.MAPS, run_folder.REPRODUCERS)
+_OUR_FOLDERS = (run_folder.GRAPHS, run_folder.MAPS, run_folder.PROGRAM, run_folder.REPRODUCERS)
 
 
 def _is_ours(folder: Path, path: Path) -> bool:
     """Whether passlight writes a file or folder like `path` into the run `folder`."""
     name = path.relative_to(folder).as_posix()
+    # The run of a saved program has the same kinds of file as the run around it.
+    name = name.removeprefix(f"{run_folder.PROGRAM}/")
     if path.is_symlink():
         return False
     if path.is_dir():

@@ -15,6 +15,7 @@ from passlight.views.fallback_groups import FallbackGroup
 from passlight.views.overview import Overview
 from passlight.views.program_size import Size
 from passlight.views.run_time import OpTime, RunTime
+from passlight.views.saved_programs import program_or_run
 from passlight.views.source_files import Function, SourceFile
 
 PORTABLE = "portable"
@@ -212,7 +213,7 @@ class Annotations:
     @classmethod
     def of(cls, overview: Overview) -> "Annotations":
         """Builds the view. It reads each model file that is still as the run saw it."""
-        size = Size.of(overview.compiled)
+        size = Size.of(program_or_run(overview.compiled))
         by_file = defaultdict(list)
         for facts in _gathered(overview, size):
             by_file[facts.frame.file].append(facts)

@@ -8,6 +8,7 @@ from passlight import text
 from passlight.events import Diagnosis, Event, Failure, Mismatch, Reproducer, RunWarning, Trial
 from passlight.store.runs import Run
 from passlight.views import coverage
+from passlight.views.commands import command_on
 
 Problem = Failure | Mismatch | RunWarning
 P = TypeVar("P", bound=Problem)
@@ -53,6 +54,8 @@ class Diagnosed:
     reproducer: Reproducer | None = None
     number: int | None = None
     """Which of the run's reproducers it has, from 1, if the run has several."""
+    command: str = "passlight repro"
+    """The command that reads its run's reproducers."""
 
     @property
     def cures(self) -> list[Trial]:
@@ -116,7 +119,7 @@ class Diagnosed:
         if self.reproducer.path is None:
             return f"none: {self.reproducer.reason}"
         which = f" --number {self.number}" if self.number else ""
-        return f"passlight repro{which} -o bug.py   ({self.reproducer.reason})"
+        return f"{self.command}{which} -o bug.py   ({self.reproducer.reason})"
 
 
 class Collector:
@@ -179,7 +182,8 @@ class Experiments:
         collector = Collector()
         events: list[Trial | Reproducer | Diagnosis] = [*run.events(Trial), *run.events(Reproducer)]
         events = sorted([*events, *run.events(Diagnosis)], key=lambda event: event.time)
-        results = list(filter(None, map(collector.add, events)))
+        completed = filter(None, map(collector.add, events))
+        results = [replace(result, command=command_on(run, "repro")) for result in completed]
         offered = offered_reproducers(run)
         for position, result in enumerate(results if len(offered) > 1 else ()):
             if result.reproducer is not None and result.reproducer.path:

@@ -7,11 +7,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 from passlight import text
-from passlight.events import Place, RunWarning
+from passlight.events import RunWarning
 from passlight.store.runs import Run
 from passlight.views import coverage
 from passlight.views.coverage import Missing
 from passlight.views.fallback_groups import FallbackGroup, timed_fallbacks
+from passlight.views.hot_spot import hot_spot
 from passlight.views.ledger.book import Ledger
 from passlight.views.ledger.entries import Aspect
 from passlight.views.op_totals import Delegation
@@ -82,29 +83,10 @@ class FallbackAnswer:
         return is_costly and group.hint is None
 
     @property
-    def slow_layer(self) -> str | None:
-        """A sentence on the one delegated layer that takes most of the run time, if one does."""
-        times = Counter[Place]()
-        for op in self.time.ops:
-            place = op.timing.place
-            if op.timing.kind == "kernel" and place.op:
-                layer = Place(
-                    op=place.op,
-                    module=place.module,
-                    model_file=place.model_file,
-                    model_line=place.model_line,
-                )
-                times[layer] += op.ns
-        # Where there is only one layer, it is no news that it takes the time.
-        if len(times) + len(self.fallbacks) < 2 or not times:
-            return None
-        layer, layer_ns = times.most_common(1)[0]
-        if 2 * layer_ns <= self.time.op_ns:
-            return None
-        what = f"{layer.op} in {layer.module}" if layer.module else layer.op
-        where = f", at {text.model_line(layer)}" if layer.model_file else ""
-        share = layer_ns / self.time.op_ns
-        return f"{share:.1%} of run time goes to one delegated layer: {what}{where}."
+    def bottleneck(self) -> str | None:
+        """A sentence on what takes most of the run time inside delegates, if any one thing does."""
+        hottest = hot_spot(self.time)
+        return hottest.words if hottest and hottest.is_news else None
 
     @property
     def headline(self) -> str:

@@ -56,6 +56,7 @@ def pass_row(run: Run, spans: list[Span]) -> Row:
         "self_ns": duration - inner,
         "changed": changed > 0,
         "changed_calls": changed,
+        "failed": any(span.status == "error" for span in spans),
         "ops_added": dict(added.most_common()),
         "ops_removed": dict(removed.most_common()),
     }

@@ -14,6 +14,7 @@ from passlight.backends.vulkan.vulkan_float16 import HALF_PRECISION
 BACKEND = Backend(
     name="vulkan",
     ids=(shaders.BACKEND_ID,),
+    kernel_noun="shader",
     wording=vulkan_wording.WORDING,
     advice={None: [vulkan_wording.BATCH_OF_ONE]},
     build_flags="-DEXECUTORCH_BUILD_VULKAN=ON",

@@ -8,10 +8,10 @@ import jinja2
 from passlight import text
 from passlight.events import MemoryPlanned
 from passlight.reports import numerics_tables, problem_blocks, tables
+from passlight.reports.experiment_blocks import gain_title
 from passlight.reports.generation_lines import generation_rows
 from passlight.reports.html import charts, failure_context, links, table_cells
 from passlight.reports.html.graph import box_layout, drawings
-from passlight.reports.html.hot_spot import hot_spot
 from passlight.reports.html.pass_diffs import MAX_CHANGES, PassDiff, changes_of
 from passlight.reports.html.source_listing import AnnotatedSource
 from passlight.reports.html.timeline import Timeline
@@ -25,13 +25,22 @@ from passlight.store.runs import Run
 from passlight.views import coverage
 from passlight.views.annotations import Annotations
 from passlight.views.caller_lines import CALLERS_LINES
+from passlight.views.commands import command_on
 from passlight.views.experiment_results import TURN_ON, cost_of
+from passlight.views.gains import TIMED_APART, gain_for, gains_of
+from passlight.views.hot_spot import hot_spot
 from passlight.views.op_totals import counted
 from passlight.views.overview import Overview
 from passlight.views.pass_costs import model_passes
+from passlight.views.saved_programs import program_or_run
 
 MAX_ROWS = 2000
 MAX_FAILURES = 20
+
+
+def _sentence(words: str) -> str:
+    """Gives the words a capital first letter, and leaves the others as they are."""
+    return words[:1].upper() + words[1:]
 
 
 def _environment() -> jinja2.Environment:
@@ -47,13 +56,17 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "caller": problem_blocks.nearest_caller,
         "caveat": text.caveat,
+        "command": command_on,
         "cost": cost_of,
         "counted": text.counted,
+        "gain_for": gain_for,
+        "gain_title": gain_title,
         "heading": tables.heading,
         "mismatch_title": problem_blocks.mismatch_title,
         "model_line": text.model_line,
         "plural": text.plural,
         "script_lines": problem_blocks.script_lines,
+        "sentence": _sentence,
         "size": text.size,
         "some": text.some,
         "sort_value": table_cells.sort_value,
@@ -100,6 +113,12 @@ def _tensors(run: Run) -> ReportTable:
     return replace(table, rows=rows, for_people=[c for c in table.for_people if c != "kind"])
 
 
+def _passes(run: Run) -> ReportTable:
+    """Builds the table of passes with the failed ones first, since the page folds all but a few."""
+    table = passes_table(run)
+    return replace(table, rows=sorted(table.rows, key=lambda row: not row["failed"]))
+
+
 def _pass_ids(run: Run, changes: Sequence[PassDiff], bars: Mapping[str, str]) -> dict[str, str]:
     """Returns the id that each pass's name links to: its first diff, or else its longest bar."""
     longest_last = sorted(model_passes(run), key=lambda span: span.duration_ns)
@@ -111,6 +130,7 @@ def render(run: Run) -> str:
     """Returns the whole page, with its style, scripts and data inline."""
     overview = Overview.about(run)
     compiled = overview.compiled
+    program = program_or_run(compiled)
     view = Annotations.of(overview)
     timeline = Timeline.of(run)
     changes = changes_of(compiled)
@@ -136,7 +156,9 @@ def render(run: Run) -> str:
         is_program=coverage.is_program(run),
         is_ingested=coverage.is_ingested(run),
         overview=overview,
-        hot_spot=hot_spot(view),
+        hot_spot=hot_spot(overview.time),
+        gains=gains_of(overview.experiments),
+        timed_apart=TIMED_APART,
         programs=len({(ops.process, ops.program) for ops in counted(compiled, "lowered")}),
         answer=overview.answer,
         failures=[
@@ -157,12 +179,12 @@ def render(run: Run) -> str:
         profiles=_profiles(overview),
         size=view.size,
         sizes={by: size_table(view.size, by) for by in (None, "module", "delegate")},
-        plans=list(map(charts.MemoryChart.of, compiled.events(MemoryPlanned))),
-        tensors=_tensors(compiled),
+        plans=list(map(charts.MemoryChart.of, program.events(MemoryPlanned))),
+        tensors=_tensors(program),
         timeline=timeline,
         bars=timeline.bars({change.span.span_id: change.id for change in changes}, targets),
         bar_ids=bar_ids,
-        passes=passes_table(compiled),
+        passes=_passes(compiled),
         changes=changes,
-        ops=ops_table(compiled),
+        ops=ops_table(program),
     )

@@ -21,8 +21,8 @@ from passlight.views.timed_instructions import instructions_of
 
 _MOST_BARS = 24
 _GRID_DB = 5
-_NO_ERROR_DB = 120
-"""A bar is empty from here up, where float32 rounding begins, and full at 0 dB."""
+_NO_ERROR_DB = 80
+"""A bar is empty from here up, where an error does no harm, and full at 0 dB."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class ErrorBar:
     what: str
     sqnr_db: float | None
     is_wrong: bool
+    loss: str | None = None
+    """The values that are lost here, in words. An SQNR hides that if other values are larger."""
     has_turn: bool = False
     """Whether the run says when the program gets to this place."""
 
@@ -43,7 +45,9 @@ class ErrorBar:
 
     @property
     def length(self) -> float:
-        """The bar's length, from 0 to 1."""
+        """The bar's length, from 0 to 1. A fault's bar is full, whatever its SQNR."""
+        if self.is_wrong:
+            return 1.0
         return min(1.0, max(0.0, 1 - (self.sqnr_db or 0) / _NO_ERROR_DB))
 
 
@@ -51,9 +55,12 @@ def _bar(event: Mismatch | QuantizationSite | NumericsCompared) -> ErrorBar:
     if isinstance(event, NumericsCompared):
         return ErrorBar(event.place, event.place.op or event.name, event.sqnr_db, False)
     if isinstance(event, Mismatch):
-        return ErrorBar(event.place, event.place.op or event.source, event.sqnr_db, True)
+        loss = event.effect if event.source == "quantization" else None
+        return ErrorBar(event.place, event.place.op or event.source, event.sqnr_db, True, loss)
     sqnr_db = event.sqnr_db if event.output_sqnr_db is None else event.output_sqnr_db
-    return ErrorBar(event.place, event.name, sqnr_db, False)
+    if event.reason and event.sqnr_db is not None:
+        sqnr_db = min(event.sqnr_db, sqnr_db or 0)
+    return ErrorBar(event.place, event.name, sqnr_db, False, event.reason)
 
 
 def _spot(place: Place) -> Hashable:
@@ -75,8 +82,8 @@ def _running_order(overview: Overview) -> dict[Hashable, int]:
     return order
 
 
-def _severity(bar: ErrorBar) -> tuple[bool, float]:
-    return bar.is_wrong, bar.length
+def _severity(bar: ErrorBar) -> tuple[bool, bool, float]:
+    return bar.is_wrong, bar.loss is not None, -(bar.sqnr_db or 0)
 
 
 def error_bars(overview: Overview) -> list[ErrorBar]:

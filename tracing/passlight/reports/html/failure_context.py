@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shlex
 from dataclasses import dataclass
 
 from passlight.errors import InputError
@@ -12,6 +11,7 @@ from passlight.reports.html import usable_dumps
 from passlight.reports.html.usable_dumps import Excerpt
 from passlight.store.runs import Run
 from passlight.views import saved_graphs
+from passlight.views.commands import command_on
 
 _DUMP_LINES = 400
 
@@ -78,7 +78,7 @@ def _own_code(failure: Failure) -> str | None:
 
 
 def _dump(run: Run, path: str) -> Excerpt:
-    command = f"passlight graph {shlex.quote(os.path.basename(path))}"
+    command = command_on(run, "graph", os.path.basename(path))
     try:
         return Excerpt.of(saved_graphs.read(run, path).splitlines(), _DUMP_LINES, command)
     except InputError as error:

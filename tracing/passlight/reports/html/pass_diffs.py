@@ -1,6 +1,5 @@
 """Lists each step that changed a graph, with the beginning of its diff."""
 
-import shlex
 from dataclasses import dataclass
 
 from passlight.errors import InputError
@@ -9,6 +8,7 @@ from passlight.reports.html import usable_dumps
 from passlight.reports.html.usable_dumps import Excerpt
 from passlight.store.runs import Run
 from passlight.views import saved_graphs
+from passlight.views.commands import command_on
 from passlight.views.pass_costs import pass_row
 from passlight.views.rows import Row
 
@@ -36,7 +36,7 @@ def _diff(run: Run, dump: GraphDumped | None, has_room: bool) -> Excerpt:
     """Returns the beginning of a step's diff, or a note on why the page has none."""
     if dump is None:
         return Excerpt(note=str(usable_dumps.why_absent(run, "diffs")))
-    command = f"passlight passes --diff {shlex.quote(dump.path)}"
+    command = command_on(run, "passes", "--diff", dump.path)
     if not has_room:
         return Excerpt(note=f"The page has no room for more diffs. For this one: {command}")
     try:

@@ -115,6 +115,17 @@ def _stretches(run: Run, spans: Sequence[Span], zero: int) -> list[Stretch]:
     return [_stretch(label, part, zero) for label, part in ordered if part]
 
 
+def _ops_note(run: Run, calls: Sequence[Span]) -> str | None:
+    """Says how many of the calls have their ops drawn, if some do and others do not."""
+    with_ops = sum(1 for call in calls if run.children(call))
+    if not 0 < with_ops < len(calls):
+        return None
+    return (
+        f"Ops are drawn for only {with_ops:,} of these {len(calls):,} calls. "
+        "PASSLIGHT_RUNTIME_SPANS=all records their bars for every call."
+    )
+
+
 def _notes(run: Run, shown: Sequence[Span], left_out: int) -> list[str]:
     if not shown:
         subject = "a .pte" if coverage.is_program(run) else "this file"
@@ -126,6 +137,8 @@ def _notes(run: Run, shown: Sequence[Span], left_out: int) -> list[str]:
     drawn = sum(span.kind == "execute" for span in shown)
     if drawn < calls:
         notes.append(f"Only {drawn:,} of the {calls:,} calls have a bar. Time counts them all.")
+    if note := _ops_note(run, [span for span in shown if span.kind == "execute"]):
+        notes.append(note)
     if coverage.is_kernel_log(run):
         notes.append("A log has no start times, so its kernels are laid end to end.")
     elif any(span.rebased for span in shown):

@@ -1,9 +1,10 @@
 """Draws each method's graph for the page: one drawing for each group, with labelled boxes."""
 
 import itertools
+import os
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from passlight import text
 from passlight.errors import InputError
@@ -15,8 +16,10 @@ from passlight.reports.html.graph.nodes import DrawnNode, nodes_of
 from passlight.reports.html.links import fallback_key
 from passlight.store.runs import Run, method_key
 from passlight.views import coverage, saved_graphs
+from passlight.views.commands import command_on
 from passlight.views.overview import Overview
 from passlight.views.run_time import RunTime
+from passlight.views.saved_programs import saved_program
 
 _LOWERING = ("to_edge_transform_and_lower", "to_backend", "to_executorch")
 """The stages that give a lowered graph."""
@@ -164,12 +167,22 @@ def _method_graph(overview: Overview, number: int, dump: GraphDumped, method: st
     if not nodes:
         return MethodGraph(method, note="It has no op.")
     if len(nodes) > MAX_NODES:
-        advice = f"Try passlight graph {dump.name} --format dot."
+        compiled = overview.compiled
+        name = method if compiled.program_file else os.path.basename(dump.path)
+        advice = f"Try: {command_on(compiled, 'graph', name, '--format', 'dot')}"
         return MethodGraph(method, note=f"Its {len(nodes):,} nodes are too many to draw. {advice}")
     return _drawn(number, method, nodes, overview.time)
 
 
 def method_graphs(overview: Overview) -> list[MethodGraph]:
+    """Draws each method from the compile's dumps, or else from the `.pte` that the run kept."""
+    drawn = _dumped_graphs(overview)
+    if not drawn and (program := saved_program(overview.run)):
+        return _dumped_graphs(replace(overview, compiled=program))
+    return drawn
+
+
+def _dumped_graphs(overview: Overview) -> list[MethodGraph]:
     """Draws the last lowered graph of each method. For a `.pte`, it draws the final graph."""
     name = "final" if coverage.is_program(overview.compiled) else "lowered"
     last = {

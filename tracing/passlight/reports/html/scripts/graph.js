@@ -59,6 +59,7 @@
   function showDetails(id) {
     for (const node of nodes) node.hidden = node.dataset.node !== id;
     viewer.querySelector(".key").hidden = id !== null;
+    viewer.querySelector("aside").scrollTop = 0;
   }
 
   function goTo(box) {

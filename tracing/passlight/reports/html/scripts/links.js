@@ -48,6 +48,21 @@ function remember(id) {
   history.replaceState(history.state, "", `#${id}`);
 }
 
+/** Whether the last click followed a link, and so may have moved the page under the pointer. */
+let hasJustFollowed = false;
+
+/** Keeps the rest of a double click on a link from acting on whatever is now in its place. */
+function ignoreRepeat(event) {
+  if (event.detail < 2) {
+    hasJustFollowed = false;
+  } else if (hasJustFollowed) {
+    event.preventDefault();
+    event.stopImmediatePropagation();
+  }
+}
+
+for (const name of ["mousedown", "click", "dblclick"]) addEventListener(name, ignoreRepeat, true);
+
 document.addEventListener("click", (event) => {
   const summary = event.target.closest(".linked > summary");
   if (summary && !summary.parentElement.open) remember(summary.parentElement.id);
@@ -55,6 +70,7 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='#']");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
+  hasJustFollowed = true;
   saveStep();
   history.pushState(null, "", link.hash);
   arrive();

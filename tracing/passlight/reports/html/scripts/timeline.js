@@ -75,10 +75,19 @@
     return element;
   }
 
+  /** Removes each figure that does not fit whole, since 366 would read as 36. */
+  function dropClippedFigures() {
+    const rightOf = (element) => element.getBoundingClientRect().right;
+    const figures = [...holder.querySelectorAll(".tick, .many span")];
+    const clipped = figures.filter((figure) => rightOf(figure) > rightOf(figure.parentElement));
+    for (const figure of clipped) figure.remove();
+  }
+
   function draw() {
     const width = holder.clientWidth;
     const scale = width / view.length;
     holder.replaceChildren(...ticks(scale), ...pieces(width, scale).map(elementOf));
+    dropClippedFigures();
   }
 
   function show(start, length) {
