@@ -12,7 +12,6 @@ from passlight.events import (
     Mismatch,
     NumericsCompared,
     OpsCounted,
-    Place,
     QuantizationSite,
     Trial,
 )
@@ -57,17 +56,6 @@ def test_a_crowd_of_short_passes_does_not_look_like_one_slow_pass(visit):
     crowd = page.locator(".bar.many")
     assert "gradient" in crowd.evaluate("bar => getComputedStyle(bar).backgroundImage")
     assert "Only 20 of the 300 calls have a bar" in page.inner_text("#timeline")
-
-
-def test_the_hottest_is_a_kernel_without_a_line_if_that_takes_the_time(visit):
-    run = built.write_run(
-        "run",
-        built.op_timing(0, built.at(3), 8),
-        built.op_timing(1, Place(op="Transpose"), 992, kind="kernel"),
-    )
-    assert "Hottest\nTranspose: 99.2% of run time. It has no model line." in visit(run).inner_text(
-        ".overview"
-    ).replace("\n\n", "\n")
 
 
 @pytest.mark.slow

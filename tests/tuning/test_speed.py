@@ -60,6 +60,11 @@ def test_each_rewrite_is_measured_on_its_own_method_and_keeps_the_outputs():
     }
     assert all("same outputs" in trial["reason"] for trial in trials), [t["reason"] for t in trials]
     assert all(trial["partitions_after"] <= 2 for trial in trials), "no other method is compiled"
+    for trial in trials:
+        (changed,) = trial["changed_lines"]
+        fallbacks = run.events("op.fallback", method=trial["method"])
+        causes = {(fallback["origin"], fallback.get("model_line")) for fallback in fallbacks}
+        assert (changed["origin"], changed["model_line"]) in causes
 
 
 def blocks(m, x):

@@ -81,7 +81,7 @@ class Change:
             place = Place(
                 model_file=at.model_file, model_line=at.model_line, model_code=at.model_code
             )
-            lines.append(ChangedLine(origin=origin_of(row.node), place=place))
+            lines.append(ChangedLine(origin=origin_of(row.node) or "", place=place))
         return list(dict.fromkeys(lines))[:_MOST_LINES]
 
     def run(self, **variables: Any) -> tuple[dict[str, Any], Keywords]:

@@ -47,7 +47,7 @@ class StageRef:
 class ChangedLine:
     """A model line whose call of one torch function a change rewrites."""
 
-    origin: Annotated[str | None, "The torch function, as a fallback names it"] = None
+    origin: Annotated[str, "The torch function, as a fallback names it. Empty if not known."]
     place: Place = NOWHERE
 
 
@@ -74,7 +74,8 @@ class Trial(Event):
     edits: Edits = None
     stages: StageRefs = None
     changed_lines: Annotated[
-        Sequence[ChangedLine] | None, "For `speed`: the model lines that it rewrites"
+        Sequence[ChangedLine] | None,
+        "For `speed`: each torch function that it rewrites, with its model line",
     ] = None
     costs_accuracy: Annotated[
         bool | None, "True if the change gives up accuracy, as quantizing does"

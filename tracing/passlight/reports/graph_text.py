@@ -32,7 +32,8 @@ def _matching(saved: list[GraphDumped], name: str) -> list[GraphDumped]:
     texts = [dump for dump in saved if dump.format != "fx-json"]
     if by_step := [dump for dump in texts if dump.name == name and dump.when != "before"]:
         return by_step
-    return [dump for dump in texts if name in dump.path]
+    # The graph of a saved program exists only as JSON.
+    return [dump for dump in texts or saved if name in dump.path]
 
 
 def _find(run: Run, name: str) -> GraphDumped:

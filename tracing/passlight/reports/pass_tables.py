@@ -40,9 +40,9 @@ def passes_table(run: Run, each_call: bool = False) -> ReportTable:
             "nodes_after",
         ]
         rows = [pass_row(run, [span]) for span in spans]
-        shown = ["name", *_WHERE, "self_ns", "changed", "failed", *_DELTAS]
+        shown = ["name", *_WHERE, "self_ns", "changed", "outcome", *_DELTAS]
         return ReportTable(
-            [*columns, *_DELTAS, "failed"], rows, shown, notes=notes, missing=missing
+            [*columns, *_DELTAS, "outcome"], rows, shown, notes=notes, missing=missing
         )
     by_name = defaultdict(list)
     for span in spans:
@@ -51,8 +51,8 @@ def passes_table(run: Run, each_call: bool = False) -> ReportTable:
         (pass_row(run, runs) for runs in by_name.values()), key=lambda row: -row["self_ns"]
     )
     columns = ["name", "calls", "duration_ns", "self_ns", "changed", "changed_calls", *_DELTAS]
-    shown = ["name", "calls", "self_ns", "changed_calls", "failed", *_DELTAS]
-    return ReportTable([*columns, "failed"], rows, shown, notes=notes, missing=missing)
+    shown = ["name", "calls", "self_ns", "changed_calls", "outcome", *_DELTAS]
+    return ReportTable([*columns, "outcome"], rows, shown, notes=notes, missing=missing)
 
 
 def _history_rows(steps: list[tuple[Span, dict[str, int]]], ops: set[str]) -> list[Row]:

@@ -112,14 +112,21 @@ class Diagnosed:
         return f"passlight apply{only} -- COMMAND   (your unmodified command; nothing to paste)"
 
     @property
+    def repro_command(self) -> str | None:
+        """The command that writes the reproducer, if there is one."""
+        if self.reproducer is None or self.reproducer.path is None:
+            return None
+        which = f" --number {self.number}" if self.number else ""
+        return f"{self.command}{which} -o bug.py"
+
+    @property
     def repro(self) -> str | None:
         """Says how to get the reproducer, or why there is none."""
         if self.reproducer is None:
             return None
-        if self.reproducer.path is None:
+        if self.repro_command is None:
             return f"none: {self.reproducer.reason}"
-        which = f" --number {self.number}" if self.number else ""
-        return f"{self.command}{which} -o bug.py   ({self.reproducer.reason})"
+        return f"{self.repro_command}   ({self.reproducer.reason})"
 
 
 class Collector:

@@ -24,8 +24,8 @@ class Gain:
 
     @property
     def _changed(self) -> list[ChangedLine]:
-        """The lines that it changes. An earlier release recorded only the first."""
-        return list(self.trial.changed_lines or [ChangedLine(place=self.trial.place)])
+        """The lines that it changes. A trial that lists none has the first as its place."""
+        return list(self.trial.changed_lines or [ChangedLine(origin="", place=self.trial.place)])
 
     @property
     def lines(self) -> list[Place]:
@@ -37,12 +37,13 @@ class Gain:
         """Whether it rewrites the call that this fallback came from."""
         trial = self.trial
         is_same_program = (trial.process, trial.program) == (fallback.process, fallback.program)
-        if not is_same_program or trial.method not in (None, fallback.method):
+        is_same_method = is_same_program and trial.method in (None, fallback.method)
+        if trial.about != "speed" or not is_same_method:
             return False
         place = fallback.place
         return place.model_file is not None and any(
             (line.place.model_file, line.place.model_line) == (place.model_file, place.model_line)
-            and line.origin in (None, fallback.origin)
+            and line.origin in ("", fallback.origin)
             for line in self._changed
         )
 

@@ -33,6 +33,15 @@ def own_delta(run: Run, span: Span) -> dict[str, int]:
     return {op: change for op, change in delta.items() if change}
 
 
+def _outcome(spans: list[Span]) -> str | None:
+    """Says how a pass went wrong. Returns None if every run of it came to its end."""
+    if any(span.unfinished for span in spans):
+        return "never ended"
+    if any(span.status == "error" for span in spans):
+        return "failed"
+    return None
+
+
 def pass_row(run: Run, spans: list[Span]) -> Row:
     """Sums up these runs of one pass as a row. Work on hidden graphs counts as the pass's own."""
     added = Counter[str]()
@@ -56,7 +65,7 @@ def pass_row(run: Run, spans: list[Span]) -> Row:
         "self_ns": duration - inner,
         "changed": changed > 0,
         "changed_calls": changed,
-        "failed": any(span.status == "error" for span in spans),
+        "outcome": _outcome(spans),
         "ops_added": dict(added.most_common()),
         "ops_removed": dict(removed.most_common()),
     }

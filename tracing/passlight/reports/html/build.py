@@ -116,7 +116,7 @@ def _tensors(run: Run) -> ReportTable:
 def _passes(run: Run) -> ReportTable:
     """Builds the table of passes with the failed ones first, since the page folds all but a few."""
     table = passes_table(run)
-    return replace(table, rows=sorted(table.rows, key=lambda row: not row["failed"]))
+    return replace(table, rows=sorted(table.rows, key=lambda row: row["outcome"] is None))
 
 
 def _pass_ids(run: Run, changes: Sequence[PassDiff], bars: Mapping[str, str]) -> dict[str, str]:
