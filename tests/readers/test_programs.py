@@ -176,6 +176,7 @@ def test_only_the_flag_runs_a_file(compiled):
     assert "at most [1, 16]" in refusal("profile", path, "--run", "--shape", "1x17")
     (row,) = rows("profile", path, "--run", "--shape", "1x5", "--calls", "7", "--by", "shape")
     assert (row["shape"], row["calls"]) == ("[1, 5]", 7)
+    assert rows("memory") == rows("memory", path)
 
 
 @pytest.mark.slow
