@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import torch  # noqa: F401 (--without-torch leaves out a file that imports it)
+import torch
 
 from passlight.events import (
     Diagnosis,
@@ -21,7 +21,8 @@ from passlight.events import (
 from passlight.events.diagnoses import ChangedLine
 from tests.reports import built, pages
 from tests.reports.pages import is_on_screen, seen
-from tests.support.runs import DATA, cli
+from tests.support import models
+from tests.support.runs import DATA, cli, tracing
 
 browser, report_of, visit = pages.browser, pages.report_of, pages.visit
 pytestmark = pytest.mark.slow
@@ -192,6 +193,14 @@ def test_the_repro_command_names_its_run_and_works_as_it_is_shown(visit):
     cli(*shlex.split(command)[1:])
     assert Path("bug.py").read_text() == "erf()\n"
     assert command in cli("why", run).stdout
+    assert "'my run' --program all -o bug.py" in cli("why", run, "--program", "all").stdout
+
+
+def test_the_page_says_which_earlier_compile_it_leaves_out(visit):
+    with tracing() as run:
+        for _ in range(2):
+            models.compiled(torch.nn.ReLU(), models.ROWS, [])
+    assert "Left out: program 1 (--program all)" in visit(run).inner_text("#left-out")
 
 
 def test_an_evaluation_has_no_lone_link_and_no_dot_under_its_label(visit):

@@ -44,6 +44,7 @@ def _read(
 def _narrowed(run: Run, wanted: str | None) -> Run:
     """Applies `--program`, and says so if that leaves out what the user did not name."""
     narrowed = run if run.program_file else programs.chosen(run, wanted)
+    narrowed.wanted_program = wanted
     if narrowed.left_out:
         text.say(narrowed.left_out)
     return narrowed

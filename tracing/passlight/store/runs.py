@@ -107,6 +107,8 @@ class Run:
         """The one method whose events are given, after `about`."""
         self.left_out: str | None = None
         """Says which compiles `with_only` has left out, if the user did not ask for that."""
+        self.wanted_program: str | None = None
+        """The value of `--program` that the run was opened with."""
         self.skipped_lines = 0
         """How many lines held no whole record."""
         self._line_counts = Counter[str]()

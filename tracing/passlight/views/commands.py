@@ -12,4 +12,5 @@ def command_on(run: Run, name: str, *arguments: str) -> str:
     Without its RUN, the command would read whichever run is the newest by then.
     """
     subject = text.path(run.program_file or run.folder)
-    return shlex.join(["passlight", name, subject, *arguments])
+    which = ["--program", run.wanted_program] if run.wanted_program else []
+    return shlex.join(["passlight", name, subject, *which, *arguments])
