@@ -109,3 +109,19 @@ def test_each_stage_is_replayed_with_its_own_flags():
             to_edge(program).transform([needs_both])
     assert run.one("diagnosis")["extent"] == "piece"
     assert run.one("trial", remedy="option_off")["outcome"] == "cured"
+
+
+@follows("weight_only")
+def test_weights_that_the_backend_misreads_are_cured_by_quantizing_the_inputs_too():
+    from torchao.quantization import IntxWeightOnlyConfig, PerGroup, quantize_
+
+    model, inputs = nn.Sequential(nn.Linear(32, 16, bias=False)).eval(), (torch.randn(1, 5, 32),)
+    with tracing("diagnose") as run:
+        quantize_(model, IntxWeightOnlyConfig(torch.int4, PerGroup(32)))
+        models.execute(models.compiled(model, inputs), inputs)
+    assert run.events("mismatch") and not run.events("warning", code="poor_accuracy")
+
+    cured = nn.Sequential(nn.Linear(32, 16, bias=False)).eval()
+    exec(run.one("trial", outcome="cured", remedy="weight_only")["snippet"], {"model": cured})
+    (output,) = models.execute(models.compiled(cured, inputs), inputs)
+    torch.testing.assert_close(output, cured(*inputs), atol=0.05, rtol=0)

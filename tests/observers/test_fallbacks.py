@@ -63,7 +63,7 @@ CASES = {
     "coreml no op": case("x.acosh()", "acosh", "unsupported_op", "not supported by CoreML", coreml),
     "coreml alpha": case("x.add(x, alpha=3)", "add", "constraint", "alpha != 1", coreml),
     "coreml skip": case("x.sin()", "sin", "excluded", "skip_ops", lambda: coreml(skip_ops_for_coreml_delegation=["aten.sin.default"])),
-    "own op": case("x.erf()", "erf", "unsupported_op", "does not support", ToyPartitioner),
+    "own op": case("x.erf()", "erf", "unsupported_op", "the backend has no erf", ToyPartitioner),
     "own rank": case("x.sin()", "sin", "constraint", "rank is 3, must be at most 2", ToyPartitioner, CUBE),
     "own helper": case("x.cumsum(1)", "cumsum", "constraint", "node.args[1] is 1, must be 0", ToyPartitioner),
     "own lone op": case("x.sin()", "sin", "neighbour", "supported", lambda: ToyPartitioner(single_nodes=False)),

@@ -308,3 +308,15 @@ def test_the_hint_for_quantized_ops_fits_the_script_and_works(key):
         source = source.replace(old, new)
     done = run_script(write_script(source))
     assert done.returncode == 0, done.stderr
+
+
+@follows("input_mutated")
+def test_state_in_an_input_is_kept_by_passing_its_output_back():
+    model = models.Calls(lambda m, x, total: total.add_(x) * 2)
+    step, total = torch.ones(3), torch.zeros(3)
+    with tracing() as run:
+        program = models.compiled(model, (step, torch.zeros(3)), [])
+    assert "to the next call" in run.one("warning", code="input_mutated")["hint"]
+    for _ in range(3):
+        total, result = models.execute(program, (step, total))
+    assert result.tolist() == [6, 6, 6]

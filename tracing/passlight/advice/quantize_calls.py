@@ -48,9 +48,12 @@ def put_weights(layer: Any, weights: Mapping[str, Any]) -> None:
 
 
 def _instead(
-    call: QuantizeCall, words: str, parts: list[tuple[Settings, list[str]]]
+    call: QuantizeCall, words: str, parts: list[tuple[Settings | Construction, list[str]]]
 ) -> Change | None:
-    """The change that replaces the call by one call for each part, with its settings and layers."""
+    """The change that replaces the call by one call for each part, with its settings and layers.
+
+    A part may have a config of another class in place of settings.
+    """
     recipe = Recipe({})
     made = recipe.construction_of(call.config)
     if made is None:
@@ -59,7 +62,9 @@ def _instead(
     writer.imports |= {"import torch", f"from torchao.quantization import {QUANTIZE}"}
     calls = []
     for settings, paths in parts:
-        config = replace(made, keywords={**made.keywords, **settings})
+        config = settings
+        if not isinstance(settings, Construction):
+            config = replace(made, keywords={**made.keywords, **settings})
         if paths:
             calls.append(f"{QUANTIZE}(model, {writer.write(config)}, {_layers_test(call, paths)})")
     if writer.own or not calls:
@@ -123,6 +128,24 @@ def in_int8_per_channel(call: QuantizeCall) -> Change | None:
         return None
     words = "Quantize the weights to int8, per channel."
     return _instead(call, words, [(_int8_per_channel(call, name), list(call.floats))])
+
+
+def with_inputs_quantized(call: QuantizeCall) -> Change | None:
+    """The change that quantizes the inputs of linear layers too, if only their weights were."""
+    import torch
+    from torchao.quantization import Int8DynamicActivationIntxWeightConfig, PerAxis, PerGroup
+
+    kinds = {path: call.model.get_submodule(path) for path in call.floats}
+    linear = [path for path, layer in kinds.items() if isinstance(layer, torch.nn.Linear)]
+    if "WeightOnly" not in type(call.config).__name__ or not linear:
+        return None
+    group = getattr(getattr(call.config, "granularity", None), "group_size", None)
+    granularity = Construction(PerGroup, (group,)) if group else Construction(PerAxis, (0,))
+    dtype = getattr(call.config, "weight_dtype", torch.int8)
+    config = Construction(Int8DynamicActivationIntxWeightConfig, (dtype, granularity))
+    others = [path for path in call.floats if path not in linear]
+    words = "Quantize the linear layers' inputs too, and not only their weights."
+    return _instead(call, words, [(config, linear), ({}, others)])
 
 
 def without_layers(call: QuantizeCall, layers: Collection[Any]) -> Change | None:

@@ -41,6 +41,12 @@ def _int8_per_channel(situation: Situation) -> Iterator[Change | None]:
             yield quantize_calls.in_int8_per_channel(call)
 
 
+def _inputs_too(situation: Situation) -> Iterator[Change | None]:
+    for call in _calls(situation):
+        if isinstance(call, QuantizeCall):
+            yield quantize_calls.with_inputs_quantized(call)
+
+
 def _dynamic(situation: Situation) -> Iterator[Change | None]:
     for call in _calls(situation):
         if isinstance(call, Pt2eCall):
@@ -78,6 +84,9 @@ OTHER_GROUPS = Advice(
 PER_CHANNEL = Advice("per_channel", f"{_PER_CHANNEL}.", changes=_per_channel)
 INT8_PER_CHANNEL = Advice(
     "int8_per_channel", "Have quantize_ use int8 weights, per channel.", changes=_int8_per_channel
+)
+INPUTS_TOO = Advice(
+    "weight_only", "Have quantize_ quantize the linear layers' inputs too.", changes=_inputs_too
 )
 DYNAMIC = Advice("dynamic_scales", "Choose the activations' scales in each call.", changes=_dynamic)
 IN_FLOAT = Advice(

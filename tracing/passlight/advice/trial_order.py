@@ -42,6 +42,7 @@ _MILDEST = (
     state.AS_BUFFER,
     state.INITIAL_STATE,
     state.SHARED_STATE,
+    quantizing.INPUTS_TOO,
     quantizing.OTHER_GROUPS,
     quantizing.PER_CHANNEL,
     quantizing.INT8_PER_CHANNEL,

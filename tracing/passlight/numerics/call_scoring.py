@@ -5,6 +5,7 @@ others, those are judged whose error stands out from the first ones'.
 """
 
 import contextlib
+import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -62,6 +63,8 @@ class _Tally:
     suspects: list[_Suspect] = field(default_factory=list)
     usual_error: float = 0.0
     """The largest error of the calls that have been judged already."""
+    least_own_db: float = math.inf
+    """The lowest SQNR of a call against the exported program, which is quantized as the file is."""
     obstacle: str | None = None
     """Why the method cannot be compared with its float model."""
 
@@ -89,6 +92,7 @@ class CallScoring:
     def _screen(self, numbered: NumberedCall, gap: Gap, history: list[MethodCall]) -> None:
         """Keeps a call as a suspect if it is one of those furthest from the exported program."""
         tally = self._tallies[numbered.call.method]
+        tally.least_own_db = min(tally.least_own_db, gap.sqnr_db)
         if numbered.wrong_input is not None:
             return
         if numbered.is_judged:
@@ -189,11 +193,12 @@ class CallScoring:
                 if is_wrong:
                     return
 
-    def _blame(self, method: str, evaluation: Evaluation) -> Iterator[Report]:
+    def _blame(self, method: str, evaluation: Evaluation, is_explained: bool) -> Iterator[Report]:
         """Ranks what was quantized, and warns of poor outputs that no fault explains."""
         batches = self._tallies[method].batches
         hint = FINER_STEPS
-        has_fault = False
+        # A file that is far from its own graph has a fault that finer quantization cannot mend.
+        has_fault = is_explained and self._tallies[method].least_own_db < POOR_DB
         for report in rank_on(method, self._trails[method], batches, self._inputs):
             has_fault |= isinstance(report, Mismatch)
             if isinstance(report, NumericsCompared):
@@ -233,4 +238,4 @@ class CallScoring:
         for method, tally in self._tallies.items():
             yield from self._wrong_call(method, method not in explained)
             if method in evaluations and tally.batches and self._trails[method].has_float_model:
-                yield from self._blame(method, evaluations[method])
+                yield from self._blame(method, evaluations[method], method in explained)

@@ -92,6 +92,7 @@ INPUT_MUTATED = Rule(
     "input_mutated",
     "The model changes an input, which moves the outputs along, and the caller's tensor may not "
     "change.",
-    "Unless that is meant, use inplace=False there, or .clone() the input first.",
+    "If the input is state, pass the changed tensor that the program gives back to the next call. "
+    "Otherwise use inplace=False there, or .clone() the input first.",
     [ChangedInputs],
 )

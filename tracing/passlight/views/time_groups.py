@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 
 from passlight.events import Durations, OpTiming
+from passlight.profiling.replays import REPLAY
 from passlight.views.rows import Row
 from passlight.views.run_time import OpTime, RunTime, merged
 
@@ -57,8 +58,11 @@ def _figures(ops: list[OpTime], time: RunTime, run_ns: int) -> Row:
 def grouped_rows(time: RunTime, keys: list[str]) -> list[Row]:
     """Groups the ops by the columns in `keys`, and returns the rows, the slowest first."""
     groups = defaultdict(list)
-    # A delegate whose whole time was split among its kernels has no time of its own to show.
-    for op in (op for op in time.ops if op.ns or op.timing.kind != "delegate"):
+    # A delegate that was split by a replay has no time of its own to show.
+    is_replayed = any(op.timing.derived_from == REPLAY for op in time.ops)
+    for op in (
+        op for op in time.ops if op.ns or not (is_replayed and op.timing.kind == "delegate")
+    ):
         groups[tuple(column_value(op, key) for key in keys)].append(op)
     run_ns = time.op_ns
     rows = []

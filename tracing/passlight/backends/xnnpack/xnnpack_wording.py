@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping, Sequence
 
-from passlight.advice import rewrites
+from passlight.advice import quantizing, rewrites
 from passlight.fallbacks.refusals import KnownMessage, Wording
 from passlight.findings import Advice, Rule, where
 from passlight.rules import fallbacks as rules
@@ -149,8 +149,7 @@ ADVICE: Mapping[Rule | None, Sequence[Advice]] = {
         )
     ],
     WEIGHT_WIDENED: [
-        Advice(
-            "weight_only",
+        quantizing.INPUTS_TOO.worded(
             "XNNPACK keeps a weight in integers only if the layer's input is quantized too. Give "
             "quantize_ an Int8DynamicActivationIntxWeightConfig.",
             lambda finding: "quantized" in finding.values and finding.op.startswith("aten.linear."),
