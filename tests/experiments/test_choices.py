@@ -9,6 +9,7 @@ from executorch.exir import to_edge
 from executorch.exir.pass_base import PassResult
 from torch import nn
 from torch.export import Dim
+from torchao import quantization
 
 from passlight.advice.changes import Change
 from tests.support import models
@@ -113,11 +114,10 @@ def test_each_stage_is_replayed_with_its_own_flags():
 
 @follows("weight_only")
 def test_weights_that_the_backend_misreads_are_cured_by_quantizing_the_inputs_too():
-    from torchao.quantization import IntxWeightOnlyConfig, PerGroup, quantize_
-
     model, inputs = nn.Sequential(nn.Linear(32, 16, bias=False)).eval(), (torch.randn(1, 5, 32),)
     with tracing("diagnose") as run:
-        quantize_(model, IntxWeightOnlyConfig(torch.int4, PerGroup(32)))
+        config = quantization.IntxWeightOnlyConfig(torch.int4, quantization.PerGroup(32))
+        quantization.quantize_(model, config)
         models.execute(models.compiled(model, inputs), inputs)
     assert run.events("mismatch") and not run.events("warning", code="poor_accuracy")
 
