@@ -28,7 +28,8 @@ class Net(nn.Module):
     def forward(self, image):
         maps = nn.functional.leaky_relu(self.stem(image), 0.3)
         maps = torch.expm1(maps * 0.1)
-        maps = torch.relu(self.body(maps))
+        maps = self.body(maps)
+        maps = torch.relu(maps)
         return self.head(maps.mean((2, 3)))
 
 

@@ -320,7 +320,7 @@ def _asks_which_op(atom: Atom, names: Mapping[str, Any]) -> bool:
         return True
     op_name = getattr(getattr(names.get("node"), "target", None), "__name__", None)
     variables = (part for part in ast.walk(expression) if isinstance(part, ast.Name))
-    texts = (value for name in variables if isinstance(value := evaluate(name, names), str))
+    texts = [value for name in variables if isinstance(value := evaluate(name, names), str)]
     sides = [expression.left, *expression.comparators]
     return op_name in texts or any(
         is_op(evaluate(side, names)) or "node.target" in ast.unparse(side) for side in sides

@@ -78,7 +78,7 @@ def _listed(folder: Path, headline: Callable[[Run], str]) -> ListedRun:
     files = (name for program in programs_of(run) for name in program.files)
     return replace(
         listed,
-        models=list(dict.fromkeys(span.model for span in run.spans if span.model)),
+        models=list(dict.fromkeys(span.model for span in run.spans if span.stage and span.model)),
         files=list(dict.fromkeys(files)),
         revision=str(revision) if revision else None,
     )

@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from passlight.backends.openvino.layers import fx_name
+from passlight.backends.openvino.layers import NO_WORK, Model, fx_name, model_in
+from passlight.backends.openvino.ovgraph import main_node
 from passlight.profiling.device_events import DeviceEvents, Kernel, Replay
 from passlight.store.sourcemap import DelegateNode
 
@@ -22,23 +23,27 @@ def _import_openvino() -> Any:
     return importlib.import_module("openvino")
 
 
-def _fx_names(compiled: Any) -> Mapping[str, list[str]]:
+def _fx_names(compiled: Any, model: Model | None) -> Mapping[str, list[str]]:
     """Lists, for each kernel, the names of the fx nodes that it does the work of.
 
-    A change of layout comes from no node, and is put down to the kernel that it prepares for, or
+    A change of layout comes from no layer, and is put down to the kernel that it prepares for, or
     else to the one whose result it changes.
     """
+    working = (layer for layer in (model.layers if model else ()) if layer.type not in NO_WORK)
+    of_layer = {layer.name: layer.fx_names for layer in working}
 
     def own_names(op: Any) -> list[str]:
-        fused = op.get_rt_info()["originalLayersNames"].astype(str).split(",")
-        return [fx_name(name) for name in (op.get_friendly_name(), *fused)]
+        layers = op.get_rt_info()["originalLayersNames"].astype(str).split(",")
+        if model is None:
+            return list(filter(None, map(fx_name, layers)))
+        return [name for layer in layers for name in of_layer.get(layer, ())]
 
     names = {}
     for op in compiled.get_runtime_model().get_ordered_ops():
         readers = [port.get_node() for out in op.outputs() for port in out.get_target_inputs()]
         sources = [value.get_node() for value in op.input_values()]
-        near = (op, *readers, *sources)
-        names[op.get_friendly_name()] = [name for each in near for name in own_names(each)]
+        nearest = filter(None, map(own_names, (op, *readers, *sources)))
+        names[op.get_friendly_name()] = next(nearest, [])
     return names
 
 
@@ -56,7 +61,7 @@ def _replay(given: Replay) -> list[tuple[Kernel, int]]:
         for row in request.profiling_info:
             if row.status.name == "EXECUTED":
                 times[row.node_name, row.node_type].append(row.real_time.total_seconds())
-    fx_names = _fx_names(compiled)
+    fx_names = _fx_names(compiled, model_in(given.blob))
     return [
         (Kernel(kind, traits=fx_names.get(name, ())), round(statistics.median(seconds) * 1e9))
         for (name, kind), seconds in times.items()
@@ -64,9 +69,9 @@ def _replay(given: Replay) -> list[tuple[Kernel, int]]:
 
 
 def _match(nodes: Sequence[DelegateNode], kernels: Sequence[Kernel]) -> list[DelegateNode | None]:
-    """Gives each kernel the first node that it names."""
+    """Gives each kernel the main one of the nodes that it names."""
     by_name = {node.name: node for node in nodes}
-    return [next(filter(None, map(by_name.get, kernel.traits)), None) for kernel in kernels]
+    return [main_node(kernel.traits, by_name) for kernel in kernels]
 
 
 DEVICE_EVENTS = DeviceEvents(_match, "name", replay=_replay)

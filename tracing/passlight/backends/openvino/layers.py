@@ -13,6 +13,8 @@ from typing import Any
 
 from passlight.readers.flatbuffers import Corrupt
 
+NO_WORK = ("Parameter", "Const", "Result")
+"""The types of the layers that compute nothing."""
 _HEADER = struct.Struct("<6Q")
 _KEY = bytes.fromhex("3060700204083f6f7274787f")
 _XML_START = b"<?xml"
@@ -25,6 +27,7 @@ class Layer:
     """One op or constant of OpenVINO's model."""
 
     id: int
+    name: str
     type: str
     inputs: Sequence[int]
     """The ids of the layers that it reads."""
@@ -76,6 +79,7 @@ def _layer(element: Any, inputs: Mapping[int, Sequence[int]]) -> Layer:
     number = int(element.attrib["id"])
     return Layer(
         number,
+        element.attrib["name"],
         element.attrib["type"],
         inputs.get(number, ()),
         list(dict.fromkeys(names)),

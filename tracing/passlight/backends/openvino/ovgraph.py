@@ -1,5 +1,6 @@
 """Notes the fx nodes that OpenVINO compiles, and writes and reads the dump of its own graph."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from passlight.backends.base import (
     NodeBuilder,
     Target,
 )
-from passlight.backends.openvino.layers import Layer, model_in
+from passlight.backends.openvino.layers import NO_WORK, Layer, model_in
 from passlight.events import Place
 from passlight.events.codec import fields_of
 from passlight.events.common import JsonObject
@@ -19,7 +20,7 @@ from passlight.graphs.ops import node_op
 from passlight.store.sourcemap import DelegateNode
 
 _COMPILE = Target("openvino.frontend.pytorch.torchdynamo.compile", "openvino_compile")
-_NO_WORK = ("Parameter", "Const", "Result")
+_HEAVY = re.compile(r"aten\.(convolution|linear|addmm|b?mm)\.")
 
 
 def _added_nodes(
@@ -30,24 +31,31 @@ def _added_nodes(
     return [DelegateNode(node.name, place_of(node)) for node in ops]
 
 
-def _described(layer: Layer, places: Mapping[str, Place]) -> JsonObject:
+def main_node(names: Sequence[str], nodes: Mapping[str, DelegateNode]) -> DelegateNode | None:
+    """Picks the node that stands for some fused ones: the one that does the most, or the first."""
+    named = [nodes[name] for name in names if name in nodes]
+    heavy = [node for node in named if _HEAVY.match(node.place.op or "")]
+    return next(iter(heavy or named), None)
+
+
+def _described(layer: Layer, nodes: Mapping[str, DelegateNode]) -> JsonObject:
     described = {"id": layer.id, "type": layer.type, "inputs": layer.inputs, "data": layer.data}
-    sources: Sequence[Place] = [places[name] for name in layer.fx_names if name in places]
-    return described | {"source": fields_of(sources[0])} if sources else described
+    node = main_node(layer.fx_names, nodes)
+    return described | {"source": fields_of(node.place)} if node else described
 
 
 def _write(built: BuiltDelegate) -> JsonObject | None:
     if (model := model_in(built.blob)) is None:
         return None
-    places = {node.name: node.place for node in built.nodes}
-    return {"layers": [_described(layer, places) for layer in model.layers]}
+    nodes = {node.name: node for node in built.nodes}
+    return {"layers": [_described(layer, nodes) for layer in model.layers]}
 
 
 def _read(document: Mapping[str, Any]) -> list[DumpedNode]:
     return [
         DumpedNode(layer["type"], layer.get("source", {}), layer["inputs"], [layer["id"]])
         for layer in document["layers"]
-        if layer["type"] not in _NO_WORK
+        if layer["type"] not in NO_WORK
     ]
 
 
