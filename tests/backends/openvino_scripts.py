@@ -69,7 +69,7 @@ def faulty(hint="partitioner"):
 
     def without_slopes(module, *args, **options):
         for node in module.graph.nodes:
-            if "leaky_relu" in str(node.target):
+            if node.op == "call_function" and "leaky_relu" in str(node.target):
                 node.args = (node.args[0], 0.0)
         return compile_graph(module, *args, **options)
 
