@@ -125,3 +125,20 @@ def test_weights_that_the_backend_misreads_are_cured_by_quantizing_the_inputs_to
     exec(run.one("trial", outcome="cured", remedy="weight_only")["snippet"], {"model": cured})
     (output,) = models.execute(models.compiled(cured, inputs), inputs)
     torch.testing.assert_close(output, cured(*inputs), atol=0.05, rtol=0)
+
+
+@follows("untraceable")
+def test_an_op_that_only_export_fails_on_is_to_be_written_otherwise():
+    with tracing("diagnose") as run, pytest.raises(RuntimeError):
+        models.exported(Calls(lambda m, x: x * torch._shape_as_tensor(x)[1]), ROWS)
+    assert "runs in plain PyTorch" in run.one("diagnosis")["hint"]
+    program = models.compiled(Calls(lambda m, x: x * torch.tensor(x.shape[1])), ROWS, [])
+    torch.testing.assert_close(models.execute(program, ROWS)[0], ROWS[0] * 8)
+
+
+def test_a_kernel_that_refuses_what_pytorch_refuses_too_gets_pytorchs_reason():
+    pixels = (torch.ones(4, dtype=torch.uint8),)
+    model = Calls(lambda m, x: nn.functional.hardtanh(x, 16, 256))
+    with tracing("diagnose") as run, pytest.raises(RuntimeError):
+        models.execute(models.compiled(model, pixels, []), pixels)
+    assert "without overflow" in run.one("diagnosis", extent="module")["reason"]

@@ -24,7 +24,7 @@ from passlight.experiments.replays import Replayer
 from passlight.experiments.reproducing import Reproduction, Written
 from passlight.experiments.shrinking import Shrinker, Shrunk
 from passlight.findings import Advice, Finding
-from passlight.rules.wrong_ops import REFUSED_INPUTS
+from passlight.rules.wrong_ops import REFUSED_INPUTS, UNTRACEABLE
 from passlight.running import worker
 from passlight.running.runnables import MethodCall, State
 from passlight.running.runner import refusal
@@ -109,10 +109,11 @@ def _shrunk(replayer: Replayer, case: Case) -> tuple[Shrinker, Shrunk] | None:
 
 
 def _plain_call(replayer: Replayer, case: Case) -> PlainCall:
-    """Calls the module without export: on a call that the program refuses, or on its examples."""
+    """Calls the module without export: on the call that has failed, or on its examples."""
     methods = replayer.recipe.methods
     call = methods.get(case.method or "", next(iter(methods.values()))).export
-    if call is None or (case.calls and not case.is_the_callers):
+    has_failed_call = bool(case.calls) and case.symptom.kind != "wrong"
+    if call is None or (case.calls and not case.is_the_callers and not has_failed_call):
         return PlainCall()
     inputs = case.calls[-1].inputs if case.calls else None
     if inputs is not None and len(inputs) != len(flat_examples(call)):
@@ -121,7 +122,8 @@ def _plain_call(replayer: Replayer, case: Case) -> PlainCall:
     plain = plain_call(call, inputs)
     # A module may run only under export, as one with a custom op that has no kernel does.
     is_same_line = text.model_line(plain.place) == text.model_line(case.place)
-    is_the_cause = case.is_the_callers or (case.symptom.stage == EXPORT and is_same_line)
+    ran_the_model = has_failed_call or case.symptom.stage == EXPORT
+    is_the_cause = case.is_the_callers or (ran_the_model and is_same_line)
     return plain if is_the_cause else replace(plain, refusal=None)
 
 
@@ -132,7 +134,7 @@ def _advice_for(
     if case.is_the_callers:
         return [INPUT_DTYPES] if plain.refusal else trial_order.FOR_CALLS
     if plain.refusal:
-        return trial_order.FOR_REFUSED_EXAMPLES
+        return [] if case.calls else trial_order.FOR_REFUSED_EXAMPLES
     methods = replayer.recipe.methods
     graphs = {name: method.graph for name, method in methods.items() if method.graph}
     return [] if graphs and refusal(graphs, case.calls) else cures
@@ -224,6 +226,16 @@ def _with_refusal(diagnosis: Diagnosis, case: Case, plain: PlainCall) -> Diagnos
     return replace(diagnosis, hint=said["hint"], advice=said["advice"])
 
 
+def _as_whole(diagnosis: Diagnosis, case: Case, plain: PlainCall) -> Diagnosis:
+    """Marks a diagnosis as of the whole program. A line that only export fails on is advised."""
+    diagnosis = replace(diagnosis, extent="whole")
+    lacks_advice = case.problem is not None and case.problem.advice is None
+    if case.symptom.stage == EXPORT and plain.has_returned and case.place.op and lacks_advice:
+        said = Finding(UNTRACEABLE, "").fields()
+        return replace(diagnosis, hint=said["hint"], advice=said["advice"])
+    return diagnosis
+
+
 def _with_blame(diagnosis: Diagnosis, case: Case, blamed: Finding) -> Diagnosis:
     """Adds to a diagnosis what its piece shows."""
     # A failure's hint speaks of the failure's own line.
@@ -270,7 +282,7 @@ def diagnose(
             reason = built.obstacle or "compiling and calling it again does not show the problem"
             yield replace(diagnosis, extent="not_shown", reason=reason)
             return
-        yield replace(diagnosis, extent="whole")
+        yield _as_whole(diagnosis, case, plain)
     treatment = _Treatment(case.about, built, trial_order.cures(backends_cures))
     yield from treatment.trials(replayer, case, shrunk, blamed, plain)
     if reproduction is not None:

@@ -27,6 +27,7 @@ class PlainCall:
     """The model's line that raised."""
     has_odd_outputs: bool = False
     """Whether it returned more than tensors in tuples, lists and dicts."""
+    has_returned: bool = False
 
 
 def _left_out(call: ExportCall, message: str) -> list[str]:
@@ -51,7 +52,7 @@ def _call(call: ExportCall, inputs: Sequence[Any] | None) -> Iterator[PlainCall]
         frames = [frame_at(*frame) for frame in traceback_frames(error)[1:]]
         yield PlainCall(refusal, innermost(frames))
     else:
-        yield PlainCall(has_odd_outputs=not is_plain(outputs))
+        yield PlainCall(has_odd_outputs=not is_plain(outputs), has_returned=True)
 
 
 def plain_call(call: ExportCall, inputs: Sequence[Any] | None = None) -> PlainCall:

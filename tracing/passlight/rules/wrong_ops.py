@@ -16,10 +16,18 @@ WRONG_TOGETHER = Rule(
     "Each kernel is right alone, so the fault is in how `to_executorch` put them together.",
     seen_in="accuracy",
 )
+UNTRACEABLE = Rule(
+    "untraceable",
+    "`diagnose` found that a line which fails in export runs in plain PyTorch.",
+    "The module runs in plain PyTorch, so it is export that cannot follow this line. Compute the "
+    "same value with torch's ordinary ops.",
+    seen_in="run",
+)
 REFUSED_INPUTS = Rule(
     "refused_inputs",
     "`diagnose` found that the module fails on the examples, or on a call, in plain PyTorch too.",
-    "No setting of export can help. Give inputs on which model(*inputs) runs.",
+    "No setting of export can help. First make model(*inputs) run in plain PyTorch, by mending the "
+    "line that raises or the inputs.",
     seen_in="accuracy",
 )
 

@@ -18,6 +18,7 @@ from passlight.compat.executorch import BINDINGS, loads_data_files
 from passlight.errors import InputError
 from passlight.events import CheckFailure, Context, SpanDetails
 from passlight.events.common import NOWHERE
+from passlight.explain.script_lines import inputs_line
 from passlight.explain.tracebacks import calling_line
 from passlight.findings import Finding
 from passlight.messages.base import FailedCall
@@ -35,6 +36,7 @@ from passlight.probes.runtime.loaded_programs import Contents, LoadedMethod, Loa
 from passlight.probes.runtime.native_log import NativeLog
 from passlight.probes.runtime.timekeeping import Timings
 from passlight.readers import pte
+from passlight.rules.call_inputs import UPPER_BOUND
 from passlight.rules.missing_timings import SOURCE_MAP
 from passlight.store import sourcemap
 
@@ -146,6 +148,8 @@ def explainer(
             _numerics_would_search(tracing, contents, name),
         )
         finding = explain_runtime(call)
+        if finding.rule is UPPER_BOUND:
+            finding = dataclasses.replace(finding, made_at=inputs_line())
         if not loads_data_files():
             finding = dataclasses.replace(finding, values={**finding.values, "old_loader": ""})
         return finding
