@@ -70,3 +70,10 @@ def test_ops_are_timed_except_on_the_wheel_with_no_tracer_which_is_said_once(sma
         assert {timing["calls"] for timing in small_run.timings()} == {5}
         assert small_run.timings(op="aten.native_layer_norm.out")[0]["total_ns"] > 0
         assert small_run.timings(kind="kernel", op="aten.convolution.default")
+
+
+def test_a_method_that_the_program_lacks_is_a_failure_that_lists_the_others(small_run):
+    with tracing() as run, pytest.raises(KeyError):
+        models.execute(str(small_run.pte), models.IMAGE, method="encode")
+    failure = run.one("failure", code="no_method")
+    assert failure["reason"] == "the program has no method 'encode'; it has forward"

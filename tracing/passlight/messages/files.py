@@ -1,7 +1,7 @@
 """The messages about a program's file, its weights and its methods."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from passlight import text
 from passlight.findings import Finding
@@ -129,5 +129,10 @@ def no_method(call: FailedCall) -> Finding | None:
             f"the program has no method {asked[1]!r}; `passlight inspect` lists those that it has"
         )
         return Finding(rules.NO_METHOD, reason)
-    methods = text.some(call.program.methods, 8)
-    return Finding(rules.NO_METHOD, f"the program has no method {asked[1]!r}; it has {methods}")
+    return lacks_method(asked[1], call.program.methods)
+
+
+def lacks_method(name: str, methods: Iterable[str]) -> Finding:
+    """Says that a program with these methods has none of that name."""
+    reason = f"the program has no method {name!r}; it has {text.some(methods, 8)}"
+    return Finding(rules.NO_METHOD, reason)

@@ -169,11 +169,14 @@ def _warning_lines(overview: Overview, everything: bool) -> list[Text]:
 
 
 def _after_failure_lines(overview: Overview, everything: bool) -> list[Text]:
-    """Formats what follows the failure that ended a run. Fallbacks get one line at most."""
+    """Formats what follows the failure that ended a run. Only a fallback behind it gets a block."""
     answer = overview.answer
     lines = list(map(_quiet, overview.line_notes))
     lines += _warning_lines(overview, everything)
     lines += _check_lines(overview.checks, everything)
+    if (refused := overview.fallbacks_behind_failure) is not None:
+        lines.append(line(("The quantize ops are left over since this fell back:", "bold")))
+        lines += _block(answer, refused, set(), everything)
     if answer.fallbacks:
         count = text.plural(len(answer.fallbacks), "fallback")
         lines.append(_quiet(f"Also {count}; --all shows them."))

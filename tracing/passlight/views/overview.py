@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from passlight.errors import InputError, nearest
 from passlight.events import CheckFailure, Failure, ProbeUnavailable, RunWarning
+from passlight.graphs.ops import is_quantize_op
 from passlight.store.runs import OP_KINDS, Run
 from passlight.store.span_pairs import start_ns
 from passlight.views import coverage, repeats
@@ -12,7 +13,7 @@ from passlight.views.caller_lines import caller_notes
 from passlight.views.closeness import Accuracy
 from passlight.views.experiment_results import Experiments
 from passlight.views.fallback_answer import FallbackAnswer
-from passlight.views.fallback_groups import compile_run
+from passlight.views.fallback_groups import FallbackGroup, compile_run
 from passlight.views.ledger.book import Ledger
 from passlight.views.repeats import Repeated
 from passlight.views.run_time import RunTime
@@ -23,6 +24,7 @@ NOT_NEEDED = (*OP_KINDS, "execute", "user", CheckFailure.NAME)
 """The kinds of record that a summary skips. They grow with a server's load, and the summary is
 made inside the server, so it must not read them into memory."""
 _ABOUT_SPEED = ("no_partitioner", "nothing_delegated")
+_STRANDED = "missing_quantized_out_variant"
 
 
 def is_standalone(check: CheckFailure) -> bool:
@@ -109,11 +111,33 @@ class Overview:
         warning = repeated.first
         if isinstance(warning, ProbeUnavailable):
             return False
-        return warning.code in _ABOUT_SPEED or any(
+        if warning.code in _ABOUT_SPEED:
+            return self._stranded is None
+        return any(
             (repeated.result and repeated.result is failure.result)
             or (warning.advice and warning.advice == failure.first.advice)
             for failure in self.failures
         )
+
+    @property
+    def _stranded(self) -> Failure | None:
+        """The last failure, if it is about quantize ops that were left outside the delegates."""
+        last = self.failures[-1].first if self.failures else None
+        return last if last and last.code == _STRANDED else None
+
+    @property
+    def fallbacks_behind_failure(self) -> FallbackGroup | None:
+        """The refused ops whose quantize ops the last failure is about, or None."""
+        failure = self._stranded
+        if failure is None:
+            return None
+        refused = self.answer.fallbacks.where(
+            lambda fallback: (
+                not is_quantize_op(fallback.place.op)
+                and fallback.place.model_line == failure.place.model_line
+            )
+        )
+        return next(iter(refused.by_subject()), None)
 
     @property
     def numbers(self) -> list[str]:

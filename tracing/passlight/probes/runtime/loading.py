@@ -22,6 +22,7 @@ from passlight.explain.script_lines import inputs_line
 from passlight.explain.tracebacks import calling_line
 from passlight.findings import Finding
 from passlight.messages.base import FailedCall
+from passlight.messages.files import lacks_method
 from passlight.messages.runtime_errors import explain_runtime
 from passlight.messages.runtime_log import failed_place, kernel_checks
 from passlight.probes.core.calls import Call
@@ -243,6 +244,16 @@ def _watch_load_method(tracing: Tracing, call: Call) -> Watch:
             loaded_programs.add_method(call.result, LoadedMethod(name, program, handle))
 
 
+def _watch_method_name(tracing: Tracing, call: Call) -> Watch:
+    """Records a load of a method that does not exist, which fails before it reaches the runtime."""
+    yield
+    name = str(call.argument(1, "name"))
+    if call.error is not None and name not in (known := sorted(call.args[0].method_names)):
+        step = Step("load_method", "load", call, explain=lambda _: lacks_method(name, known))
+        with tracing.running(step, recorded=False):
+            pass
+
+
 def _refuse_write(*_: Any, **__: Any) -> None:
     raise RuntimeError("No etdump found")
 
@@ -287,6 +298,7 @@ PATCHES = (
     ),
     Patch("runtime.bundles", BINDINGS, "_load_bundled_program_from_buffer", _watch_load_bundle),
     Patch("runtime", BINDINGS, "ExecuTorchProgram.load_method", _watch_load_method),
+    Patch("runtime.names", "executorch.runtime", "Program.load_method", _watch_method_name),
     *(
         Patch("runtime.etdump", BINDINGS, f"{kind}.{name}", watcher)
         for kind in ("ExecuTorchProgram", "ExecuTorchModule")
