@@ -16,6 +16,8 @@ from tests.support import models
 from tests.support.advice import follows
 from tests.support.runs import DATA, cli, line_of, tracing
 
+pytestmark = pytest.mark.slow
+
 CASES = DATA / "accuracy"
 
 
@@ -180,7 +182,6 @@ def test_real_inputs_give_the_evaluation_and_the_fault_and_go_into_the_kit():
     assert Path("kit/forward/input-0.bin").read_bytes() == inputs[0].numpy().tobytes()
 
 
-@pytest.mark.slow
 def test_a_fault_that_only_real_inputs_show_is_found_and_cured_on_them():
     model = models.Calls(lambda m, x: F.hardtanh(m.dense(x).relu()), dense=torch.nn.Linear(8, 8))
     torch.nn.init.constant_(model.dense.weight, 0.1)

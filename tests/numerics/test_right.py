@@ -13,6 +13,8 @@ from tests.support import models
 from tests.support.models import ROWS, Calls, Thinner
 from tests.support.runs import cli, rows, tracing
 
+pytestmark = pytest.mark.slow
+
 
 def verdicts(run):
     return {each["name"]: each["verdict"] for each in run.events("numerics.compared")}
@@ -124,7 +126,6 @@ def test_what_cannot_be_checked_is_skipped_with_its_reason(
     assert "not checked, .pte" in cli("why", run.folder).stdout
 
 
-@pytest.mark.slow
 def test_examples_of_ones_get_a_random_input_and_a_new_mismatch_fails_the_gate():
     folders = []
     for ending in (torch.tanh, F.hardtanh):
@@ -181,7 +182,6 @@ def masked_twice(m, x):
     return x
 
 
-@pytest.mark.slow
 def test_the_hint_also_leaves_out_what_would_ruin_the_output_in_its_turn():
     mix, mask = torch.nn.Linear(8, 8), torch.tensor([-1e9, *[0.0] * 7])
     mix.weight.data = 2 * torch.eye(8)
