@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from passlight.recorder.revision import vcs_attributes
-from tests.support.runs import command
+from tests.support.runs import DATA, cli, command, rows, script
 
 
 def git(*words):
@@ -47,3 +47,11 @@ def test_a_script_has_the_revision_of_its_own_folder(monkeypatch):
         assert vcs_attributes()["vcs.ref.head.revision"] == wanted
         monkeypatch.setattr("sys.argv", ["optimum-cli"])
         assert vcs_attributes() == {}
+
+
+def test_a_scripts_run_has_the_revision_and_a_devices_file_has_none():
+    script("import passlight\nwith passlight.trace():\n    pass")
+    cli("ingest", DATA / "onednn" / "verbose_all.txt")
+    revisions = {row["run"].split("-")[2]: row["revision"] for row in rows("runs")}
+    assert revisions.pop("script") == git("rev-parse", "HEAD")
+    assert list(revisions.values()) == [None]

@@ -31,6 +31,7 @@ from passlight.probes.core.tracing import Tracing
 from passlight.probes.runtime import endings, loading
 from passlight.recorder import active, identity
 from passlight.recorder.core import Recorder
+from passlight.recorder.revision import vcs_attributes
 from passlight.settings import PARENT, Settings, Verbosity
 from passlight.store import apply_plans, children, deliveries, following, run_folder
 from passlight_exporters.lines import Line, format_time
@@ -65,6 +66,8 @@ class Session:
     ) -> None:
         self.settings = settings
         self.provider = tracer_provider
+        self._is_script = name is None
+        """False for a run that is made of a file, which says nothing of any revision."""
         # The run folder is also the collectors' queue, so only the console can do without it.
         self._keep = settings.export != {"console"} or settings.verbose.wants("graph")
         run = joining or identity.fresh(name or identity.script_name(), settings, os.environ)
@@ -169,7 +172,8 @@ class Session:
         from passlight_exporters.sinks import Sink, SinkLogExporter, SinkSpanExporter, both
 
         recorder = self.recorder
-        resource = make_resource(recorder.identity.root_id)
+        revision = vcs_attributes() if self._is_script else {}
+        resource = make_resource(recorder.identity.root_id, revision)
         self._describe_root(dict(resource.attributes))
         pipeline = Pipeline(resource, [recorder.prepare])
         recorder.host = self._host = HostForwarder(self.provider, recorder, _exit_first)

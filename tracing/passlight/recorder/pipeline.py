@@ -19,7 +19,6 @@ from opentelemetry.sdk.version import __version__ as sdk_version
 
 from passlight.compat import otel
 from passlight.recorder.identity import random_id
-from passlight.recorder.revision import vcs_attributes
 from passlight.version import __version__
 from passlight_exporters._sdk import logs_api, logs_export, logs_sdk
 from passlight_exporters.lines import to_attributes
@@ -72,8 +71,8 @@ def instance_id(root_id: int) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"passlight:{root_id:016x}"))
 
 
-def make_resource(root_id: int) -> Resource:
-    """Builds a run's resource from the versions, the git revision and the standard variables."""
+def make_resource(root_id: int, more: Mapping[str, str] | None = None) -> Resource:
+    """Builds a run's resource from the versions in use, `more`, and the standard variables."""
     # `Resource.create` starts a thread pool, which fails in an exit handler.
     attributes = {
         "service.name": "passlight",
@@ -86,7 +85,7 @@ def make_resource(root_id: int) -> Resource:
     for package in ("torch", "executorch"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             attributes[f"{package}.version"] = importlib.metadata.version(package)
-    return Resource(attributes | vcs_attributes()).merge(OTELResourceDetector().detect())
+    return Resource(attributes | dict(more or {})).merge(OTELResourceDetector().detect())
 
 
 class _Ids(IdGenerator, threading.local):

@@ -11,9 +11,14 @@ from pathlib import Path
 _REVISION = re.compile("[0-9a-f]{40}([0-9a-f]{24})?")
 
 
-def _code_folder() -> Path:
-    """Returns the script's folder, or the working one if an installed program is running."""
+def _code_folder() -> Path | None:
+    """Returns the script's folder, or the working one if an installed program is running.
+
+    passlight's own scripts, such as the demo, have none.
+    """
     script = Path((sys.argv or [""])[0]).resolve()
+    if script.is_relative_to(Path(__file__).resolve().parents[1]):
+        return None
     is_installed = script.is_relative_to(Path(sys.prefix).resolve())
     return script.parent if script.suffix == ".py" and not is_installed else Path.cwd()
 
@@ -41,7 +46,8 @@ def _resolved(git: Path, reference: str) -> str:
 def vcs_attributes() -> dict[str, str]:
     """Returns the revision and the branch under OpenTelemetry's names, as far as there are any."""
     with contextlib.suppress(OSError, ValueError):
-        if (git := _git_folder(_code_folder())) is None:
+        folder = _code_folder()
+        if folder is None or (git := _git_folder(folder)) is None:
             return {}
         head = (git / "HEAD").read_text().strip()
         if _REVISION.fullmatch(head):

@@ -5,6 +5,7 @@ is looked for in the working folder and the folders inside that. A file counts o
 program.
 """
 
+import collections
 import contextlib
 import itertools
 import os
@@ -23,6 +24,8 @@ from passlight.probes.core.tracing import Observer, Tracing
 from passlight.probes.core.watchers import Patch, Watch
 from passlight.readers import pte
 
+_MOST_PROGRAMS = 32
+"""Only so many programs are looked for, since a long process may write none of its own."""
 _MOST_FOLDERS = 50
 _MOST_ENTRIES = 500
 """No more than this many entries of one folder are looked at."""
@@ -72,7 +75,7 @@ class WrittenFiles(Observer):
         super().__init__(tracing)
         self.named: list[Path] = []
         """The files that the script has had ExecuTorch write since the last search."""
-        self._unplaced: list[_Unplaced] = []
+        self._unplaced = collections.deque[_Unplaced](maxlen=_MOST_PROGRAMS)
 
     def before(self, step: Step) -> None:
         if isinstance(step, ExportStep | SerializeStep):
