@@ -13,6 +13,8 @@ from tests.support.flanked import Flanked
 from tests.support.models import IMAGE, ROWS
 from tests.support.runs import tracing
 
+pytestmark = pytest.mark.slow
+
 # fmt: off
 TOSA = {
     "x.sort().values": ("sort", "unsupported_op", "Not included in BaseTOSASupportList", ROWS),

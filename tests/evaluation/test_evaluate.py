@@ -14,6 +14,8 @@ from tests.support import models, warm
 from tests.support.advice import follows
 from tests.support.runs import BIN, cli, only_run, tracing
 
+pytestmark = pytest.mark.slow
+
 
 def sqnr(expected, got):
     return float(10 * (expected.square().sum() / (got - expected).square().sum()).log10())
@@ -161,7 +163,6 @@ def test_a_reference_of_other_shapes_or_with_no_finite_value_is_refused(classifi
         passlight.evaluate(program, lambda x: model(x) * torch.nan, inputs)
 
 
-@pytest.mark.slow
 @follows("trace_the_export")
 def test_tracing_the_export_names_the_site_behind_a_poor_evaluation():
     model = models.Calls(lambda m, x: m.mix(x), mix=nn.Linear(16, 16)).eval()

@@ -21,6 +21,8 @@ from tests.support import models
 from tests.support.advice import follows
 from tests.support.runs import line_of, tracing
 
+pytestmark = pytest.mark.slow
+
 
 def checked(model, inputs=ROWS, *partitioners, config=None, **options):
     with tracing("ops,numerics") as run:
@@ -35,7 +37,6 @@ def is_right(program, model, inputs=ROWS):
     return torch.allclose(models.execute(program, inputs)[0], model(*inputs), atol=1e-3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "change", "words"),
     [
@@ -64,7 +65,6 @@ def test_a_pass_that_spoils_a_weight_in_place_is_found():
     assert not checked(model, ROWS, []).events("mismatch")
 
 
-@pytest.mark.slow
 def test_a_pass_of_to_executorch_that_makes_nans_is_found():
     config = ExecutorchBackendConfig(passes=[Rewrite("leaky", lambda x, slope: (x, float("nan")))])
     found = checked(Deep(), ROWS, [], config=config).one("mismatch")
@@ -81,7 +81,6 @@ def normed_twice(m, x):
     return (maps - m.norm(m.mix(maps))).relu()
 
 
-@pytest.mark.slow
 def test_a_delegate_whose_backend_fuses_weights_can_be_cut():
     layers = {"conv": torch.nn.Conv2d(3, 8, 3), "mix": torch.nn.Conv2d(8, 8, 1)}
     model = models.Calls(normed_twice, norm=torch.nn.BatchNorm2d(8), **layers)
@@ -90,7 +89,6 @@ def test_a_delegate_whose_backend_fuses_weights_can_be_cut():
     assert run.one("mismatch")["op"] == "aten.sub.Tensor"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "spoil", "code"),
     [
@@ -121,7 +119,6 @@ def test_a_wrong_serializer_is_found_and_the_hint_keeps_the_op_out(op, spoil, co
     assert not is_right(run.pte, model)
 
 
-@pytest.mark.slow
 def test_a_wrong_kernel_is_found_between_right_ones():
     found = checked(Deep(deep.Slots()), ROWS, []).one("mismatch")
     assert (found["source"], found["model_line"]) == ("kernel", line_of(deep.Slots, "% 5"))
@@ -138,7 +135,6 @@ def test_a_fault_of_ours_in_the_search_is_skipped_and_blames_nothing(monkeypatch
         models.compiled(deep.Slots(), ROWS, [])
 
 
-@pytest.mark.slow
 @follows("initial_state")
 def test_lost_initial_state_is_found_and_the_hint_saves_it():
     found = checked(Deep(deep.Smoothed(1.0)), ROWS, []).one("mismatch")
@@ -216,7 +212,6 @@ def test_a_copy_between_equal_buffers_is_right_until_its_write_back_is_dropped()
     assert (found["code"], found["model_line"]) == ("state_not_written", line_of(Delayed, "copy_"))
 
 
-@pytest.mark.slow
 def test_a_late_input_in_another_layout_and_one_under_its_bound_are_found():
     sizes = ({2: torch.export.Dim("height", min=6, max=12)},)
     with tracing("numerics") as run:
@@ -239,7 +234,6 @@ def quantized(model, calibration, prepare=lambda quantizer: None):
     return convert_pt2e(observed)
 
 
-@pytest.mark.slow
 @follows("quantizer_filter")
 def test_an_outlier_that_sets_a_scale_is_found_and_the_hint_gains_what_it_says():
     with tracing("numerics") as run:
@@ -252,7 +246,6 @@ def test_an_outlier_that_sets_a_scale_is_found_and_the_hint_gains_what_it_says()
     assert -10 * error.log10().item() == pytest.approx(int(promised), abs=3) and int(promised) > 12
 
 
-@pytest.mark.slow
 @follows("calibrate_on_real_inputs")
 def test_calibration_on_other_values_is_found_at_export():
     with tracing("numerics") as run:

@@ -17,6 +17,8 @@ from tests.readers.programs import TOKENS
 from tests.support import models
 from tests.support.runs import cli, rows, tracing
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
