@@ -1,7 +1,6 @@
 """Says what is known of the time inside delegates whose runtime logs no kernels."""
 
 from passlight import text
-from passlight.backends.registry import DEVICES
 from passlight.profiling.replays import REPLAY
 from passlight.views.run_time import RunTime, is_opaque
 
@@ -10,6 +9,9 @@ def delegate_notes(time: RunTime) -> list[str]:
     """Says which delegates were timed only as a whole, and which kernels' times are replayed."""
     notes = []
     if opaque := dict.fromkeys(op.timing.name for op in time.ops if is_opaque(op.timing)):
+        # Importing the backends takes time, which most runs are spared.
+        from passlight.backends.registry import DEVICES
+
         note = f"No kernel was timed inside {text.some(opaque, 3)}, so each call counts as a whole."
         if any(backend in DEVICES and DEVICES[backend].replay for backend in opaque):
             note += " passlight profile FILE.pte --run splits it by a replay."

@@ -54,23 +54,36 @@ class Program:
         return is_same_model and is_later and got_somewhere and not has_another_file
 
 
-def programs_of(run: Run) -> list[Program]:
-    """Lists a run's lowerings in their order, and then the other programs that it loaded."""
+def _lowered(run: Run) -> list[Program]:
+    """Lists a run's lowerings. Those of several processes are numbered anew, in their order."""
     stages: dict[tuple[str, int], list[Span]] = defaultdict(list)
-    loads = defaultdict(list)
-    for span in (span for span in run.spans if not span.internal):
-        if span.kind == "stage" and span.program is not None:
+    for span in run.spans:
+        if span.kind == "stage" and span.program is not None and not span.internal:
             stages[span.process, span.program].append(span)
-        elif span.kind == "load" and span.fingerprint:
-            loads[span.fingerprint].append(span)
+    files = defaultdict(list)
+    for written in run.events(ProgramWritten):
+        files[written.process, written.program].append(written.file_name)
     has_one_process = len({process for process, _ in stages}) == 1
     programs = []
-    for position, (key, spans) in enumerate(stages.items(), 1):
-        written = [one for one in run.events(ProgramWritten) if (one.process, one.program) == key]
-        files = [one.file_name for one in written]
-        programs.append(Program(key[1] if has_one_process else position, spans, files))
+    for position, ((process, number), spans) in enumerate(stages.items(), 1):
+        shown = number if has_one_process else position
+        programs.append(Program(shown, spans, files[process, number]))
+    return programs
+
+
+def _loads_by_fingerprint(run: Run) -> dict[str, list[Span]]:
+    loads = defaultdict(list)
+    for span in run.spans:
+        if span.kind == "load" and span.fingerprint and not span.internal:
+            loads[span.fingerprint].append(span)
+    return loads
+
+
+def programs_of(run: Run) -> list[Program]:
+    """Lists a run's lowerings in their order, and then the other programs that it loaded."""
+    programs = _lowered(run)
     compiled = {fingerprint for program in programs for fingerprint in program.fingerprints}
-    for fingerprint, spans in loads.items():
+    for fingerprint, spans in _loads_by_fingerprint(run).items():
         if fingerprint not in compiled:
             files = list(dict.fromkeys(span.file_name for span in spans if span.file_name))
             programs.append(Program(len(programs) + 1, spans, files))

@@ -58,11 +58,11 @@ def _figures(ops: list[OpTime], time: RunTime, run_ns: int) -> Row:
 def grouped_rows(time: RunTime, keys: list[str]) -> list[Row]:
     """Groups the ops by the columns in `keys`, and returns the rows, the slowest first."""
     groups = defaultdict(list)
-    # A delegate that was split by a replay has no time of its own to show.
     is_replayed = any(op.timing.derived_from == REPLAY for op in time.ops)
-    for op in (
-        op for op in time.ops if op.ns or not (is_replayed and op.timing.kind == "delegate")
-    ):
+    for op in time.ops:
+        # A delegate that was split by a replay has no time of its own to show.
+        if is_replayed and op.timing.kind == "delegate" and not op.ns:
+            continue
         groups[tuple(column_value(op, key) for key in keys)].append(op)
     run_ns = time.op_ns
     rows = []

@@ -119,9 +119,7 @@ def inputs_of(call: Call) -> Sequence[Any] | None:
     """Returns the inputs that a call passes, or None if they are not known."""
     if call.name == "plan_execute":
         return None
-    position = 2 if call.name == "run_method" else 1
-    # Nearly every call passes them by position, and is spared a further Python call.
-    given = call.args[position] if position < len(call.args) else call.argument(position, "inputs")
+    given = call.argument(2 if call.name == "run_method" else 1, "inputs")
     if isinstance(given, (list, tuple)):
         return given
     if given is None:
