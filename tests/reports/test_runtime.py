@@ -3,11 +3,13 @@
 import json
 import runpy
 import sys
+from dataclasses import replace
 from unittest import mock
 
 import pytest
 import torch
 
+from passlight.events import Place
 from tests.reports.built import (
     at,
     method_timing,
@@ -107,3 +109,13 @@ def test_a_line_that_only_moved_is_not_slower():
     )
     lines = [row for row in rows("diff", old, new) if row["metric"] == "line time"]
     assert [(r["model_line"], r["old"], r["new"]) for r in lines] == [(2, 10**6, 10**7)]
+
+
+def test_the_summary_says_of_each_delegate_whether_its_kernels_were_timed():
+    whole = op_timing(0, Place(op="CoreMLBackend"), 900, kind="delegate")
+    split = op_timing(1, Place(op="XnnpackBackend"), 500, kind="delegate")
+    kernel = op_timing(1, at(3), 200, kind="kernel")
+    shown = summary_of(write_run("run", whole, replace(split, self_ns=3000), kernel))
+    lines = [" ".join(line.split()) for line in shown.splitlines()]
+    assert "slowest 64.3% CoreMLBackend no kernel inside it was timed" in lines
+    assert "21.4% XnnpackBackend outside its kernels" in lines

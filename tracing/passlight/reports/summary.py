@@ -14,11 +14,12 @@ from passlight.reports.pass_tables import passes_table
 from passlight.reports.profile_tables import profile_table
 from passlight.reports.screen import WIDTH, line
 from passlight.store.runs import Run
+from passlight.views.delegate_times import opaque_backends
 from passlight.views.experiment_results import offered_reproducers
 from passlight.views.fallback_answer import FallbackAnswer
 from passlight.views.memory_use import notable_plan
 from passlight.views.overview import Overview
-from passlight.views.run_time import RunTime, is_opaque
+from passlight.views.run_time import RunTime
 from passlight.views.stage_times import time_by_stage
 
 _MOST_LINES = 24
@@ -74,14 +75,16 @@ def _fallback_rows(answer: FallbackAnswer) -> list[str]:
 
 
 def _slowest_rows(time: RunTime) -> list[str]:
-    no_line = _NO_LINE
-    if any(is_opaque(op.timing) for op in time.ops):
-        no_line = no_line | {"delegate": "no kernel inside it was timed"}
-    return [
-        f"{row['share']:>6.1%}  {text.shorten(row['op'] or row['name'], 44):<44} "
-        + (text.qualified_place(row) or no_line.get(row["kind"], ""))
-        for row in profile_table(time, "op,line").rows[:5]
-    ]
+    opaque = opaque_backends(time)
+    lines = []
+    for row in profile_table(time, "op,line").rows[:5]:
+        name = row["op"] or row["name"]
+        no_line = _NO_LINE.get(row["kind"], "")
+        if row["kind"] == "delegate" and name in opaque:
+            no_line = "no kernel inside it was timed"
+        where = text.qualified_place(row) or no_line
+        lines.append(f"{row['share']:>6.1%}  {text.shorten(name, 44):<44} {where}")
+    return lines
 
 
 def _size_rows(run: Run) -> list[str]:

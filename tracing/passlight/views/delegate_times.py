@@ -5,10 +5,15 @@ from passlight.profiling.replays import REPLAY
 from passlight.views.run_time import RunTime, is_opaque
 
 
+def opaque_backends(time: RunTime) -> list[str]:
+    """Lists the backends that have a delegate with no timed kernel inside it."""
+    return list(dict.fromkeys(op.timing.name for op in time.ops if is_opaque(op.timing)))
+
+
 def delegate_notes(time: RunTime) -> list[str]:
     """Says which delegates were timed only as a whole, and which kernels' times are replayed."""
     notes = []
-    if opaque := dict.fromkeys(op.timing.name for op in time.ops if is_opaque(op.timing)):
+    if opaque := opaque_backends(time):
         # Importing the backends takes time, which most runs are spared.
         from passlight.backends.registry import DEVICES
 
