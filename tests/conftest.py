@@ -83,6 +83,16 @@ def same_weights_in_any_order():
         sys.modules["torch"].manual_seed(0)
 
 
+@pytest.fixture
+def unchecked_reproducers(monkeypatch):
+    """Spares a test of cures the new process that checks a reproducer, which takes 20 s.
+
+    The reproducer is still written and run in a fork, and is then not offered.
+    """
+    check = "passlight.experiments.reproducing.Reproduction._start_check"
+    monkeypatch.setattr(check, lambda _: None)
+
+
 @pytest.fixture(scope="session")
 def small_run(tmp_path_factory):
     """`models.Thinner`, lowered to XNNPACK and run five times, with everything recorded."""

@@ -17,7 +17,7 @@ from tests.support.advice import follows
 from tests.support.models import ROWS, Calls
 from tests.support.runs import tracing
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unchecked_reproducers")]
 
 
 @dataclasses.dataclass

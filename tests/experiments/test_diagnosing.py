@@ -86,6 +86,7 @@ def test_keep_out_leaves_one_layer_of_three_to_a_portable_kernel():
     assert torch.allclose(models.execute(program, ROWS)[0], model(*ROWS), atol=1e-5)
 
 
+@pytest.mark.usefixtures("unchecked_reproducers")
 def test_two_methods_are_replayed_and_the_wrong_one_is_cured_at_a_second_size():
     shapes = ({0: torch.export.Dim("rows", max=9)},)
     throttle = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Hardtanh())
@@ -122,6 +123,7 @@ def test_the_advice_on_a_quantizer_is_tried_by_quantizing_again():
     assert "helps Have the quantizer" in cli("why", run.folder).stdout
 
 
+@pytest.mark.usefixtures("unchecked_reproducers")
 def test_a_change_that_uncovers_wrong_numbers_is_shown_with_their_cure():
     def two_faults(m, x):
         return F.gelu(F.max_pool2d(x, 2) * 4, approximate="tanh")
@@ -143,6 +145,7 @@ class TwoResults(nn.Module):
         return F.dropout(hidden, training=False), hidden
 
 
+@pytest.mark.usefixtures("unchecked_reproducers")
 def test_a_change_that_matches_no_node_is_not_said_to_be_of_no_help():
     with tracing("diagnose") as run, pytest.raises(RuntimeError, match="already in the inputs"):
         models.lowered(TwoResults(), ROWS)
@@ -164,6 +167,7 @@ def hates_a_delegate_before_a_sum(module):
     return PassResult(module, False)
 
 
+@pytest.mark.usefixtures("unchecked_reproducers")
 def test_a_diagnosis_and_its_trials_name_the_op_that_the_cure_changes():
     config = ExecutorchBackendConfig(passes=[hates_a_delegate_before_a_sum])
     with tracing("diagnose") as run, pytest.raises(Exception, match=r"hates|not both"):

@@ -10,7 +10,7 @@ from tests.support import arm, models
 from tests.support.advice import follows
 from tests.support.runs import cli, line_of, tracing
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unchecked_reproducers")]
 
 
 class Speaker(nn.Module):

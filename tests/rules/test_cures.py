@@ -12,7 +12,7 @@ from tests.support.advice import follows
 from tests.support.models import ROWS, Calls
 from tests.support.runs import tracing
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unchecked_reproducers")]
 
 
 class Broken(Partitioner):
@@ -42,6 +42,20 @@ def test_the_cure_is_tried_and_cures(name):
         PROBLEMS[name]()
     trials = {trial["remedy"]: trial["outcome"] for trial in run.events("trial")}
     assert trials.get(name) == "cured", trials
+
+
+def test_the_search_ends_at_the_first_cure_of_a_program_with_many_ops():
+    def pool_and_sines(m, x):
+        y = x
+        for _ in range(70):
+            y = y.sin()
+        return F.max_pool2d(x, 2), y
+
+    with tracing("diagnose") as run, pytest.raises(Exception, match="ChannelsLast"):
+        models.lowered(Calls(pool_and_sines), (torch.randn(3, 8, 8),))
+    assert [(one["remedy"], one["outcome"]) for one in run.events("trial")] == [
+        ("keep_out", "cured")
+    ]
 
 
 @follows("wrong_kernel")

@@ -4,7 +4,6 @@ A change may only uncover a second problem. That one is then diagnosed in the ch
 a cure of it is shown together with the change.
 """
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -30,8 +29,12 @@ _MOST_LEADS = 3
 """From how many changes for one problem the search goes on to the next problem."""
 _CLOSE_DB = 40.0
 """A change that leaves wrong numbers has helped only if they are at least this close."""
-_QUICK_SECONDS = 5.0
-"""A second cure is looked for only if the whole program compiles this quickly."""
+_MANY_OPS = 64
+_MANY_BYTES = 64 << 20
+"""A program with more ops or bytes compiles slowly, so one cure is enough for it.
+
+Its size decides, and not the clock, so that a busy machine gives the same answer.
+"""
 _EXPORT_ONLY = Change("", "pass", exports_again=True)
 
 
@@ -86,7 +89,7 @@ class Curer:
         assert self.situation.symptom is not None
         self._symptom = self.situation.symptom
         self._other_size = list(calls_at_another_size(self.replayer.recipe))
-        self._whole_seconds = 0.0
+        self._is_large = False
         self._leads = 0
 
     def _on_whole(self, code: str, change: Change) -> Outcome:
@@ -94,9 +97,9 @@ class Curer:
         # A new export has examples of its own, which may be of another form.
         examples = [] if change.parts[0].exports_again else example_calls(recipe)
         calls = [*(self.situation.calls or examples), *real_calls(recipe), *self._other_size]
-        began = time.monotonic()
         outcome = self.replayer.whole(f"{code}, on the whole program", calls, change)
-        self._whole_seconds = time.monotonic() - began
+        self._is_large |= len(outcome.lowered) > _MANY_OPS
+        self._is_large |= (outcome.size_bytes or 0) > _MANY_BYTES
         return outcome
 
     def _try(self, advice: Advice, change: Change) -> _Tried:
@@ -263,7 +266,7 @@ class Curer:
                 for trial in () if is_enough else self._results(advice, doubtful):
                     yield trial
                     helped += trial.outcome in ("cured", "improved")
-                is_costly = self._whole_seconds > _QUICK_SECONDS or self._leads or self.steps
+                is_costly = self._is_large or self._leads or self.steps
                 is_enough = helped >= (1 if is_costly or is_last_resort else _MOST_CURES)
             for tried in doubtful:
                 trial = self._trial(tried) if helped or is_last_resort else self._followed(tried)
