@@ -20,6 +20,8 @@ from tests.support.backends import ToyPartitioner
 from tests.support.models import ROWS, Calls, Thinner
 from tests.support.runs import DATA, cli, line_of, program, refusal, rows, tracing
 
+pytestmark = pytest.mark.slow
+
 
 def delegate_dumps(run, **wanted):
     dumps = [d for d in run.events("graph.dumped", **wanted) if not d["format"].startswith("fx")]

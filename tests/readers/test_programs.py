@@ -26,6 +26,8 @@ from tests.support.advice import follows
 from tests.support.runs import DATA, cli, line_of, only_run, refusal, rows, tracing
 from tests.support.warm import run_script
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
@@ -138,7 +140,6 @@ def test_weights_that_are_kept_apart():
     ]
 
 
-@pytest.mark.slow
 def test_tied_weights_are_found_twice():
     done = run_script(DATA / "answers" / "tied_weights.py", PASSLIGHT_VERBOSE="1")
     assert ".pte of 2.0 MiB" in done.stderr and "passlight size" in done.stderr
@@ -169,7 +170,6 @@ def test_a_ptd_file_holds_a_tied_weight_once():
     assert torch.allclose(output, model(*programs.TOKENS), atol=1e-4)
 
 
-@pytest.mark.slow
 def test_only_the_flag_runs_a_file(compiled):
     path = compiled / "two_methods.pte"
     assert "--run" in refusal("profile", path) and not Path("passlight-runs").exists()
@@ -179,7 +179,6 @@ def test_only_the_flag_runs_a_file(compiled):
     assert rows("memory") == rows("memory", path)
 
 
-@pytest.mark.slow
 def test_a_bundle_runs_on_its_own_inputs():
     from executorch.devtools import BundledProgram
     from executorch.devtools.bundled_program import config, serialize

@@ -21,6 +21,8 @@ from tests.support.models import IMAGE, ROWS, Calls, coreml, vulkan
 from tests.support.runs import DATA, only_run, script, tracing, write_script
 from tests.support.warm import run_script
 
+pytestmark = pytest.mark.slow
+
 SIN, RELU = ops.edge.aten.sin.default, ops.edge.aten.relu.default
 _library = torch.library.Library("hinted", "DEF")
 _library.define("twice(Tensor x) -> Tensor")
@@ -142,7 +144,6 @@ REMEDIES = {
 # fmt: on
 
 
-@pytest.mark.slow
 @follows(**{key: key.partition(":")[0] for key in REMEDIES})
 @pytest.mark.parametrize("key", REMEDIES)
 def test_following_the_hint_works(key):
@@ -160,7 +161,6 @@ def test_following_the_hint_works(key):
     assert not any(after.events(event) for event in hinted)
 
 
-@pytest.mark.slow
 @follows("quantized_kernels")
 def test_registering_the_quantized_kernels_gives_their_out_variants():
     # In a process of its own, since the registration cannot be undone.
@@ -238,7 +238,6 @@ def test_folding_keeps_quantized_weights_as_integers():
     assert any(each.dtype == torch.int8 for each in folded.state_dict.values())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "kernel"),
     [
@@ -297,7 +296,6 @@ QUANTIZED_SCRIPTS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("key", QUANTIZED_SCRIPTS)
 @follows(**{"leave the layer out of quantize_.": "torchao_activation"})
 def test_the_hint_for_quantized_ops_fits_the_script_and_works(key):

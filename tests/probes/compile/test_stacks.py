@@ -4,11 +4,14 @@ import copy
 import io
 import pickle
 
+import pytest
 import torch
 
 from tests.support import models
 from tests.support.models import ROWS
 from tests.support.runs import line_of, tracing
+
+pytestmark = pytest.mark.slow
 
 
 def squash(x):
