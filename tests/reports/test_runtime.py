@@ -112,10 +112,11 @@ def test_a_line_that_only_moved_is_not_slower():
 
 
 def test_the_summary_says_of_each_delegate_whether_its_kernels_were_timed():
-    whole = op_timing(0, Place(op="CoreMLBackend"), 900, kind="delegate")
+    whole = op_timing(0, Place(op="prediction"), 900, kind="delegate")
+    whole = replace(whole, name="CoreMLBackend")
     split = op_timing(1, Place(op="XnnpackBackend"), 500, kind="delegate")
     kernel = op_timing(1, at(3), 200, kind="kernel")
     shown = summary_of(write_run("run", whole, replace(split, self_ns=3000), kernel))
     lines = [" ".join(line.split()) for line in shown.splitlines()]
-    assert "slowest 64.3% CoreMLBackend no kernel inside it was timed" in lines
+    assert "slowest 64.3% prediction no kernel inside it was timed" in lines
     assert "21.4% XnnpackBackend outside its kernels" in lines

@@ -80,7 +80,7 @@ def _slowest_rows(time: RunTime) -> list[str]:
     for row in profile_table(time, "op,line").rows[:5]:
         name = row["op"] or row["name"]
         no_line = _NO_LINE.get(row["kind"], "")
-        if row["kind"] == "delegate" and name in opaque:
+        if row["kind"] == "delegate" and row["name"] in opaque:
             no_line = "no kernel inside it was timed"
         where = text.qualified_place(row) or no_line
         lines.append(f"{row['share']:>6.1%}  {text.shorten(name, 44):<44} {where}")
